@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.25)
+project(baton VERSION 0.1.0 LANGUAGES CXX)
+
+option(BATON_BUILD_TESTS "Build the tests and the benchmark's tools" ${PROJECT_IS_TOP_LEVEL})
+option(BATON_WARNINGS_AS_ERRORS "Stop at compiler warnings" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+if(BATON_WARNINGS_AS_ERRORS)
+  add_compile_options(-Werror)
+endif()
+if(APPLE)
+  # libc++ before version 20 keeps std::jthread behind the flag.
+  add_compile_options(-fexperimental-library)
+  add_compile_definitions(_LIBCPP_DISABLE_AVAILABILITY)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(llama REQUIRED)
+find_package(hwy 1.4 REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(httplib REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED)
+
+# The slices, the kernels' adoption of nodes and src/stage/llama_private.h rest on details of one
+# build. Packages do not all record the build's number, but they do record ggml's version.
+if(NOT GGML_VERSION VERSION_EQUAL 0.12.0)
+  message(FATAL_ERROR "Baton needs llama.cpp b9222 (ggml 0.12.0), but found ggml ${GGML_VERSION}")
+endif()
+
+add_subdirectory(proto)
+add_subdirectory(src)
+if(BATON_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,39 @@
+# Everything that Baton needs to build, run and test. `./run` installs it into .env, and swaps
+# llama.cpp's `cpu*` build for `cuda*` or `mps*` where the machine calls for it.
+name: baton
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Libraries
+  - llama.cpp=9222=cpu*
+  - libhwy=1.4
+  - libgrpc=1.82
+  - libprotobuf
+  - cpp-httplib=0.43
+  - nlohmann_json=3.12
+  - cli11=2.7
+  - spdlog=1.17
+  - fmt=12.1
+  - libcurl=8
+  - openssl=3
+  - zstd
+  # Build
+  - cxx-compiler
+  - cmake>=3.25
+  - ninja
+  # Tests and benchmarks
+  - gtest=1.17
+  - gmock=1.17
+  - python=3.11
+  - pytest>=8
+  - numpy=2
+  - openai>=2
+  - pydantic>=2
+  - psutil
+  - tokenizers
+  # Linters
+  - clang-tools=22
+  - clang=22
+  - ruff=0.16
+  - mypy=2

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "baton/error.h"
+#include "baton/generation.h"
+#include "baton/options.h"
+
+namespace baton {
+
+/// This release, such as "0.1.0".
+std::string_view version();
+
+/// Downloads and converts a model as far as needed, and returns its GGUF file.
+std::filesystem::path pull_model(const ModelOptions& options,
+                                 const ProgressCallback& on_progress = {});
+
+struct ChatMessage {
+  /// "system", "user" or "assistant".
+  std::string role;
+  std::string content;
+};
+
+struct TokenizeOptions {
+  /// Adds the start and end tokens that the model expects around a prompt.
+  bool add_special = true;
+  /// Reads text such as `<|im_end|>` as the special token of that name.
+  bool parse_special = true;
+};
+
+struct ModelInfo {
+  std::string name;
+  std::string architecture;
+  int layers = 0;
+  int vocabulary_size = 0;
+  /// The most tokens that one request can hold, prompt and output together.
+  int context_tokens = 0;
+};
+
+struct StageStatus {
+  /// A worker's `host:port`, or "head".
+  std::string address;
+  /// It holds layers [first_layer, end_layer).
+  int first_layer = 0;
+  int end_layer = 0;
+  /// "ready", "lost", or "stopped" once another stage is lost.
+  std::string state;
+  /// What computes the layers, such as "CPU (AVX2 kernels, 8 threads)".
+  std::string device;
+  /// The bytes of the model that the head has sent it.
+  std::uint64_t bytes_received = 0;
+};
+
+struct EngineStatus {
+  /// Why requests cannot be served. Empty while they can.
+  std::string problem;
+  /// In pipeline order, the head last.
+  std::vector<StageStatus> stages;
+  int running_requests = 0;
+  int queued_requests = 0;
+  /// The KV pool's size, and how much of it requests hold.
+  int kv_tokens = 0;
+  int kv_tokens_used = 0;
+  /// Tokens that have entered the ring since the start.
+  std::uint64_t tokens_computed = 0;
+};
+
+/// One model, on this machine and its workers. Any thread may call any method; each reports
+/// failure by throwing `Error`.
+class Engine {
+ public:
+  /// Gets the model, hands each worker its layers, and returns once every stage can serve.
+  explicit Engine(const EngineOptions& options);
+  /// Fails the requests in progress with `kUnavailable`, and releases the workers.
+  ~Engine();
+
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  const ModelInfo& model() const;
+  EngineStatus status() const;
+
+  std::vector<Token> tokenize(std::string_view text, TokenizeOptions options = {}) const;
+  /// Special tokens are spelled out, and broken characters become U+FFFD.
+  std::string detokenize(std::span<const Token> tokens) const;
+
+  /// A request that continues `text`.
+  Request text_request(std::string_view text) const;
+  /// A request for the assistant's next message, with the chat template's prompt and stops.
+  Request chat_request(std::span<const ChatMessage> messages) const;
+
+  /// Checks the request, queues it and returns at once.
+  Generation generate(Request request);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace baton

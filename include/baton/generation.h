@@ -1,0 +1,98 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace baton {
+
+using Token = std::int32_t;
+
+/// The defaults and the order of the filters are llama-server's.
+struct SamplingOptions {
+  /// 0 always picks the likeliest token.
+  float temperature = 0.8F;
+  /// Keeps this many of the likeliest tokens. 0 or less keeps all.
+  int top_k = 40;
+  /// Keeps the likeliest tokens that together have this probability.
+  float top_p = 0.95F;
+  /// Drops tokens that are less likely than this share of the likeliest.
+  float min_p = 0.05F;
+  /// Penalties for tokens among the last `repeat_last_n` (-1: the whole context).
+  float repeat_penalty = 1;
+  float frequency_penalty = 0;
+  float presence_penalty = 0;
+  int repeat_last_n = 64;
+  /// Added to these tokens' logits. Negative infinity bans a token.
+  std::map<Token, float> logit_bias;
+  /// The same seed gives the same tokens on any split, near-ties aside. Absent: a random one.
+  std::optional<std::uint64_t> seed;
+};
+
+struct Request {
+  std::vector<Token> prompt;
+  /// Clamped to the context that remains. 0 processes the prompt and emits nothing.
+  std::optional<int> max_tokens;
+  SamplingOptions sampling;
+  /// Generation ends before the first of these texts, which is not emitted.
+  std::vector<std::string> stop;
+  /// Generation ends at any of these tokens, as it does at the model's own end tokens.
+  std::vector<Token> stop_tokens;
+  /// Bans every end token, so that only a length or a stop text ends the generation.
+  bool ignore_eos = false;
+  /// Counted from submission. When it passes, the generation fails with `kTimeout`.
+  std::optional<std::chrono::milliseconds> timeout;
+};
+
+enum class FinishReason { kStop, kLength, kCancelled };
+
+struct Summary {
+  FinishReason reason = FinishReason::kStop;
+  int prompt_tokens = 0;
+  /// Counts the end token and those of a stop text too.
+  int generated_tokens = 0;
+  /// From the request's first step to its first token.
+  std::chrono::nanoseconds prompt_time{};
+  /// From its first token to its last.
+  std::chrono::nanoseconds generation_time{};
+};
+
+/// What a generation has produced since it was last asked.
+struct Output {
+  /// Always valid UTF-8. It lags behind `tokens` while a character or a stop text is unfinished.
+  std::string text;
+  std::vector<Token> tokens;
+  /// Present once the generation has ended.
+  std::optional<Summary> summary;
+};
+
+/// A request in progress. Destroying it cancels the request. It may outlive its engine.
+class Generation {
+ public:
+  /// Shared with the engine, which alone makes generations.
+  class State;
+  explicit Generation(std::shared_ptr<State> state);
+
+  Generation(Generation&&) noexcept = default;
+  Generation& operator=(Generation&& other) noexcept;
+  ~Generation();
+
+  /// Waits up to `patience` for news; the output is empty if there was none. After handing over
+  /// all that came before a failure, it throws that `Error`. For one thread at a time.
+  Output next(std::chrono::milliseconds patience = std::chrono::hours(1));
+
+  /// Waits for the end, and returns all that `next` has not.
+  Output wait();
+
+  /// Stops the work after the steps in flight, with `kCancelled`. For any thread.
+  void cancel();
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace baton

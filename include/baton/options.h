@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace baton {
+
+/// What a slow start is busy with. `total_bytes` is 0 where the work has no size.
+struct Progress {
+  std::string activity;
+  std::uint64_t done_bytes = 0;
+  std::uint64_t total_bytes = 0;
+};
+
+/// May be called from several threads, but never from two at once.
+using ProgressCallback = std::function<void(const Progress&)>;
+
+/// Where a model comes from.
+struct ModelOptions {
+  /// A GGUF file, a safetensors folder or `hf:owner/name[:quant]`. Empty: the default model.
+  std::string source;
+  /// The type that safetensors are converted to: Q8_0, Q4_0, F16, BF16 or F32. Empty: Q8_0.
+  std::string quantization;
+  /// Where converted models are kept. Empty: `baton` in the user's cache folder.
+  std::filesystem::path cache_dir;
+};
+
+/// How one machine computes its layers.
+struct ComputeOptions {
+  /// CPU threads. 0: one for each physical core.
+  int threads = 0;
+  /// How many of this machine's layers go to a GPU, if it has one. Negative: all.
+  int gpu_layers = -1;
+  /// False leaves every operation to llama.cpp, for those who link their own build of it.
+  bool kernels = true;
+};
+
+struct EngineOptions {
+  ModelOptions model;
+  ComputeOptions compute;
+  /// The workers' `host:port`, in pipeline order. With none, the whole model runs here.
+  std::vector<std::string> workers;
+  /// The layer at which each worker's share ends. Empty: the engine decides.
+  std::vector<int> split;
+  /// Tokens in the KV pool, which all requests share. 0: what fits, up to the model's length.
+  int context_tokens = 0;
+  /// Requests that run at once.
+  int parallel = 16;
+  /// Requests that may wait. Absent: 8 x `parallel`, at least 16 and at most 256.
+  std::optional<int> queue;
+  /// The most tokens in one step.
+  int step_tokens = 512;
+  /// The types of the KV cache's keys and values: f16, q8_0, q4_0, bf16 or f32.
+  std::string cache_type_k = "f16";
+  std::string cache_type_v = "f16";
+  /// How long to wait at the start for a worker that is not listening yet.
+  std::chrono::milliseconds worker_wait = std::chrono::seconds(30);
+  /// A worker that is silent for this long counts as lost. A slow step is not silence.
+  std::chrono::milliseconds stage_timeout = std::chrono::seconds(10);
+  /// Told about downloads, conversions and transfers while the engine starts.
+  ProgressCallback on_progress;
+};
+
+}  // namespace baton

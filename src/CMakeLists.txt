@@ -1,0 +1,35 @@
+# One library for each folder. Each may use only those before it.
+function(baton_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(baton_${name} STATIC ${sources})
+  target_include_directories(baton_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+  target_link_libraries(baton_${name} ${ARGN})
+endfunction()
+
+baton_library(base PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog OpenSSL::Crypto)
+target_compile_definitions(baton_base PUBLIC BATON_VERSION="${PROJECT_VERSION}")
+
+baton_library(model PUBLIC baton_base llama PRIVATE nlohmann_json::nlohmann_json CURL::libcurl)
+
+baton_library(kernels PUBLIC baton_base ggml::ggml hwy::hwy)
+# The kernels keep vectors in arrays, which rules out SVE and RVV. The other targets that are left
+# out add nothing that the kernels use.
+target_compile_definitions(baton_kernels PUBLIC
+  "HWY_DISABLED_TARGETS=(HWY_ALL_SVE|HWY_RVV|HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+# Only the multiply-adds that the source asks for, so that every tile shape rounds alike.
+target_compile_options(baton_kernels PRIVATE -ffp-contract=off)
+
+baton_library(stage PUBLIC baton_model baton_kernels)
+baton_library(schedule PUBLIC baton_base)
+baton_library(cluster PUBLIC baton_stage baton_schedule PRIVATE baton_proto)
+baton_library(chat PUBLIC baton_model)
+baton_library(engine PUBLIC baton_cluster baton_chat)
+baton_library(http PUBLIC baton_engine PRIVATE httplib::httplib nlohmann_json::nlohmann_json)
+baton_library(cli PUBLIC baton_http PRIVATE CLI11::CLI11)
+
+# The library, for programs that include only include/baton.
+add_library(baton::baton ALIAS baton_engine)
+
+add_executable(baton cli/main.cpp)
+target_link_libraries(baton PRIVATE baton_cli)

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace baton {
+
+struct Address {
+  /// A name, or an IPv4 or IPv6 address without brackets.
+  std::string host;
+  int port = 0;
+
+  /// Reads `host:port` or `[v6]:port`, or throws.
+  static Address parse(std::string_view text);
+
+  std::string to_string() const;
+
+  /// True if every address that the host resolves to is a loopback address.
+  bool is_loopback() const;
+
+  /// Throws the system's reason, with `remedy`, if nothing could listen here. The HTTP and gRPC
+  /// libraries only say that they failed.
+  void check_free(std::string_view remedy) const;
+};
+
+}  // namespace baton

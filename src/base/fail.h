@@ -1,0 +1,24 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <exception>
+#include <utility>
+
+#include "baton/error.h"
+
+namespace baton {
+
+/// Throws an `Error` with a formatted message.
+template <typename... Args>
+[[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(kind, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// The exception itself if it is an `Error`, else an internal one with its message.
+inline Error to_error(const std::exception& exception) {
+  const auto* error = dynamic_cast<const Error*>(&exception);
+  return error != nullptr ? *error : Error(ErrorKind::kInternal, exception.what());
+}
+
+}  // namespace baton

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+namespace baton {
+
+/// Bytes that any thread can read in any order.
+class ByteSource {
+ public:
+  virtual ~ByteSource() = default;
+  virtual std::uint64_t size() const = 0;
+  /// Fills all of `out`, or throws.
+  virtual void read(std::uint64_t offset, std::span<char> out) const = 0;
+};
+
+/// An open file. Failures throw an `Error` that names the path and the system's reason.
+class File final : public ByteSource {
+ public:
+  static File open(const std::filesystem::path& path);
+  /// Opens a file for appending, creating it and its folder if need be.
+  static File append_to(const std::filesystem::path& path);
+  /// A file with no name, which the system removes however the process ends.
+  static File temporary(const std::filesystem::path& folder);
+
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File() override;
+
+  const std::filesystem::path& path() const { return path_; }
+  std::uint64_t size() const override;
+  void read(std::uint64_t offset, std::span<char> out) const override;
+  void append(std::span<const char> bytes) const;
+  void clear() const;
+  /// Waits until no other process holds the lock, and holds it until the file is closed.
+  void lock() const;
+  /// Flushes the file to disk and gives it its final name in one step.
+  void publish(const std::filesystem::path& target) const;
+
+ private:
+  File(int descriptor, std::filesystem::path path, const char* action);
+  [[noreturn]] void fail_to(const char* action) const;
+
+  int descriptor_;
+  std::filesystem::path path_;
+};
+
+/// All of a file, less a UTF-8 byte order mark.
+std::string read_text(const std::filesystem::path& path);
+
+}  // namespace baton

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace baton {
+
+/// The length of the unfinished UTF-8 character that `bytes` ends in, or 0.
+std::size_t unfinished_utf8_tail(std::string_view bytes);
+
+/// Replaces each broken sequence with U+FFFD, as the Unicode standard recommends.
+std::string valid_utf8(std::string_view bytes);
+
+/// Valid UTF-8 on one line, with control characters spelled as `\xNN`.
+std::string printable(std::string_view text);
+
+std::string_view trim(std::string_view text);
+std::string lower_case(std::string_view text);
+
+/// The value of a decimal integer that makes up all of `text`.
+std::optional<std::int64_t> parse_integer(std::string_view text);
+
+inline constexpr int kMaxJsonDepth = 128;
+
+/// True past `kMaxJsonDepth`. Copying or printing a parsed value recurses, so ask before parsing.
+bool json_nests_too_deep(std::string_view json);
+
+/// Such as "1.5 GiB".
+std::string format_bytes(std::uint64_t bytes);
+
+}  // namespace baton

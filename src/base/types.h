@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+namespace baton {
+
+/// Names one sequence in every stage's KV cache.
+enum class SequenceId : std::int32_t {};
+/// A token's place in its sequence, from 0.
+enum class Position : std::int32_t {};
+/// Names a request inside the engine. Later requests have larger ids.
+enum class RequestId : std::uint64_t {};
+
+template <typename Strong>
+constexpr std::underlying_type_t<Strong> raw(Strong value) {
+  return static_cast<std::underlying_type_t<Strong>>(value);
+}
+
+/// The layers [begin, end).
+struct LayerRange {
+  int begin = 0;
+  int end = 0;
+
+  int size() const { return end - begin; }
+  bool contains(int layer) const { return begin <= layer && layer < end; }
+  bool operator==(const LayerRange&) const = default;
+};
+
+/// `a / b`, rounded up.
+template <typename Integer>
+constexpr Integer divide_up(Integer a, std::type_identity_t<Integer> b) {
+  return (a + b - 1) / b;
+}
+
+/// The first multiple of `b` that is not below `a`.
+template <typename Integer>
+constexpr Integer round_up(Integer a, std::type_identity_t<Integer> b) {
+  return divide_up(a, b) * b;
+}
+
+}  // namespace baton

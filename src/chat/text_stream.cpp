@@ -1,0 +1,46 @@
+#include "chat/text_stream.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+
+namespace baton {
+
+TextStream::TextStream(std::vector<std::string> stops) : stops_(std::move(stops)) {
+  std::erase(stops_, "");
+  for (std::string& stop : stops_) stop = valid_utf8(stop);
+}
+
+std::string TextStream::push(std::string_view bytes) {
+  std::string& pending = unfinished_character_;
+  pending += bytes;
+  const std::size_t whole = pending.size() - unfinished_utf8_tail(pending);
+  held_ += valid_utf8(std::string_view(pending).substr(0, whole));
+  pending.erase(0, whole);
+
+  // The stop that ends first wins, as it would if the text came a byte at a time.
+  std::pair<std::size_t, std::size_t> end_and_start{std::string::npos, 0};
+  for (const std::string& stop : stops_) {
+    const std::size_t start = held_.find(stop);
+    if (start != std::string::npos)
+      end_and_start = std::min(end_and_start, {start + stop.size(), start});
+  }
+  if (end_and_start.first != std::string::npos) {
+    stopped_ = true;
+    return std::exchange(held_, {}).substr(0, end_and_start.second);
+  }
+
+  std::size_t safe = 0;
+  const auto could_start_here = [&](const std::string& stop) {
+    return stop.starts_with(std::string_view(held_).substr(safe));
+  };
+  while (safe < held_.size() && std::ranges::none_of(stops_, could_start_here)) ++safe;
+  std::string released = held_.substr(0, safe);
+  held_.erase(0, safe);
+  return released;
+}
+
+std::string TextStream::finish() { return std::exchange(held_, {}); }
+
+}  // namespace baton

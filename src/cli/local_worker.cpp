@@ -1,0 +1,94 @@
+#include "cli/local_worker.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <system_error>
+#include <vector>
+
+#include "base/fail.h"
+
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
+extern char** environ;
+#endif
+
+namespace baton::cli {
+namespace {
+
+std::string own_executable() {
+#ifdef __APPLE__
+  std::array<char, 4096> path{};
+  auto size = static_cast<std::uint32_t>(path.size());
+  _NSGetExecutablePath(path.data(), &size);
+  return path.data();
+#else
+  return std::filesystem::read_symlink("/proc/self/exe");
+#endif
+}
+
+/// Starts the command with `socket` as its standard input and output. Returns the error number.
+int spawn(std::vector<std::string> command, int socket, pid_t& process) {
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_adddup2(&files, socket, STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&files, socket, STDOUT_FILENO);
+  // In a group of its own, Ctrl-C reaches only the head, which would else report a lost worker.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  const int error = posix_spawn(&process, words[0], &files, &attributes, words.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  return error;
+}
+
+}  // namespace
+
+LocalWorker::LocalWorker(const ComputeOptions& compute, const std::filesystem::path& cache_dir) {
+  std::vector<std::string> command = {own_executable(),
+                                      "worker",
+                                      "--child",
+                                      "--listen=127.0.0.1:0",
+                                      fmt::format("--threads={}", compute.threads),
+                                      fmt::format("--gpu-layers={}", compute.gpu_layers),
+                                      compute.kernels ? "--kernels=on" : "--kernels=off"};
+  if (!cache_dir.empty()) command.push_back("--cache-dir=" + cache_dir.string());
+
+  std::array<int, 2> ends{};
+  int error = ::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0 ? 0 : errno;
+  if (error == 0) {
+    for (const int end : ends) ::fcntl(end, F_SETFD, FD_CLOEXEC);
+    socket_ = ends[0];
+    error = spawn(std::move(command), ends[1], process_);
+    ::close(ends[1]);
+  }
+  // The worker's first line is its address, or why it has none.
+  for (char c = 0; error == 0 && ::read(socket_, &c, 1) == 1 && c != '\n';) address_ += c;
+  if (address_.starts_with("127.0.0.1:")) return;
+  stop();
+  if (error != 0) address_ = std::generic_category().message(error);
+  fail(ErrorKind::kUnavailable, "cannot start a local worker: {}",
+       address_.empty() ? "it ended at once" : address_);
+}
+
+void LocalWorker::stop() const {
+  if (socket_ >= 0) ::close(socket_);
+  if (process_ <= 0) return;
+  // It has nothing to save, and may be frozen.
+  ::kill(process_, SIGKILL);
+  ::waitpid(process_, nullptr, 0);
+}
+
+}  // namespace baton::cli

@@ -1,0 +1,101 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <deque>
+#include <iostream>
+#include <limits>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/text.h"
+#include "cli/local_worker.h"
+#include "cli/progress_bar.h"
+#include "cli/settings.h"
+#include "cli/stop_signals.h"
+#include "http/server.h"
+
+namespace baton::cli {
+namespace {
+
+void run(const NothingToDo& /*nothing*/) {}
+
+void run(const PullSettings& settings) {
+  ProgressBar bar;
+  std::cout
+      << pull_model(settings.model, [&](const Progress& progress) { bar.show(progress); }).string()
+      << '\n';
+}
+
+void run(const WorkerSettings& settings) {
+  if (!settings.is_child) {
+    const Worker worker(settings.worker);
+    wait_for_stop_signal();
+    return;
+  }
+  // The head reports what its own workers hold, and why one could not start.
+  log::set_level(log::Level::kError);
+  try {
+    const Worker worker(settings.worker);
+    std::cout << worker.address() << '\n' << std::flush;
+    std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+    std::_Exit(EXIT_SUCCESS);
+  } catch (const std::exception& error) {
+    std::cout << printable(error.what()) << '\n';
+  }
+}
+
+void run(ServeSettings settings) {
+  EngineOptions& options = settings.engine;
+  if (settings.local_workers > 0 && options.compute.threads == 0) {
+    options.compute.threads = std::max(1, physical_cores() / (settings.local_workers + 1));
+  }
+  // Before the server, so that they inherit none of its sockets and outlive its engine.
+  std::deque<LocalWorker> workers;
+  for (int i = 0; i < settings.local_workers; ++i) {
+    options.workers.push_back(
+        workers.emplace_back(options.compute, options.model.cache_dir).address());
+  }
+  http::Server server({settings.host, settings.port}, settings.routes);
+
+  ProgressBar bar;
+  options.on_progress = [&](const Progress& progress) {
+    bar.show(progress);
+    server.set_not_ready(progress.activity);
+  };
+  const auto engine = std::make_shared<Engine>(options);
+  server.serve(engine);
+  log::info("serving {} at http://{}/v1, with a context of {} tokens", engine->model().name,
+            server.address().to_string(), engine->model().context_tokens);
+  wait_for_stop_signal();
+  log::info("stopping");
+}
+
+void prepare_process() {
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  // OpenMP's threads otherwise spin for 200 ms after each step, and starve a stage next door.
+  ::setenv("KMP_BLOCKTIME", "1", 0);
+  // Each client holds a socket, and the usual soft limit is as low as 256.
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 10240));
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+}  // namespace
+}  // namespace baton::cli
+
+int main(int argc, char** argv) {
+  using namespace baton;
+  try {
+    cli::prepare_process();
+    std::visit([](const auto& command) { cli::run(command); }, cli::parse_command_line(argc, argv));
+    return EXIT_SUCCESS;
+  } catch (const std::exception& error) {
+    std::cerr << "error: " << printable(error.what()) << '\n';
+    return to_error(error).kind() == ErrorKind::kInvalidArgument ? 2 : EXIT_FAILURE;
+  }
+}

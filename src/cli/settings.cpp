@@ -1,0 +1,209 @@
+#include "cli/settings.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "model/llama_runtime.h"
+#include "model/source.h"
+
+namespace baton::cli {
+namespace {
+
+/// llama-server's flags of one dash and several letters, which CLI11 would read as groups.
+const std::map<std::string_view, std::string_view> kSpellings = {
+    {"-np", "--parallel"},
+    {"-ngl", "--gpu-layers"},
+    {"-hf", "--hf-repo"},
+    {"-ub", "--ubatch-size"},
+    {"-ctk", "--cache-type-k"},
+    {"-ctv", "--cache-type-v"},
+    {"--n-gpu-layers", "--gpu-layers"}};
+
+/// Adds flags to a command, each with the variable that its long name implies.
+class Flags {
+ public:
+  explicit Flags(CLI::App& command) : command_(command) {}
+
+  template <typename Value>
+  CLI::Option* add(const std::string& names, Value& value, const std::string& help) {
+    return finish(command_.add_option(names, value, help)->capture_default_str());
+  }
+
+  template <typename Value, typename Store>
+  CLI::Option* add_with(const std::string& names, const Store& store, const std::string& help) {
+    return finish(command_.add_option_function<Value>(names, store, help));
+  }
+
+  template <typename Duration>
+  CLI::Option* add_seconds(const std::string& names, Duration& value, const std::string& help) {
+    const auto store = [&value, names](double seconds) {
+      if (!(seconds >= 0 && seconds <= 86400))
+        throw CLI::ValidationError(names, "must be from 0 to 86400 seconds");
+      value = std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+    };
+    return add_with<double>(names, store, help)->type_name("SECONDS");
+  }
+
+  CLI::Option* add_switch(const std::string& names, bool& value, const std::string& help) {
+    return add_with<std::string>(
+               names, [&value](const std::string& word) { value = word == "on"; }, help)
+        ->check(CLI::IsMember({"on", "off"}))
+        ->default_str(value ? "on" : "off");
+  }
+
+  void add_verbose() {
+    finish(command_.add_flag_callback(
+        "-v,--verbose", [] { log::set_level(log::Level::kDebug); },
+        "Log llama.cpp's messages too"));
+  }
+
+ private:
+  static CLI::Option* finish(CLI::Option* option) {
+    std::string variable = "BATON_" + option->get_lnames().front();
+    for (char& c : variable) c = c == '-' ? '_' : static_cast<char>(std::toupper(c));
+    // As in llama-server, the last of a repeated flag counts.
+    if (option->get_items_expected_max() == 1) option->take_last();
+    return option->envname(variable);
+  }
+
+  CLI::App& command_;
+};
+
+void add_model_flags(Flags& flags, ModelOptions& model, const std::string& names) {
+  flags.add(names, model.source,
+            fmt::format("A GGUF file, a safetensors folder or hf:owner/name[:quant] (default: {})",
+                        kDefaultModel));
+  flags.add_with<std::string>(
+      "--hf-repo", [&model](const std::string& name) { model.source = "hf:" + name; },
+      "(-hf) The same as -m hf:owner/name[:quant]");
+  flags.add("--quant", model.quantization,
+            "What safetensors become: Q8_0 (default), Q4_0, F16, BF16 or F32");
+  flags.add("--cache-dir", model.cache_dir,
+            "Where converted models are kept (default: ~/.cache/baton)");
+}
+
+void add_compute_flags(Flags& flags, ComputeOptions& compute) {
+  flags.add_with<int>(
+      "-t,--threads", [&compute](int count) { compute.threads = count == -1 ? 0 : count; },
+      "CPU threads (default: one for each physical core)");
+  flags.add("--gpu-layers", compute.gpu_layers,
+            "(-ngl) How many of this machine's layers go to its GPU; -1 for all");
+  flags.add_switch("--kernels", compute.kernels,
+                   "Baton's CPU kernels; off leaves everything to llama.cpp");
+  flags.add_verbose();
+}
+
+void add_serve_flags(CLI::App& command, ServeSettings& serve) {
+  Flags flags(command);
+  EngineOptions& engine = serve.engine;
+  add_model_flags(flags, engine.model, "-m,--model");
+  flags.add("-a,--alias", serve.routes.alias, "The model's name in replies");
+  flags.add("--host", serve.host, "The address to listen on");
+  flags.add("--port", serve.port, "The port to listen on; 0 for any");
+  flags.add("--workers", engine.workers, "Workers as host:port,host:port, in pipeline order")
+      ->delimiter(',')
+      ->default_str("");
+  flags
+      .add("--split", engine.split,
+           "The layer at which each worker's share ends (default: even shares)")
+      ->delimiter(',')
+      ->default_str("");
+  flags.add("--local-workers", serve.local_workers,
+            "Start this many workers on this machine, for a first try");
+  flags.add("-c,--ctx-size", engine.context_tokens,
+            "Tokens in the KV pool that all requests share; 0 for what fits");
+  flags.add("--parallel", engine.parallel, "(-np) Requests that run at once");
+  flags.add("--queue", engine.queue, "Requests that may wait (default: 8 x -np, from 16 to 256)");
+  flags.add("--ubatch-size", engine.step_tokens, "(-ub) The most tokens in one step");
+  flags.add("--cache-type-k", engine.cache_type_k,
+            "(-ctk) The type of cached keys: f16, q8_0, q4_0, bf16 or f32");
+  flags.add("--cache-type-v", engine.cache_type_v, "(-ctv) The type of cached values");
+  flags.add_seconds("--request-timeout", serve.routes.request_timeout,
+                    "A request's deadline (default: none)");
+  flags
+      .add_seconds("--stage-timeout", engine.stage_timeout,
+                   "Silence after which a worker counts as lost")
+      ->default_str("10");
+  flags
+      .add_seconds("--worker-wait", engine.worker_wait, "How long to wait for workers at the start")
+      ->default_str("30");
+  add_compute_flags(flags, engine.compute);
+}
+
+void add_worker_flags(CLI::App& command, WorkerSettings& settings) {
+  Flags flags(command);
+  flags.add("--listen", settings.worker.listen, "The loopback address to listen on, as host:port");
+  flags.add("--cache-dir", settings.worker.cache_dir,
+            "Where layers wait to be loaded (default: ~/.cache/baton)");
+  add_compute_flags(flags, settings.worker.compute);
+  command.add_flag("--child", settings.is_child)->group("");
+}
+
+void check(ServeSettings& serve) {
+  constexpr int kMaxLocalWorkers = 64;
+  if (serve.port < 0 || serve.port > 65535) {
+    fail(ErrorKind::kInvalidArgument, "--port must be between 0 and 65535, not {}", serve.port);
+  }
+  if (serve.local_workers < 0 || serve.local_workers > kMaxLocalWorkers) {
+    fail(ErrorKind::kInvalidArgument, "--local-workers must be between 0 and {}, not {}",
+         kMaxLocalWorkers, serve.local_workers);
+  }
+  if (serve.routes.request_timeout == std::chrono::milliseconds(0))
+    serve.routes.request_timeout.reset();
+}
+
+}  // namespace
+
+Command parse_command_line(int count, const char* const* arguments) {
+  CLI::App app("Runs one language model across several machines, behind an OpenAI-compatible API.",
+               "baton");
+  const std::string release = fmt::format("baton {} (llama.cpp {})", version(), kLlamaBuild);
+  app.set_version_flag("--version", release);
+  app.require_subcommand(0, 1);
+
+  ServeSettings serve;
+  CLI::App& serve_command =
+      *app.add_subcommand("serve", "Serve a model: the API and the last layers");
+  serve_command.set_version_flag("--version", release);
+  add_serve_flags(serve_command, serve);
+
+  WorkerSettings worker;
+  CLI::App& worker_command = *app.add_subcommand("worker", "Lend this machine to a server");
+  add_worker_flags(worker_command, worker);
+
+  PullSettings pull;
+  CLI::App& pull_command =
+      *app.add_subcommand("pull", "Download and convert a model, and print its path");
+  Flags pull_flags(pull_command);
+  add_model_flags(pull_flags, pull.model, "source,-m,--model");
+
+  // CLI11 takes the arguments last first.
+  std::vector<std::string> words;
+  for (int i = count - 1; i > 0; --i) {
+    const auto known = kSpellings.find(arguments[i]);
+    words.emplace_back(known == kSpellings.end() ? arguments[i] : known->second);
+  }
+  try {
+    app.parse(words);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return NothingToDo{};
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    fail(ErrorKind::kInvalidArgument, "{}; see `baton {}--help`", error.what(),
+         chosen.empty() ? "" : chosen[0]->get_name() + " ");
+  }
+  if (worker_command.parsed()) return worker;
+  if (pull_command.parsed()) return pull;
+  if (!serve_command.parsed())
+    fail(ErrorKind::kInvalidArgument, "give a command, such as `baton serve`; see `baton --help`");
+  check(serve);
+  return serve;
+}
+
+}  // namespace baton::cli

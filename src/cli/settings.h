@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "baton/options.h"
+#include "cluster/worker.h"
+#include "http/routes.h"
+
+namespace baton::cli {
+
+struct ServeSettings {
+  EngineOptions engine;
+  http::RouteOptions routes;
+  std::string host = "127.0.0.1";
+  int port = 9337;
+  int local_workers = 0;
+};
+
+struct WorkerSettings {
+  WorkerOptions worker;
+  /// Started by `--local-workers`: it prints its address, and ends when its standard input does.
+  bool is_child = false;
+};
+
+struct PullSettings {
+  ModelOptions model;
+};
+
+/// The command line asked only for help or the version, which has been printed.
+struct NothingToDo {};
+
+using Command = std::variant<NothingToDo, ServeSettings, WorkerSettings, PullSettings>;
+
+/// Reads the flags and the BATON_* variables. Throws `kInvalidArgument` for a mistake.
+Command parse_command_line(int count, const char* const* arguments);
+
+}  // namespace baton::cli

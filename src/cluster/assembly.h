@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "baton/engine.h"
+#include "cluster/remote_stage.h"
+#include "model/model_file.h"
+#include "stage/stage.h"
+
+namespace baton {
+
+/// Stages that hold their layers and are linked to one another.
+struct Assembly {
+  StageLimits limits;
+  std::vector<std::unique_ptr<RemoteStage>> workers;
+  std::unique_ptr<Stage> head;
+  /// One for each worker, and then the head's.
+  std::vector<StageStatus> statuses;
+};
+
+/// Reaches the workers, places the layers, sizes the KV pool, and loads all stages at once.
+/// `limits.context_tokens` may be 0, for as many as fit.
+Assembly assemble(const ModelFile& model, const EngineOptions& options, const StageLimits& limits);
+
+}  // namespace baton

@@ -1,0 +1,97 @@
+#include "cluster/ring.h"
+
+#include <utility>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "model/embeddings.h"
+
+namespace baton {
+
+Ring::Ring(const ModelFile& model, Assembly stages, Listener listener)
+    : model_(model), stages_(std::move(stages)), listener_(std::move(listener)) {
+  const std::size_t head = stages_.workers.size();
+  start(head, [this] { compute_steps(); });
+  if (stages_.workers.empty()) return;
+  start(head, [this] { send_steps(); });
+  start(head - 1, [this] { receive_steps(); });
+  for (std::size_t i = 0; i < head; ++i) {
+    start(i, [this, i] {
+      const RemoteStage::Loss loss = stages_.workers[i]->wait_for_loss();
+      lose(loss.next_is_lost ? i + 1 : i, loss.reason);
+    });
+  }
+}
+
+Ring::~Ring() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopped_ = true;
+  }
+  stop();
+}
+
+void Ring::start(std::size_t stage, std::function<void()> work) {
+  threads_.emplace_back([this, stage, work = std::move(work)] {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      lose(stage, error.what());
+    }
+  });
+}
+
+void Ring::submit(Step step) {
+  (stages_.workers.empty() ? to_head_ : to_workers_).push(std::move(step));
+}
+
+// A link breaks only when its worker's session does. Whoever watches the session has the reason.
+
+void Ring::send_steps() {
+  while (std::optional<Step> step = to_workers_.pop()) {
+    step->values = look_up_embeddings(model_, step->tokens);
+    if (!stages_.workers.front()->send(*step)) return;
+  }
+}
+
+void Ring::receive_steps() {
+  while (std::optional<Step> step = stages_.workers.back()->receive())
+    to_head_.push(std::move(*step));
+}
+
+void Ring::compute_steps() {
+  while (std::optional<Step> step = to_head_.pop()) {
+    stages_.head->run(*step);
+    listener_.on_step(std::move(*step));
+  }
+}
+
+void Ring::lose(std::size_t stage, std::string_view reason) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (std::exchange(stopped_, true)) return;
+    for (StageStatus& status : stages_.statuses) status.state = "stopped";
+    stages_.statuses[stage].state = "lost";
+  }
+  const std::string message =
+      stage == stages_.workers.size()
+          ? fmt::format("the head's own stage failed: {}; restart the server", reason)
+          : fmt::format("lost the worker {}: {}; restart it, and then the server",
+                        stages_.statuses[stage].address, reason);
+  log::error("{}", message);
+  stop();
+  listener_.on_failure(Error(ErrorKind::kUnavailable, message));
+}
+
+void Ring::stop() {
+  to_workers_.close();
+  to_head_.close();
+  for (const auto& worker : stages_.workers) worker->cancel();
+}
+
+std::vector<StageStatus> Ring::statuses() const {
+  const std::scoped_lock lock(mutex_);
+  return stages_.statuses;
+}
+
+}  // namespace baton

@@ -1,0 +1,109 @@
+#include "baton/engine.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "chat/chat_template.h"
+#include "engine/loop.h"
+#include "model/source.h"
+
+namespace baton {
+namespace {
+
+void check_range(std::string_view what, std::int64_t value, std::int64_t low, std::int64_t high) {
+  if (value >= low && value <= high) return;
+  fail(ErrorKind::kInvalidArgument, "{} must be between {} and {}, not {}", what, low, high, value);
+}
+
+/// Before anything slow, such as a download.
+const EngineOptions& checked(const EngineOptions& options) {
+  check_range("the context size", options.context_tokens, 0, StageLimits::kMaxContextTokens);
+  check_range("the number of parallel requests", options.parallel, 1, StageLimits::kMaxSequences);
+  check_range("the queue's length", options.queue.value_or(0), 0, 4096);
+  check_range("the number of tokens in a step", options.step_tokens, 1, StageLimits::kMaxStepRows);
+  check_range("the stage timeout in milliseconds", options.stage_timeout.count(), 100, 86'400'000);
+  check_range("the wait for workers in milliseconds", options.worker_wait.count(), 0, 86'400'000);
+  cache_bytes_per_value(options.cache_type_k);
+  cache_bytes_per_value(options.cache_type_v);
+  find_device(options.compute);
+  for (const std::string& worker : options.workers) Address::parse(worker);
+  return options;
+}
+
+StageLimits stage_limits(const ModelFile& model, const EngineOptions& options) {
+  // Stages feed row numbers as token ids, so a step has no more rows than there are tokens.
+  return {options.context_tokens, options.parallel,
+          std::min(options.step_tokens, model.vocabulary_size()), options.cache_type_k,
+          options.cache_type_v};
+}
+
+}  // namespace
+
+std::string_view version() { return BATON_VERSION; }
+
+std::filesystem::path pull_model(const ModelOptions& options, const ProgressCallback& on_progress) {
+  const ModelFile model(resolve_model(options, on_progress).path);
+  return model.file().path();
+}
+
+struct Engine::Parts {
+  Parts(const EngineOptions& options, const LocalModel& local)
+      : model(local.path),
+        vocabulary(model),
+        chat(model.text("tokenizer.chat_template")),
+        loop(model, vocabulary, assemble(model, options, stage_limits(model, options)), options),
+        info{local.name, model.architecture(), model.layers(), vocabulary.size(),
+             loop.context_tokens()} {}
+
+  ModelFile model;
+  Vocabulary vocabulary;
+  ChatTemplate chat;
+  Loop loop;
+  ModelInfo info;
+};
+
+Engine::Engine(const EngineOptions& options)
+    : parts_(std::make_unique<Parts>(options,
+                                     resolve_model(checked(options).model, options.on_progress))) {}
+
+Engine::~Engine() = default;
+
+const ModelInfo& Engine::model() const { return parts_->info; }
+
+EngineStatus Engine::status() const { return parts_->loop.status(); }
+
+std::vector<Token> Engine::tokenize(std::string_view text, TokenizeOptions options) const {
+  return parts_->vocabulary.tokenize(text, options);
+}
+
+std::string Engine::detokenize(std::span<const Token> tokens) const {
+  return valid_utf8(parts_->vocabulary.detokenize(tokens));
+}
+
+Request Engine::text_request(std::string_view text) const {
+  // Tokenizing megabytes takes seconds, so a text that cannot possibly fit is not counted exactly.
+  constexpr std::size_t kAlwaysCounted = 1 << 20;
+  const std::size_t at_least = text.size() / parts_->vocabulary.longest_piece();
+  if (text.size() > kAlwaysCounted && std::cmp_greater(at_least, model().context_tokens)) {
+    fail(ErrorKind::kContextLength,
+         "prompt is too long: {} tokens > {} maximum (at the least: it is {} of text)", at_least,
+         model().context_tokens, format_bytes(text.size()));
+  }
+  return {.prompt = tokenize(text)};
+}
+
+Request Engine::chat_request(std::span<const ChatMessage> messages) const {
+  Request request = text_request(parts_->chat.render(messages));
+  const std::string& marker = parts_->chat.end_of_turn();
+  request.stop.push_back(marker);
+  // A special token has no text for a stop text to match.
+  for (const Token token : tokenize(marker, {.add_special = false})) {
+    if (detokenize({&token, 1}) == marker) request.stop_tokens.push_back(token);
+  }
+  return request;
+}
+
+Generation Engine::generate(Request request) { return parts_->loop.submit(std::move(request)); }
+
+}  // namespace baton

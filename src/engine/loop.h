@@ -1,0 +1,79 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <variant>
+
+#include "base/channel.h"
+#include "cluster/ring.h"
+#include "engine/job.h"
+#include "schedule/scheduler.h"
+
+namespace baton {
+
+/// The generation loop. One thread owns the scheduler and the jobs; everything else reaches it
+/// as an event. The public methods are for any thread.
+class Loop {
+ public:
+  /// `model` and `vocabulary` must outlive the loop.
+  Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages,
+       const EngineOptions& options);
+  ~Loop();
+
+  /// The most tokens that one request can hold.
+  int context_tokens() const { return context_tokens_; }
+
+  Generation submit(Request request);
+  EngineStatus status() const;
+
+ private:
+  struct Arrival {
+    RequestId id;
+    std::unique_ptr<Job> job;
+  };
+  struct Cancellation {
+    RequestId id;
+  };
+  /// A `Step` has come back from the ring, and an `Error` has ended the ring.
+  using Event = std::variant<Arrival, Cancellation, Step, Error>;
+
+  void run(const std::stop_token& stop);
+  void handle(Arrival& arrival);
+  void handle(const Cancellation& cancellation);
+  void handle(const Step& step);
+  void handle(const Error& error);
+  /// Fails the jobs whose deadline has passed, and returns the next deadline.
+  Clock::time_point expire_jobs();
+  void issue_steps();
+  void remove(RequestId id);
+  void publish_status();
+
+  const Vocabulary& vocabulary_;
+  const int context_tokens_;
+  const int queue_limit_;
+  const int running_limit_;
+  /// Shared with generations, which may outlive the loop.
+  const std::shared_ptr<Channel<Event>> events_ = std::make_shared<Channel<Event>>();
+  std::atomic<std::uint64_t> next_id_{0};
+
+  Scheduler scheduler_;
+  std::map<RequestId, std::unique_ptr<Job>> jobs_;
+  /// For each step in flight, whose logits it will bring.
+  std::deque<std::vector<RequestId>> in_flight_;
+  std::optional<Error> failure_;
+  std::uint64_t tokens_computed_ = 0;
+
+  mutable std::mutex status_mutex_;
+  EngineStatus status_;
+  /// Requests that were accepted and have not ended, including those not yet seen by the loop.
+  int accepted_ = 0;
+
+  Ring ring_;
+  std::jthread thread_;
+};
+
+}  // namespace baton

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <llama-cpp.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/types.h"
+#include "baton/generation.h"
+
+namespace baton {
+
+/// Throws `kInvalidArgument`, naming the setting, for one that is out of range.
+void check_sampling(const SamplingOptions& options);
+
+/// Picks one request's tokens: libllama's filters, and then Gumbel-max.
+///
+/// The noise depends only on the seed, the position and the token, so a pick changes only at a
+/// near-tie when logits drift. libllama's own pick walks a cumulative sum, which any drift moves.
+class Sampler {
+ public:
+  /// `history` is the prompt, which the penalties count too.
+  Sampler(const SamplingOptions& options, std::span<const Token> history, int context_tokens);
+
+  /// The token for `position`. Throws if the logits are not numbers.
+  Token pick(std::span<const float> logits, Position position);
+
+ private:
+  SamplingOptions options_;
+  std::uint64_t seed_;
+  llama_sampler_ptr filters_;
+};
+
+}  // namespace baton

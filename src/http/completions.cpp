@@ -1,0 +1,60 @@
+#include "http/completions.h"
+
+#include <memory>
+
+#include "base/fail.h"
+#include "http/errors.h"
+#include "http/openai_reply.h"
+
+namespace baton::http {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// How often a silent request looks whether its client is still there.
+constexpr auto kPollInterval = 20ms;
+
+Reply wait_for_reply(Generation& generation, const CompletionFormat& format,
+                     const Incoming& incoming) {
+  std::string text;
+  while (!incoming.client_gone()) {
+    const Output output = generation.next(kPollInterval);
+    text += output.text;
+    if (output.summary) return {200, format.whole(text, *output.summary)};
+  }
+  return error_reply(499, "the client closed the connection");
+}
+
+void stream_reply(Generation& generation, const CompletionFormat& format,
+                  const std::function<bool()>& client_gone, const Write& write) {
+  std::string events = format.opening();
+  try {
+    while (!client_gone() && (events.empty() || write(events))) {
+      const Output output = generation.next(kPollInterval);
+      events = format.piece(output.text);
+      if (!output.summary) continue;
+      write(events + format.closing(*output.summary));
+      return;
+    }
+  } catch (const std::exception& error) {
+    write(event(error_reply(to_error(error)).body));
+  }
+  generation.cancel();
+}
+
+}  // namespace
+
+Reply complete(Api api, const Service& service, const Incoming& incoming) {
+  CompletionRequest parsed = parse_completion(api, incoming.body, service.engine);
+  parsed.request.timeout = service.options.request_timeout;
+  const CompletionFormat format(api, service.model_name(), parsed.include_usage);
+  const auto generation =
+      std::make_shared<Generation>(service.engine.generate(std::move(parsed.request)));
+  if (!parsed.stream) return wait_for_reply(*generation, format, incoming);
+  return {.stream = [generation, format, client_gone = incoming.client_gone](const Write& write) {
+    stream_reply(*generation, format, client_gone, write);
+  }};
+}
+
+}  // namespace baton::http

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace baton::http {
+
+// What routes see of HTTP, so that only server.cpp has to include the library.
+
+struct Incoming {
+  std::string body;
+  /// True once the client has hung up.
+  std::function<bool()> client_gone;
+};
+
+/// Sends bytes at once. False if the client has gone.
+using Write = std::function<bool(std::string_view)>;
+
+struct Reply {
+  int status = 200;
+  /// JSON, unless there is a stream.
+  std::string body;
+  /// Writes server-sent events, after the headers have been sent.
+  std::function<void(const Write&)> stream;
+};
+
+}  // namespace baton::http

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "baton/generation.h"
+
+namespace baton::http {
+
+using Json = nlohmann::json;
+
+/// Never throws: text that is not UTF-8, such as a file's name, is mended.
+std::string serialize(const Json& value);
+
+/// A request's body, which must be one JSON object.
+Json parse_body(std::string_view body);
+
+/// A place in a request's JSON. Reading it as the wrong type throws a `kInvalidArgument` that
+/// names the place. Null counts as absent. The JSON must outlive the field.
+class Field {
+ public:
+  explicit Field(const Json& value, std::string path = "")
+      : value_(&value), path_(std::move(path)) {}
+
+  const Json& json() const { return *value_; }
+  bool present() const { return !value_->is_null(); }
+
+  /// A member of this object. It is absent if this is.
+  Field operator[](std::string_view key) const;
+  std::vector<Field> elements() const;
+
+  const std::string& text() const;
+  bool flag(bool fallback) const;
+  float real(float fallback) const;
+  /// Values beyond an int's range become its largest or smallest.
+  int integer(int fallback) const;
+  std::vector<Token> tokens() const;
+
+  /// Throws "'path' problem".
+  [[noreturn]] void reject(std::string_view problem) const;
+
+ private:
+  void expect(bool holds, std::string_view type) const;
+
+  const Json* value_;
+  std::string path_;
+};
+
+}  // namespace baton::http

@@ -1,0 +1,118 @@
+#include "http/openai_reply.h"
+
+#include <fmt/format.h>
+
+#include <ctime>
+#include <random>
+
+#include "http/json.h"
+
+namespace baton::http {
+namespace {
+
+const char* finish_reason(const Summary& summary) {
+  return summary.reason == FinishReason::kLength ? "length" : "stop";
+}
+
+Json usage(const Summary& summary) {
+  return {{"prompt_tokens", summary.prompt_tokens},
+          {"completion_tokens", summary.generated_tokens},
+          {"total_tokens", summary.prompt_tokens + summary.generated_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", 0}}}};
+}
+
+/// llama-server's fields.
+Json timings(const Summary& summary) {
+  Json fields = {{"cache_n", 0}, {"cache_hit", "none"}, {"draft_n", 0}, {"draft_n_accepted", 0}};
+  const auto add = [&](const std::string& phase, int tokens, int timed,
+                       std::chrono::nanoseconds time) {
+    const double ms = std::chrono::duration<double, std::milli>(time).count();
+    const bool has_rate = timed > 0 && ms > 0;
+    fields[phase + "_n"] = tokens;
+    fields[phase + "_ms"] = ms;
+    fields[phase + "_per_token_ms"] = has_rate ? ms / timed : 0.0;
+    fields[phase + "_per_second"] = has_rate ? 1000 * timed / ms : 0.0;
+  };
+  add("prompt", summary.prompt_tokens, summary.prompt_tokens, summary.prompt_time);
+  // The first token's time is the prompt's.
+  add("predicted", summary.generated_tokens, summary.generated_tokens - 1, summary.generation_time);
+  return fields;
+}
+
+std::string random_id(Api api) {
+  std::random_device entropy;
+  return fmt::format("{}-{:08x}{:08x}{:08x}", api == Api::kChat ? "chatcmpl" : "cmpl", entropy(),
+                     entropy(), entropy());
+}
+
+}  // namespace
+
+struct CompletionFormat::Shapes {
+  const CompletionFormat& format;
+  bool streamed;
+
+  Json envelope(Json choices) const {
+    const char* const chat_object = streamed ? "chat.completion.chunk" : "chat.completion";
+    Json reply = {{"id", format.id_},
+                  {"object", format.api_ == Api::kChat ? chat_object : "text_completion"},
+                  {"created", format.created_},
+                  {"model", format.model_},
+                  {"choices", std::move(choices)}};
+    if (streamed && format.include_usage_) reply["usage"] = nullptr;
+    return reply;
+  }
+
+  /// `message` is the chat API's form of the text.
+  Json with_choice(Json message, Json reason) const {
+    Json choice = {{"index", 0}, {"logprobs", nullptr}, {"finish_reason", std::move(reason)}};
+    if (format.api_ == Api::kText) {
+      choice["text"] = message.value("content", "");
+    } else {
+      choice[streamed ? "delta" : "message"] = std::move(message);
+    }
+    return envelope(Json::array({std::move(choice)}));
+  }
+};
+
+CompletionFormat::CompletionFormat(Api api, std::string model, bool include_usage)
+    : api_(api),
+      model_(std::move(model)),
+      include_usage_(include_usage),
+      id_(random_id(api)),
+      created_(std::time(nullptr)) {}
+
+std::string CompletionFormat::whole(const std::string& text, const Summary& summary) const {
+  Json reply = Shapes{*this, false}.with_choice(
+      {{"role", "assistant"}, {"content", text}, {"refusal", nullptr}}, finish_reason(summary));
+  reply["usage"] = usage(summary);
+  reply["timings"] = timings(summary);
+  return serialize(reply);
+}
+
+std::string CompletionFormat::opening() const {
+  if (api_ == Api::kText) return "";
+  return event(serialize(
+      Shapes{*this, true}.with_choice({{"role", "assistant"}, {"content", ""}}, nullptr)));
+}
+
+std::string CompletionFormat::piece(const std::string& text) const {
+  if (text.empty()) return "";
+  return event(serialize(Shapes{*this, true}.with_choice({{"content", text}}, nullptr)));
+}
+
+std::string CompletionFormat::closing(const Summary& summary) const {
+  const Shapes shapes{*this, true};
+  std::string events;
+  Json last = shapes.with_choice(Json::object(), finish_reason(summary));
+  if (include_usage_) {
+    events = event(serialize(last));
+    last = shapes.envelope(Json::array());
+    last["usage"] = usage(summary);
+  }
+  last["timings"] = timings(summary);
+  return events + event(serialize(last)) + event("[DONE]");
+}
+
+std::string event(std::string_view data) { return fmt::format("data: {}\n\n", data); }
+
+}  // namespace baton::http

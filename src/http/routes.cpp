@@ -1,0 +1,101 @@
+#include "http/routes.h"
+
+#include <array>
+#include <ctime>
+
+#include "http/completions.h"
+#include "http/json.h"
+
+namespace baton::http {
+namespace {
+
+Reply ok(const Json& body) { return {200, serialize(body)}; }
+
+Reply chat_completion(const Service& service, const Incoming& incoming) {
+  return complete(Api::kChat, service, incoming);
+}
+
+Reply text_completion(const Service& service, const Incoming& incoming) {
+  return complete(Api::kText, service, incoming);
+}
+
+Json describe_model(const Service& service) {
+  static const std::time_t first_asked = std::time(nullptr);
+  const ModelInfo& model = service.engine.model();
+  return {{"id", service.model_name()},
+          {"object", "model"},
+          {"created", first_asked},
+          {"owned_by", "baton"},
+          {"meta",
+           {{"architecture", model.architecture},
+            {"n_layer", model.layers},
+            {"n_vocab", model.vocabulary_size},
+            {"n_ctx", model.context_tokens}}}};
+}
+
+Reply list_models(const Service& service, const Incoming& /*incoming*/) {
+  return ok({{"object", "list"}, {"data", Json::array({describe_model(service)})}});
+}
+
+Reply one_model(const Service& service, const Incoming& /*incoming*/) {
+  return ok(describe_model(service));
+}
+
+Reply tokenize(const Service& service, const Incoming& incoming) {
+  const Json json = parse_body(incoming.body);
+  const Field body(json);
+  const std::vector<Token> tokens = service.engine.tokenize(
+      body["content"].text(), {body["add_special"].flag(false), body["parse_special"].flag(true)});
+  if (!body["with_pieces"].flag(false)) return ok({{"tokens", tokens}});
+  Json pieces = Json::array();
+  for (const Token& token : tokens) {
+    pieces.push_back({{"id", token}, {"piece", service.engine.detokenize({&token, 1})}});
+  }
+  return ok({{"tokens", pieces}});
+}
+
+Reply detokenize(const Service& service, const Incoming& incoming) {
+  const Json json = parse_body(incoming.body);
+  return ok({{"content", service.engine.detokenize(Field(json)["tokens"].tokens())}});
+}
+
+Reply health(const Service& service, const Incoming& /*incoming*/) {
+  const std::string problem = service.engine.status().problem;
+  if (!problem.empty()) throw Error(ErrorKind::kUnavailable, problem);
+  return ok({{"status", "ok"}});
+}
+
+Reply cluster(const Service& service, const Incoming& /*incoming*/) {
+  const EngineStatus status = service.engine.status();
+  Json stages = Json::array();
+  for (const StageStatus& stage : status.stages) {
+    stages.push_back({{"address", stage.address},
+                      {"layers", {stage.first_layer, stage.end_layer}},
+                      {"state", stage.state},
+                      {"device", stage.device},
+                      {"bytes_received", stage.bytes_received}});
+  }
+  return ok(
+      {{"model", service.model_name()},
+       {"stages", stages},
+       {"requests", {{"running", status.running_requests}, {"queued", status.queued_requests}}},
+       {"kv_tokens", {{"total", status.kv_tokens}, {"used", status.kv_tokens_used}}},
+       {"tokens_computed", status.tokens_computed}});
+}
+
+constexpr auto kRoutes = std::to_array<Route>({
+    {"POST", "(/v1)?/chat/completions", chat_completion},
+    {"POST", "/v1/completions", text_completion},
+    {"GET", "(/v1)?/models", list_models},
+    {"GET", "/v1/models/.{1,256}", one_model},
+    {"POST", "(/v1)?/tokenize", tokenize},
+    {"POST", "(/v1)?/detokenize", detokenize},
+    {"GET", "(/v1)?/health", health},
+    {"GET", "/v1/cluster", cluster},
+});
+
+}  // namespace
+
+std::span<const Route> routes() { return kRoutes; }
+
+}  // namespace baton::http

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <ggml.h>
+
+#include <memory>
+#include <set>
+#include <string>
+
+namespace baton::kernels {
+
+/// The instruction set that the kernels use on this CPU, such as "AVX2".
+std::string target_name();
+
+/// The weights that `graph` uses only in ways that the kernels can serve from panels.
+std::set<std::string> packable_weights(ggml_cgraph& graph);
+
+/// What a node computes, whether or not it has been adopted.
+ggml_op original_op(const ggml_tensor& node);
+
+/// Takes the hot operations of one context's graphs over from ggml's CPU back end. An adopted
+/// node becomes a custom op, so it runs in ggml's thread pool and survives the graph's reuse.
+class Kernels {
+ public:
+  /// Weights named in `packable` are rearranged in place when they are first seen, and from then
+  /// on only this object can read them.
+  explicit Kernels(std::set<std::string> packable);
+  ~Kernels();
+
+  /// Adopts an allocated node if it runs on the CPU and there is a kernel for it. Call it for
+  /// every node before the node is computed. Throws if a packed weight would reach ggml.
+  void adopt(ggml_tensor& node);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace baton::kernels

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+
+namespace baton {
+
+struct HttpGet {
+  std::string url;
+  /// Sent as a bearer token, to the first host only. May be empty.
+  std::string token;
+  /// Asks for the body from this byte on. A server may ignore that, and answer 200, not 206.
+  std::uint64_t first_byte = 0;
+  /// Gets the status and each piece of a successful reply's body. It may throw.
+  std::function<void(long status, std::span<const char>)> on_data;
+};
+
+/// Follows redirects, and returns the final status. Throws `kUnavailable` if the transfer fails.
+long http_get(const HttpGet& request);
+
+}  // namespace baton

@@ -1,0 +1,220 @@
+#include "model/hub.h"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <optional>
+#include <thread>
+
+#include "base/fail.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/sha256.h"
+#include "base/text.h"
+#include "model/http_get.h"
+#include "model/import/import.h"
+#include "model/import/safetensors.h"
+#include "model/json_file.h"
+
+namespace baton {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct RemoteFile {
+  /// The file's name among the cache's blobs. For a large file it is its SHA-256.
+  std::string digest;
+  std::uint64_t size = 0;
+};
+
+/// True for a name that is safe as one part of a path or a URL.
+bool is_plain_name(std::string_view name) {
+  return !name.empty() && name[0] != '.' && std::ranges::all_of(name, [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  });
+}
+
+fs::path hub_home() {
+  const auto home = environment_variable("HF_HOME");
+  return home ? fs::path(*home) : user_cache_dir() / "huggingface";
+}
+
+std::string hub_token() {
+  if (const auto token = environment_variable("HF_TOKEN")) return std::string(trim(*token));
+  const fs::path saved = hub_home() / "token";
+  return fs::exists(saved) ? std::string(trim(read_text(saved))) : "";
+}
+
+std::string sha256_of(const File& file) {
+  Sha256 digest;
+  std::string piece;
+  for (std::uint64_t at = 0; at < file.size(); at += piece.size()) {
+    piece.resize(std::min<std::uint64_t>(file.size() - at, 1 << 20));
+    file.read(at, piece);
+    digest.update(piece);
+  }
+  return digest.finish();
+}
+
+class Repository {
+ public:
+  Repository(const std::string& id, const ProgressCallback& on_progress)
+      : id_(id), on_progress_(on_progress) {
+    const std::size_t slash = id.find('/');
+    if (slash == std::string::npos || !is_plain_name(id.substr(0, slash)) ||
+        !is_plain_name(id.substr(slash + 1))) {
+      fail(ErrorKind::kInvalidArgument, "'{}' is not a repository; write hf:owner/name", id);
+    }
+    const auto cache = environment_variable("HF_HUB_CACHE");
+    root_ = (cache ? fs::path(*cache) : hub_home() / "hub") /
+            fmt::format("models--{}--{}", id.substr(0, slash), id.substr(slash + 1));
+    while (endpoint_.ends_with('/')) endpoint_.pop_back();
+  }
+
+  /// The cached snapshot, if it has all that an import needs.
+  std::optional<fs::path> cached() const {
+    if (!fs::exists(root_ / "refs" / "main")) return std::nullopt;
+    const fs::path folder = root_ / "snapshots" / trim(read_text(root_ / "refs" / "main"));
+    std::vector<std::string> needed = Safetensors::file_names(folder);
+    needed.insert(needed.end(), {"config.json", "tokenizer.json", "tokenizer_config.json"});
+    const auto present = [&](const std::string& name) { return fs::exists(folder / name); };
+    return std::ranges::all_of(needed, present) ? std::optional(folder) : std::nullopt;
+  }
+
+  fs::path download() {
+    list_files();
+    const fs::path folder = root_ / "snapshots" / commit_;
+    if (!files_.contains("model.safetensors") && !files_.contains(Safetensors::kIndexFile)) {
+      fail(ErrorKind::kBadModel,
+           "{} has no model.safetensors; if it has GGUF files, download one and give its path",
+           id_);
+    }
+    for (const std::string_view name : kImportFiles) {
+      if (files_.contains(std::string(name))) fetch(std::string(name), folder);
+    }
+    check_importable(folder);
+    for (const std::string& name : Safetensors::file_names(folder)) fetch(name, folder);
+
+    const File reference = File::append_to(root_ / "refs" / "main.incomplete");
+    reference.clear();
+    reference.append(commit_);
+    reference.publish(root_ / "refs" / "main");
+    return folder;
+  }
+
+ private:
+  void check_status(long status, const std::string& url) const {
+    if (status == 401 || status == 403 || status == 404) {
+      fail(
+          ErrorKind::kBadModel,
+          "cannot get {} (HTTP {}): check the name; for a private or gated model, accept its terms "
+          "and set HF_TOKEN",
+          id_, status);
+    }
+    if (status / 100 != 2)
+      fail(ErrorKind::kUnavailable, "cannot download {}: HTTP {}", url, status);
+  }
+
+  Json ask(const std::string& question) const {
+    constexpr std::size_t kMaxReplyBytes = std::size_t{32} << 20;
+    const std::string url = fmt::format("{}/api/models/{}/{}", endpoint_, id_, question);
+    std::string body;
+    const auto collect = [&](long /*status*/, std::span<const char> data) {
+      body.append(data.data(), data.size());
+      if (body.size() > kMaxReplyBytes) fail(ErrorKind::kUnavailable, "{} sends too much", url);
+    };
+    check_status(http_get({url, token_, 0, collect}), url);
+    return parse_model_json(body, "the reply of " + url);
+  }
+
+  void list_files() {
+    try {
+      commit_ = ask("revision/main").at("sha").get<std::string>();
+      if (!is_plain_name(commit_))
+        fail(ErrorKind::kUnavailable, "{} gave a bad commit id", endpoint_);
+      for (const Json& entry : ask("tree/" + commit_)) {
+        if (member(entry, "type") != "file") continue;
+        const Json& stored = entry.contains("lfs") ? entry.at("lfs") : entry;
+        files_[entry.at("path").get<std::string>()] = {stored.at("oid").get<std::string>(),
+                                                       stored.at("size").get<std::uint64_t>()};
+      }
+    } catch (const Json::exception& error) {
+      fail(ErrorKind::kUnavailable, "{} does not answer as the Hub does: {}", endpoint_,
+           error.what());
+    }
+  }
+
+  void fetch(const std::string& name, const fs::path& folder) const {
+    if (fs::exists(folder / name)) return;
+    const auto found = files_.find(name);
+    if (found == files_.end() || !is_plain_name(name) || !is_plain_name(found->second.digest)) {
+      fail(ErrorKind::kBadModel, "{} has no usable file {}", id_, name);
+    }
+    const RemoteFile& remote = found->second;
+    const fs::path blob = root_ / "blobs" / remote.digest;
+    const File lock = File::append_to(root_.parent_path() / ".locks" / root_.filename() /
+                                      (remote.digest + ".lock"));
+    lock.lock();
+    if (!fs::exists(blob)) fetch_blob(name, remote, blob);
+    fs::create_directories(folder);
+    fs::remove(folder / name);
+    fs::create_symlink(fs::path("../../blobs") / remote.digest, folder / name);
+  }
+
+  void fetch_blob(const std::string& name, const RemoteFile& remote, const fs::path& blob) const {
+    constexpr int kAttempts = 4;
+    const File partial = File::append_to(blob.string() + ".incomplete");
+    for (int attempt = 1; partial.size() < remote.size; ++attempt) {
+      try {
+        resume(name, remote, partial);
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::kUnavailable || attempt == kAttempts) throw;
+        log::warning("{}; trying again", error.what());
+        std::this_thread::sleep_for(std::chrono::milliseconds(250) * attempt * attempt);
+      }
+    }
+    const bool has_checksum = remote.digest.size() == 64;
+    if (partial.size() != remote.size || (has_checksum && sha256_of(partial) != remote.digest)) {
+      fs::remove(partial.path());
+      fail(ErrorKind::kUnavailable, "{} of {} does not match its checksum; try again", name, id_);
+    }
+    partial.publish(blob);
+  }
+
+  void resume(const std::string& name, const RemoteFile& remote, const File& partial) const {
+    const std::string url = fmt::format("{}/{}/resolve/{}/{}", endpoint_, id_, commit_, name);
+    bool started = false;
+    const auto store = [&](long status, std::span<const char> data) {
+      if (!std::exchange(started, true) && status != 206) partial.clear();
+      partial.append(data);
+      if (partial.size() > remote.size) fail(ErrorKind::kUnavailable, "{} sends too much", url);
+      if (on_progress_)
+        on_progress_({fmt::format("Downloading {} of {}", name, id_), partial.size(), remote.size});
+    };
+    check_status(http_get({url, token_, partial.size(), store}), url);
+    if (partial.size() < remote.size) fail(ErrorKind::kUnavailable, "{} ended early", url);
+  }
+
+  std::string id_;
+  const ProgressCallback& on_progress_;
+  std::string endpoint_ = environment_variable("HF_ENDPOINT").value_or("https://huggingface.co");
+  std::string token_ = hub_token();
+  fs::path root_;
+  std::string commit_;
+  std::map<std::string, RemoteFile> files_;
+};
+
+}  // namespace
+
+fs::path fetch_from_hub(const std::string& repository, const ProgressCallback& on_progress) {
+  Repository hub(repository, on_progress);
+  if (const auto folder = hub.cached()) return *folder;
+  const std::string offline = lower_case(environment_variable("HF_HUB_OFFLINE").value_or(""));
+  if (offline == "1" || offline == "true" || offline == "yes" || offline == "on") {
+    fail(ErrorKind::kBadModel, "{} is not in the cache, and HF_HUB_OFFLINE is set", repository);
+  }
+  return hub.download();
+}
+
+}  // namespace baton

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/gguf_header.h"
+#include "model/json_file.h"
+
+namespace baton {
+
+/// How a weight matrix changes on its way into GGUF.
+enum class Reorder {
+  kNone,
+  /// GPT-2 stores its matrices with the inputs outermost.
+  kTranspose,
+  /// transformers keeps the two halves of each rotary pair apart; ggml keeps them side by side.
+  kRotaryPairs,
+};
+
+/// Maps a module of transformers to a GGUF tensor. `#` stands for a layer's number.
+struct TensorRule {
+  std::string_view source;
+  /// Empty for a buffer that is not a weight.
+  std::string_view target;
+  Reorder reorder = Reorder::kNone;
+};
+
+/// What a model's config.json adds to its tensors.
+struct Description {
+  std::int64_t head_size = 0;
+  bool tied_embeddings = false;
+  /// Vectors that libllama wants as tensors, and transformers computes.
+  std::map<std::string, std::vector<float>> computed_tensors;
+};
+
+/// A kind of model that can be imported.
+struct Family {
+  /// config.json's `model_type`.
+  std::string_view model_type;
+  /// An optional start of every tensor's name.
+  std::string_view prefix;
+  std::span<const TensorRule> rules;
+  /// Writes the architecture and its parameters, or throws for a variant that would be wrong.
+  Description (*describe)(const Json& config, const GgufHeader& header);
+};
+
+/// Throws `kBadModel`, listing the families, if the config belongs to none.
+const Family& find_family(const Json& config);
+
+}  // namespace baton

@@ -1,0 +1,200 @@
+#include "model/import/import.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "base/types.h"
+#include "model/import/families.h"
+#include "model/import/safetensors.h"
+#include "model/import/tokenizer.h"
+#include "model/llama_runtime.h"
+#include "model/model_file.h"
+
+namespace baton {
+namespace {
+
+/// A tensor of the GGUF file, and where its values come from.
+struct Planned {
+  std::string name;
+  const SourceTensor* source = nullptr;
+  Reorder reorder = Reorder::kNone;
+  ggml_type type = GGML_TYPE_F32;
+  /// A vector is a column here, so that its entries are reordered as a matrix's rows are.
+  std::int64_t rows = 0;
+  std::int64_t columns = 1;
+};
+
+/// The tensor's GGUF name and reordering, or nothing for one that is to be left out.
+std::optional<Planned> apply_rules(const Family& family, const std::string& source_name) {
+  std::string_view name = source_name;
+  if (name.starts_with(family.prefix)) name.remove_prefix(family.prefix.size());
+  const std::size_t last_dot = std::min(name.rfind('.'), name.size());
+  std::string module(name.substr(0, last_dot));
+  std::string layer;
+  const std::size_t first = module.find('.') + 1;
+  if (const std::size_t second = module.find('.', first);
+      first != 0 && second != std::string::npos) {
+    layer = module.substr(first, second - first);
+    module.replace(first, layer.size(), "#");
+  }
+  const auto rule = std::ranges::find(family.rules, module, &TensorRule::source);
+  if (rule == family.rules.end() || name.size() >= GGML_MAX_NAME) {
+    fail(ErrorKind::kBadModel, "the tensor {} has no place in a {} model", source_name,
+         family.model_type);
+  }
+  if (rule->target.empty()) return std::nullopt;
+  std::string target = std::string(rule->target) + std::string(name.substr(last_dot));
+  if (const std::size_t mark = target.find('#'); mark != std::string::npos)
+    target.replace(mark, 1, layer);
+  return Planned{.name = target, .reorder = rule->reorder};
+}
+
+std::vector<Planned> plan_tensors(const Family& family, const Description& description,
+                                  const Safetensors& sources, ggml_type type) {
+  std::vector<Planned> plan;
+  for (const auto& [source_name, source] : sources.tensors()) {
+    std::optional<Planned> tensor = apply_rules(family, source_name);
+    if (!tensor || (description.tied_embeddings && tensor->name == "output.weight")) continue;
+    const std::vector<std::int64_t>& shape = source.shape;
+    if (shape.empty() || shape.size() > 2 || std::ranges::min(shape) < 1 ||
+        (tensor->reorder == Reorder::kRotaryPairs && shape[0] % description.head_size != 0)) {
+      fail(ErrorKind::kBadModel, "the shape of {} does not fit config.json", source_name);
+    }
+    tensor->source = &source;
+    tensor->rows = shape[0];
+    if (shape.size() == 2) {
+      tensor->columns = shape[1];
+      if (tensor->reorder == Reorder::kTranspose) std::swap(tensor->rows, tensor->columns);
+      tensor->type = tensor->columns % ggml_blck_size(type) == 0 ? type : GGML_TYPE_F16;
+      // Every position has a row of its own, so rounding errors there do not average out.
+      if (tensor->name == "position_embd.weight") tensor->type = GGML_TYPE_F32;
+    }
+    plan.push_back(*tensor);
+  }
+  return plan;
+}
+
+/// The rows [first, first + count) of the GGUF tensor.
+std::vector<float> read_rows(const Planned& tensor, std::int64_t head_size, std::int64_t first,
+                             std::int64_t count) {
+  std::vector<float> values(static_cast<std::size_t>(count * tensor.columns));
+  if (tensor.reorder == Reorder::kTranspose && tensor.columns > 1) {
+    std::vector<float> column(static_cast<std::size_t>(count));
+    for (std::int64_t c = 0; c < tensor.columns; ++c) {
+      tensor.source->read((c * tensor.rows) + first, column);
+      for (std::int64_t r = 0; r < count; ++r) values[(r * tensor.columns) + c] = column[r];
+    }
+  } else if (tensor.reorder == Reorder::kRotaryPairs) {
+    for (std::int64_t r = 0; r < count; ++r) {
+      const std::int64_t within = (first + r) % head_size;
+      const std::int64_t from = first + r - within + (within % 2 * (head_size / 2)) + (within / 2);
+      tensor.source->read(from * tensor.columns,
+                          std::span(values).subspan(r * tensor.columns, tensor.columns));
+    }
+  } else {
+    tensor.source->read(first * tensor.columns, values);
+  }
+  return values;
+}
+
+void pad(const File& out) {
+  out.append(std::string(round_up(out.size(), GGUF_DEFAULT_ALIGNMENT) - out.size(), '\0'));
+}
+
+void write_tensor(const Planned& tensor, std::int64_t head_size, const File& out) {
+  constexpr std::int64_t kValuesAtOnce = 1 << 22;
+  const std::int64_t batch = divide_up(kValuesAtOnce, tensor.columns);
+  for (std::int64_t first = 0; first < tensor.rows; first += batch) {
+    const std::int64_t count = std::min(batch, tensor.rows - first);
+    const std::vector<float> values = read_rows(tensor, head_size, first, count);
+    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+      fail(ErrorKind::kBadModel, "the weights for {} hold NaN or infinity", tensor.name);
+    }
+    std::vector<char> bytes(count * ggml_row_size(tensor.type, tensor.columns));
+    ggml_quantize_chunk(tensor.type, values.data(), bytes.data(), 0, count, tensor.columns,
+                        nullptr);
+    out.append(bytes);
+  }
+  pad(out);
+}
+
+void convert(const std::filesystem::path& folder, const std::string& name, ggml_type type,
+             const File& out, const ProgressCallback& on_progress) {
+  const Json config = read_json_object(folder / "config.json");
+  const Family& family = find_family(config);
+  GgufHeader header;
+  const Description description = family.describe(config, header);
+  header.set_text("general.name", name);
+
+  const Safetensors sources(folder);
+  const std::vector<Planned> plan = plan_tensors(family, description, sources, type);
+  const auto embedding = std::ranges::find(plan, kEmbeddingTensor, &Planned::name);
+  const bool has_output = std::ranges::count(plan, "output.weight", &Planned::name) > 0;
+  if (embedding == plan.end() || !(has_output || description.tied_embeddings)) {
+    fail(ErrorKind::kBadModel, "the weights lack the token embeddings or the output layer");
+  }
+  import_tokenizer(folder, config, embedding->rows, header);
+  for (const auto& [tensor_name, values] : description.computed_tensors) {
+    header.add_tensor(tensor_name, GGML_TYPE_F32, std::array<std::int64_t, 1>{std::ssize(values)});
+  }
+  for (const Planned& tensor : plan) {
+    const std::array shape = {tensor.columns, tensor.rows};
+    header.add_tensor(tensor.name, tensor.type, std::span(shape).last(tensor.source->shape.size()));
+  }
+
+  out.append(header.serialize());
+  const std::uint64_t total = out.size() + header.data_bytes();
+  for (const auto& [tensor_name, values] : description.computed_tensors) {
+    out.append({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+    pad(out);
+  }
+  for (const Planned& tensor : plan) {
+    write_tensor(tensor, description.head_size, out);
+    if (on_progress) on_progress({"Converting " + name, out.size(), total});
+  }
+}
+
+/// Runs `work`, and names the folder in whatever it finds wrong with the model.
+template <typename Work>
+void naming_folder(const std::filesystem::path& folder, const Work& work) {
+  const LlamaGuard guard;
+  try {
+    work();
+  } catch (const Json::exception& error) {
+    fail(ErrorKind::kBadModel,
+         "cannot import {}: a JSON file there is not as transformers writes it: {}",
+         folder.string(), error.what());
+  } catch (const Error& error) {
+    fail(error.kind(), "cannot import {}: {}", folder.string(), error.what());
+  }
+}
+
+}  // namespace
+
+ggml_type import_type(std::string_view name) {
+  if (name.empty()) return GGML_TYPE_Q8_0;
+  for (const ggml_type type :
+       {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32}) {
+    if (lower_case(name) == ggml_type_name(type)) return type;
+  }
+  fail(ErrorKind::kInvalidArgument,
+       "safetensors cannot be converted to '{}'; use Q8_0, Q4_0, F16, BF16 or F32", name);
+}
+
+void check_importable(const std::filesystem::path& folder) {
+  naming_folder(folder, [&] {
+    const Json config = read_json_object(folder / "config.json");
+    find_family(config).describe(config, GgufHeader());
+  });
+}
+
+void import_safetensors(const std::filesystem::path& folder, const std::string& name,
+                        ggml_type type, const File& out, const ProgressCallback& on_progress) {
+  naming_folder(folder, [&] { convert(folder, name, type, out, on_progress); });
+}
+
+}  // namespace baton

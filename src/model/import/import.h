@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ggml.h>
+
+#include <array>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+#include "baton/options.h"
+
+namespace baton {
+
+/// The files beside the weights that an import reads, where they exist.
+inline constexpr std::array<std::string_view, 6> kImportFiles = {
+    "config.json",           "generation_config.json", "tokenizer.json",
+    "tokenizer_config.json", "chat_template.jinja",    "model.safetensors.index.json"};
+
+/// The type that a name such as "Q8_0" stands for; Q8_0 for none. Throws for any other.
+ggml_type import_type(std::string_view name);
+
+/// Throws unless the folder's config.json is of a family that can be imported.
+void check_importable(const std::filesystem::path& folder);
+
+/// Appends a Hugging Face model folder to `out` as a GGUF model called `name`. Matrices become
+/// `type` where their width allows.
+void import_safetensors(const std::filesystem::path& folder, const std::string& name,
+                        ggml_type type, const File& out, const ProgressCallback& on_progress);
+
+}  // namespace baton

@@ -1,0 +1,259 @@
+#include "model/import/tokenizer.h"
+
+#include <llama.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/fail.h"
+#include "base/file.h"
+
+namespace baton {
+namespace {
+
+/// A way of cutting text into words that libllama knows by name.
+struct WordSplitter {
+  std::string_view name;
+  /// The pre-tokenizer's steps, as `describe_step` spells them.
+  std::string_view steps;
+  /// libllama ties this setting of the BPE model to the name.
+  bool ignores_merges;
+};
+
+constexpr auto kWordSplitters = std::to_array<WordSplitter>({
+    {"gpt-2", "ByteLevel+regex;", false},
+    {"smollm", "Digits+individual;ByteLevel+regex;", false},
+    {"llama-bpe",
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+;ByteLevel;)",
+     true},
+});
+
+[[noreturn]] void unsupported(std::string_view what) {
+  fail(ErrorKind::kBadModel,
+       "tokenizer.json has {}, which cannot be imported; use a GGUF file of the model", what);
+}
+
+/// The steps of a normalizer, pre-tokenizer or post-processor, which may be one or a sequence.
+std::vector<const Json*> steps_of(const Json& part, std::string_view list) {
+  if (part.is_null()) return {};
+  if (member(part, "type") != "Sequence") return {&part};
+  std::vector<const Json*> steps;
+  for (const Json& step : member(part, list)) steps.push_back(&step);
+  return steps;
+}
+
+std::string describe_step(const Json& step) {
+  auto text = step.at("type").get<std::string>();
+  if (text == "Split" && member(step, "behavior") == "Isolated" && member(step, "invert") != true) {
+    return member_or<std::string>(member(step, "pattern"), "Regex", text);
+  }
+  if (text == "ByteLevel" && member_or(step, "use_regex", true)) text += "+regex";
+  if (text == "ByteLevel" && member(step, "add_prefix_space") == true) text += "+space";
+  if (text == "ByteLevel+regex" && member(step, "add_prefix_space") == true) text += "+space";
+  if (member(step, "individual_digits") == true) text += "+individual";
+  return text;
+}
+
+Json read_if_present(const std::filesystem::path& path) {
+  return std::filesystem::exists(path) ? read_json_object(path) : Json();
+}
+
+class TokenizerImport {
+ public:
+  TokenizerImport(const std::filesystem::path& folder, std::int64_t size, const GgufHeader& header)
+      : folder_(folder),
+        header_(header),
+        tokenizer_(read_json_object(folder / "tokenizer.json")),
+        settings_(read_if_present(folder / "tokenizer_config.json")),
+        texts_(static_cast<std::size_t>(size)),
+        types_(texts_.size(), LLAMA_TOKEN_TYPE_UNUSED) {}
+
+  void run(const Json& config) {
+    const Json& model = member(tokenizer_, "model");
+    if (member_or<std::string>(model, "type", "BPE") != "BPE" || !model.contains("merges")) {
+      unsupported("a model other than BPE");
+    }
+    read_tokens(model);
+    member(model, "byte_fallback") == true ? write_sentencepiece(model) : write_byte_level(model);
+    header_.set_texts("tokenizer.ggml.tokens", texts_);
+    gguf_set_arr_data(header_.get(), "tokenizer.ggml.token_type", GGUF_TYPE_INT32, types_.data(),
+                      types_.size());
+    write_special_tokens(config);
+    write_chat_template();
+  }
+
+ private:
+  void place(const std::string& text, const Json& id, llama_token_type type) {
+    const auto index = id.get<std::size_t>();
+    if (index >= texts_.size()) {
+      fail(ErrorKind::kBadModel,
+           "tokenizer.json has the token id {}, but the model has only {} embeddings", index,
+           texts_.size());
+    }
+    texts_[index] = text;
+    types_[index] = type;
+    ids_[text] = index;
+  }
+
+  void read_tokens(const Json& model) {
+    for (const auto& [text, id] : model.at("vocab").items())
+      place(text, id, LLAMA_TOKEN_TYPE_NORMAL);
+    for (const Json& added : member(tokenizer_, "added_tokens")) {
+      place(added.at("content").get<std::string>(), added.at("id"),
+            member(added, "special") == true ? LLAMA_TOKEN_TYPE_CONTROL
+                                             : LLAMA_TOKEN_TYPE_USER_DEFINED);
+    }
+    for (std::size_t id = 0; id < texts_.size(); ++id) {
+      if (types_[id] == LLAMA_TOKEN_TYPE_UNUSED) texts_[id] = fmt::format("[PAD{}]", id);
+    }
+  }
+
+  /// Each merge as its two halves with a space between.
+  static std::vector<std::string> merges_of(const Json& model) {
+    std::vector<std::string> merges;
+    for (const Json& merge : model.at("merges")) {
+      merges.push_back(merge.is_string()
+                           ? merge.get<std::string>()
+                           : merge.at(0).get<std::string>() + ' ' + merge.at(1).get<std::string>());
+    }
+    return merges;
+  }
+
+  void write_byte_level(const Json& model) {
+    if (!steps_of(member(tokenizer_, "normalizer"), "normalizers").empty())
+      unsupported("a normalizer");
+    std::string steps;
+    for (const Json* step : steps_of(member(tokenizer_, "pre_tokenizer"), "pretokenizers")) {
+      steps += describe_step(*step) + ';';
+    }
+    const auto* const splitter = std::ranges::find(kWordSplitters, steps, &WordSplitter::steps);
+    if (splitter == kWordSplitters.end() ||
+        splitter->ignores_merges != member_or(model, "ignore_merges", false)) {
+      unsupported(fmt::format("the pre-tokenizer '{}'", steps));
+    }
+    header_.set_text("tokenizer.ggml.model", "gpt2");
+    header_.set_text("tokenizer.ggml.pre", std::string(splitter->name));
+    header_.set_texts("tokenizer.ggml.merges", merges_of(model));
+  }
+
+  /// Whether a space is put before the text. The other steps only spell spaces as U+2581.
+  bool adds_space_prefix() const {
+    bool adds = false;
+    std::vector<const Json*> steps = steps_of(member(tokenizer_, "normalizer"), "normalizers");
+    std::ranges::copy(steps_of(member(tokenizer_, "pre_tokenizer"), "pretokenizers"),
+                      std::back_inserter(steps));
+    for (const Json* step : steps) {
+      const auto type = step->at("type").get<std::string>();
+      if (type != "Prepend" && type != "Replace" && type != "Metaspace")
+        unsupported("the step " + type);
+      adds = adds || type == "Prepend" ||
+             (type == "Metaspace" && member(*step, "prepend_scheme") != "never");
+    }
+    return adds;
+  }
+
+  /// libllama merges the pair whose result has the best score, so a score is a merge's rank.
+  void write_sentencepiece(const Json& model) {
+    constexpr float kNever = -1e9F;
+    std::vector<float> scores(texts_.size(), kNever);
+    float score = 0;
+    for (std::string merged : merges_of(model)) {
+      std::erase(merged, ' ');
+      const auto found = ids_.find(merged);
+      if (found != ids_.end() && scores[found->second] == kNever) scores[found->second] = --score;
+    }
+    for (int byte = 0; byte < 256; ++byte) {
+      const auto found = ids_.find(fmt::format("<0x{:02X}>", byte));
+      if (found == ids_.end()) unsupported("byte fallback without a token for every byte");
+      types_[found->second] = LLAMA_TOKEN_TYPE_BYTE;
+    }
+    header_.set_text("tokenizer.ggml.model", "llama");
+    header_.set_flag("tokenizer.ggml.add_space_prefix", adds_space_prefix());
+    gguf_set_arr_data(header_.get(), "tokenizer.ggml.scores", GGUF_TYPE_FLOAT32, scores.data(),
+                      scores.size());
+  }
+
+  std::optional<std::size_t> id_of(const Json& token) const {
+    const Json& text = token.is_object() ? member(token, "content") : token;
+    const auto found = text.is_string() ? ids_.find(text.get<std::string>()) : ids_.end();
+    return found == ids_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  /// The token that tokenizer_config.json names as `kind`, and then those that configs number.
+  std::vector<std::size_t> special_ids(const std::string& kind,
+                                       std::initializer_list<const Json*> configs) const {
+    std::vector<std::size_t> ids;
+    if (const auto named = id_of(member(settings_, kind + "_token"))) ids.push_back(*named);
+    for (const Json* config : configs) {
+      // A number iterates as itself, and null as nothing.
+      for (const Json& id : member(*config, kind + "_token_id")) {
+        const bool usable = id.is_number_unsigned() && id.get<std::size_t>() < texts_.size();
+        if (usable && std::ranges::count(ids, id.get<std::size_t>()) == 0)
+          ids.push_back(id.get<std::size_t>());
+      }
+    }
+    return ids;
+  }
+
+  void write_special_tokens(const Json& config) {
+    const auto write = [&](std::string_view kind, std::size_t id) {
+      header_.set_integer(fmt::format("tokenizer.ggml.{}_token_id", kind),
+                          static_cast<std::int64_t>(id));
+    };
+    const Json generation = read_if_present(folder_ / "generation_config.json");
+    const std::vector<std::size_t> ends = special_ids("eos", {&generation, &config});
+    // Without these, libllama would take an ordinary token for the start and the end.
+    if (ends.empty()) fail(ErrorKind::kBadModel, "config.json names no eos_token_id");
+    constexpr std::array<std::string_view, 3> kEndKinds = {"eos", "eot", "eom"};
+    for (std::size_t i = 0; i < std::min(ends.size(), kEndKinds.size()); ++i)
+      write(kEndKinds[i], ends[i]);
+    const std::vector<std::size_t> starts = special_ids("bos", {&config});
+    write("bos", starts.empty() ? ends[0] : starts[0]);
+    if (const auto unknown = id_of(member(settings_, "unk_token"))) write("unknown", *unknown);
+
+    std::optional<std::size_t> before;
+    std::optional<std::size_t> after;
+    for (const Json* step : steps_of(member(tokenizer_, "post_processor"), "processors")) {
+      const Json& single = member(*step, "single");
+      if (!single.is_array() || single.empty()) continue;
+      before = id_of(member(member(single.front(), "SpecialToken"), "id"));
+      after = id_of(member(member(single.back(), "SpecialToken"), "id"));
+    }
+    if (before) write("bos", *before);
+    header_.set_flag("tokenizer.ggml.add_bos_token", before.has_value());
+    header_.set_flag("tokenizer.ggml.add_eos_token", after == ends[0]);
+  }
+
+  void write_chat_template() const {
+    const Json& given = member(settings_, "chat_template");
+    std::string text = given.is_string() ? given.get<std::string>() : "";
+    for (const Json& named : given) {
+      if (member(named, "name") == "default") text = named.at("template").get<std::string>();
+    }
+    if (const auto file = folder_ / "chat_template.jinja"; std::filesystem::exists(file))
+      text = read_text(file);
+    if (!text.empty()) header_.set_text("tokenizer.chat_template", text);
+  }
+
+  const std::filesystem::path& folder_;
+  const GgufHeader& header_;
+  Json tokenizer_;
+  Json settings_;
+  std::vector<std::string> texts_;
+  std::vector<std::int32_t> types_;
+  std::unordered_map<std::string, std::size_t> ids_;
+};
+
+}  // namespace
+
+void import_tokenizer(const std::filesystem::path& folder, const Json& config, std::int64_t size,
+                      const GgufHeader& header) {
+  TokenizerImport(folder, size, header).run(config);
+}
+
+}  // namespace baton

@@ -1,0 +1,59 @@
+#include "model/llama_runtime.h"
+
+#include <llama.h>
+
+#include <mutex>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/text.h"
+
+namespace baton {
+namespace {
+
+thread_local LlamaGuard* current_guard = nullptr;
+
+/// Drops the function name or source path that llama.cpp puts before a message.
+std::string_view without_origin(std::string_view message) {
+  const std::size_t colon = message.find(": ");
+  const bool has_origin = colon != std::string_view::npos && message.find(' ') > colon;
+  return has_origin ? message.substr(colon + 2) : message;
+}
+
+}  // namespace
+
+void LlamaGuard::start_llama() {
+  llama_log_set(
+      [](ggml_log_level level, const char* text, void* /*user*/) {
+        const std::string_view line = trim(text);
+        if (line.empty() || line == ".") return;
+        const bool is_error = level == GGML_LOG_LEVEL_ERROR;
+        if (is_error && current_guard != nullptr && current_guard->first_error_.empty()) {
+          current_guard->first_error_ = without_origin(line);
+        }
+        log::write(is_error && current_guard == nullptr ? log::Level::kError : log::Level::kDebug,
+                   line);
+      },
+      nullptr);
+  ggml_set_abort_callback([](const char* message) {
+    if (current_guard != nullptr) {
+      fail(ErrorKind::kBadModel, "a check in llama.cpp failed: {}", without_origin(message));
+    }
+    log::error("llama.cpp is aborting: {}", message);
+  });
+  llama_backend_init();
+}
+
+LlamaGuard::LlamaGuard() : outer_(current_guard) {
+  static std::once_flag started;
+  std::call_once(started, start_llama);
+  current_guard = this;
+}
+
+LlamaGuard::~LlamaGuard() { current_guard = outer_; }
+
+std::string LlamaGuard::reason() const {
+  return first_error_.empty() ? "llama.cpp gave no reason" : first_error_;
+}
+
+}  // namespace baton

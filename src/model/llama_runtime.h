@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace baton {
+
+/// The llama.cpp build whose behaviour Baton relies on. Stages of different builds do not mix.
+inline constexpr std::string_view kLlamaBuild = "b9222";
+
+/// Surrounds a call that hands llama.cpp something that it may reject. While a guard lives on
+/// this thread, a failed assertion throws instead of aborting, and logged errors are kept for
+/// `reason`. The first guard also starts llama.cpp.
+class LlamaGuard {
+ public:
+  LlamaGuard();
+  ~LlamaGuard();
+  LlamaGuard(const LlamaGuard&) = delete;
+  LlamaGuard& operator=(const LlamaGuard&) = delete;
+
+  /// The first error that llama.cpp logged, which is the most specific.
+  std::string reason() const;
+
+ private:
+  static void start_llama();
+
+  LlamaGuard* outer_;
+  std::string first_error_;
+};
+
+}  // namespace baton

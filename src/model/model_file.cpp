@@ -1,0 +1,172 @@
+#include "model/model_file.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <span>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "model/llama_runtime.h"
+
+namespace baton {
+namespace {
+
+/// libllama keeps per-layer values in arrays of this size, and does not check it.
+constexpr int kMaxLayers = 512;
+
+struct Impostor {
+  std::string_view start;
+  std::string_view what;
+};
+
+constexpr std::array kImpostors = {
+    Impostor{"version https://git-lfs",
+             "it is a Git LFS pointer; run `git lfs pull` to get the model"},
+    Impostor{"<", "it is a web page; download the file itself, not the page about it"},
+    Impostor{"PK", "it is a zip archive or a PyTorch checkpoint, not a GGUF file"},
+};
+
+template <typename Integer>
+std::optional<std::int64_t> largest(const void* data, std::size_t count) {
+  if (count == 0) return std::nullopt;
+  return std::ranges::max(std::span(static_cast<const Integer*>(data), count));
+}
+
+std::optional<std::int64_t> integer(const gguf_context* metadata, const std::string& key) {
+  const std::int64_t id = gguf_find_key(metadata, key.c_str());
+  if (id < 0) return std::nullopt;
+  const bool is_array = gguf_get_kv_type(metadata, id) == GGUF_TYPE_ARRAY;
+  const gguf_type type =
+      is_array ? gguf_get_arr_type(metadata, id) : gguf_get_kv_type(metadata, id);
+  if (type == GGUF_TYPE_STRING) return std::nullopt;
+  const void* data = is_array ? gguf_get_arr_data(metadata, id) : gguf_get_val_data(metadata, id);
+  const std::size_t count = is_array ? gguf_get_arr_n(metadata, id) : 1;
+  if (type == GGUF_TYPE_UINT16) return largest<std::uint16_t>(data, count);
+  if (type == GGUF_TYPE_UINT32) return largest<std::uint32_t>(data, count);
+  if (type == GGUF_TYPE_INT32) return largest<std::int32_t>(data, count);
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<int> StoredTensor::layer() const {
+  constexpr std::string_view kPrefix = "blk.";
+  if (!name().starts_with(kPrefix)) return std::nullopt;
+  const std::string_view rest = name().substr(kPrefix.size());
+  const std::size_t dot = rest.find('.');
+  const auto number = parse_integer(rest.substr(0, dot));
+  if (dot == std::string_view::npos || !number || *number < 0 || *number > kMaxLayers) {
+    return std::nullopt;
+  }
+  return static_cast<int>(*number);
+}
+
+ModelFile::ModelFile(const std::filesystem::path& path) : file_(File::open(path)) {
+  check_magic();
+  read_header();
+  check_model();
+}
+
+void ModelFile::reject(std::string_view problem) const {
+  fail(ErrorKind::kBadModel, "cannot use the model {}: {}", file_.path().string(), problem);
+}
+
+void ModelFile::check_magic() const {
+  std::string start(std::min<std::uint64_t>(file_.size(), 64), '\0');
+  file_.read(0, start);
+  if (start.starts_with(GGUF_MAGIC)) return;
+  if (start.empty()) reject("the file is empty; download it again");
+  for (const Impostor& impostor : kImpostors) {
+    if (trim(start).starts_with(impostor.start)) reject(impostor.what);
+  }
+  if (file_.path().extension() == ".safetensors") {
+    reject("for safetensors, give the folder that holds this file and config.json");
+  }
+  reject("it is not a GGUF file");
+}
+
+void ModelFile::read_header() {
+  const LlamaGuard guard;
+  ggml_context* infos = nullptr;
+  try {
+    metadata_.reset(gguf_init_from_file(file_.path().c_str(), {.no_alloc = true, .ctx = &infos}));
+  } catch (const std::exception& error) {
+    reject(fmt::format("its header is damaged ({}); download it again", error.what()));
+  }
+  if (!metadata_) {
+    reject(
+        fmt::format("its header is damaged or truncated ({}); download it again", guard.reason()));
+  }
+  tensor_infos_.reset(infos);
+
+  std::uint64_t needed = 0;
+  std::int64_t id = 0;
+  for (ggml_tensor* info = ggml_get_first_tensor(infos); info != nullptr;
+       info = ggml_get_next_tensor(infos, info)) {
+    const std::uint64_t offset =
+        gguf_get_data_offset(metadata()) + gguf_get_tensor_offset(metadata(), id++);
+    tensors_.push_back({info, offset});
+    needed = std::max(needed, offset + ggml_nbytes(info));
+  }
+  if (needed > file_.size()) {
+    reject(fmt::format("the file is truncated: it has {} of {} bytes; download it again",
+                       file_.size(), needed));
+  }
+}
+
+void ModelFile::check_model() {
+  if (integer(metadata(), "split.count").value_or(1) > 1) {
+    reject("it is one shard of several; join them with `llama-gguf-split --merge`");
+  }
+  architecture_ = text("general.architecture").value_or("");
+  if (architecture_.empty()) reject("it names no architecture");
+  const StoredTensor* const table = find_tensor(kEmbeddingTensor);
+  if (table == nullptr || ggml_nelements(table->info) == 0) {
+    reject(fmt::format("it has no token embeddings, so it is not a language model (it is '{}')",
+                       architecture_));
+  }
+  constexpr int kMost = std::numeric_limits<int>::max();
+  layers_ = required_parameter("block_count", kMaxLayers);
+  trained_context_ = required_parameter("context_length", kMost);
+  required_parameter("embedding_length", kMost);
+  // libllama divides by the number of KV heads.
+  if (parameter("attention.head_count").value_or(0) > 0 &&
+      parameter("attention.head_count_kv") == 0) {
+    reject("it has attention heads but no key and value heads");
+  }
+}
+
+int ModelFile::required_parameter(std::string_view key, std::int64_t most) const {
+  const std::int64_t value = parameter(key).value_or(0);
+  if (value < 1 || value > most) {
+    reject(fmt::format("{}.{} is missing or not between 1 and {}", architecture_, key, most));
+  }
+  return static_cast<int>(value);
+}
+
+const StoredTensor* ModelFile::find_tensor(std::string_view name) const {
+  const auto found = std::ranges::find(tensors_, name, &StoredTensor::name);
+  return found == tensors_.end() ? nullptr : &*found;
+}
+
+std::int64_t ModelFile::kv_values_per_layer() const {
+  const std::int64_t heads = parameter("attention.head_count").value_or(0);
+  if (heads <= 0) return 0;
+  const std::int64_t head_size = width() / heads;
+  return parameter("attention.head_count_kv").value_or(heads) *
+         (parameter("attention.key_length").value_or(head_size) +
+          parameter("attention.value_length").value_or(head_size));
+}
+
+std::optional<std::string> ModelFile::text(const std::string& key) const {
+  const std::int64_t id = gguf_find_key(metadata(), key.c_str());
+  if (id < 0 || gguf_get_kv_type(metadata(), id) != GGUF_TYPE_STRING) return std::nullopt;
+  return gguf_get_val_str(metadata(), id);
+}
+
+std::optional<std::int64_t> ModelFile::parameter(std::string_view key) const {
+  return integer(metadata(), fmt::format("{}.{}", architecture_, key));
+}
+
+}  // namespace baton

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <ggml-cpp.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+
+namespace baton {
+
+inline constexpr std::string_view kEmbeddingTensor = "token_embd.weight";
+
+/// A tensor's description, and where its bytes are in the file.
+struct StoredTensor {
+  const ggml_tensor* info = nullptr;
+  std::uint64_t offset = 0;
+
+  std::string_view name() const { return info->name; }
+  std::uint64_t bytes() const { return ggml_nbytes(info); }
+  /// N for a tensor named `blk.N.*`.
+  std::optional<int> layer() const;
+};
+
+/// An open GGUF file. Only its header is in memory.
+class ModelFile {
+ public:
+  /// Throws `kBadModel`, saying what the file is instead, unless it is a whole language model.
+  explicit ModelFile(const std::filesystem::path& path);
+
+  const File& file() const { return file_; }
+  const gguf_context* metadata() const { return metadata_.get(); }
+  const std::vector<StoredTensor>& tensors() const { return tensors_; }
+  const StoredTensor* find_tensor(std::string_view name) const;
+  const StoredTensor& embedding() const { return *find_tensor(kEmbeddingTensor); }
+
+  const std::string& architecture() const { return architecture_; }
+  int layers() const { return layers_; }
+  /// The floats in a hidden state.
+  int width() const { return static_cast<int>(embedding().info->ne[0]); }
+  int vocabulary_size() const { return static_cast<int>(embedding().info->ne[1]); }
+  /// The longest sequence that the model was made for.
+  int trained_context() const { return trained_context_; }
+  /// About how many values one token adds to one layer's KV cache.
+  std::int64_t kv_values_per_layer() const;
+
+  std::optional<std::string> text(const std::string& key) const;
+  /// The architecture's integer `key`, such as "block_count"; for an array, its largest value.
+  std::optional<std::int64_t> parameter(std::string_view key) const;
+
+  /// Throws `kBadModel` with the file's name and `problem`.
+  [[noreturn]] void reject(std::string_view problem) const;
+
+ private:
+  void check_magic() const;
+  void read_header();
+  void check_model();
+  int required_parameter(std::string_view key, std::int64_t most) const;
+
+  File file_;
+  gguf_context_ptr metadata_;
+  ggml_context_ptr tensor_infos_;
+  std::vector<StoredTensor> tensors_;
+  std::string architecture_;
+  int layers_ = 0;
+  int trained_context_ = 0;
+};
+
+}  // namespace baton

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "base/types.h"
+#include "model/model_file.h"
+
+namespace baton {
+
+/// Throws unless every cut of this model is known to give the whole model's logits.
+void check_splittable(const ModelFile& model);
+
+/// A range of a model's layers, as the bytes of a small GGUF model of its own. Only the header is
+/// made; the tensors are read from the model's file, which must outlive the slice.
+///
+/// The layers are numbered from 0, and there is no tokenizer. A slice that is not the whole model
+/// has no real embeddings, and only the last slice has the real output layer.
+class Slice final : public ByteSource {
+ public:
+  /// `step_rows` is the most rows in a step: a stage feeds row numbers as token ids.
+  Slice(const ModelFile& model, LayerRange layers, int step_rows);
+
+  std::uint64_t size() const override { return size_; }
+  void read(std::uint64_t offset, std::span<char> out) const override;
+
+ private:
+  /// A tensor's place after the header and in the file. What no extent covers reads as zeros.
+  struct Extent {
+    std::uint64_t offset = 0;
+    std::uint64_t file_offset = 0;
+    std::uint64_t bytes = 0;
+  };
+
+  const File& file_;
+  std::string header_;
+  std::vector<Extent> extents_;
+  std::uint64_t size_ = 0;
+};
+
+}  // namespace baton

@@ -1,0 +1,105 @@
+#include "model/source.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/fail.h"
+#include "base/machine.h"
+#include "base/sha256.h"
+#include "base/text.h"
+#include "model/hub.h"
+#include "model/import/import.h"
+#include "model/import/safetensors.h"
+
+namespace baton {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Raise it when the importer would write other bytes for the same files.
+constexpr int kImportVersion = 1;
+
+/// Changes when any file that an import reads does.
+std::string fingerprint(const fs::path& folder) {
+  std::vector<std::string> names = Safetensors::file_names(folder);
+  names.insert(names.end(), kImportFiles.begin(), kImportFiles.end());
+  Sha256 digest;
+  for (const std::string& name : names) {
+    if (!fs::is_regular_file(folder / name)) continue;
+    const fs::path file = fs::canonical(folder / name);
+    const auto changed = std::chrono::duration_cast<std::chrono::duration<std::int64_t, std::nano>>(
+        fs::last_write_time(file).time_since_epoch());
+    digest.update(fmt::format("{} {} {}\n", file.string(), fs::file_size(file), changed.count()));
+  }
+  return digest.finish().substr(0, 12);
+}
+
+fs::path convert_once(const fs::path& folder, const std::string& name, ggml_type type,
+                      const ModelOptions& options, const ProgressCallback& on_progress) {
+  const fs::path target =
+      cache_dir_or_default(options.cache_dir) / "models" / fmt::format("v{}", kImportVersion) /
+      fmt::format("{}-{}-{}.gguf", name, ggml_type_name(type), fingerprint(folder));
+  if (fs::exists(target)) return target;
+  check_importable(folder);
+  const File lock = File::append_to(target.parent_path() / ".lock");
+  lock.lock();
+  if (fs::exists(target)) return target;
+  const File partial = File::append_to(target.parent_path() / "incomplete");
+  try {
+    partial.clear();
+    import_safetensors(folder, name, type, partial, on_progress);
+    partial.publish(target);
+  } catch (...) {
+    fs::remove(partial.path());
+    throw;
+  }
+  return target;
+}
+
+LocalModel resolve(const ModelOptions& options, const ProgressCallback& on_progress) {
+  const std::string source = options.source.empty() ? std::string(kDefaultModel) : options.source;
+  if (source.starts_with("hf:")) {
+    const std::size_t colon = source.find(':', 3);
+    const std::string repository = source.substr(3, colon - 3);
+    const ggml_type type =
+        import_type(colon == std::string::npos ? options.quantization : source.substr(colon + 1));
+    const fs::path folder = fetch_from_hub(repository, on_progress);
+    return {convert_once(folder, fs::path(repository).filename(), type, options, on_progress),
+            repository};
+  }
+  if (!fs::exists(source)) {
+    fail(ErrorKind::kBadModel,
+         "the model {} does not exist; give a GGUF file, a safetensors folder or hf:owner/name",
+         source);
+  }
+  if (fs::is_directory(source)) {
+    if (!fs::exists(fs::path(source) / "config.json")) {
+      fail(ErrorKind::kBadModel,
+           "the folder {} has no config.json; give a safetensors folder, or a GGUF file itself",
+           source);
+    }
+    const std::string name = fs::canonical(source).filename();
+    return {convert_once(source, name, import_type(options.quantization), options, on_progress),
+            name};
+  }
+  if (!fs::is_regular_file(source))
+    fail(ErrorKind::kBadModel, "the model {} is not a file", source);
+  if (!options.quantization.empty()) {
+    fail(ErrorKind::kInvalidArgument, "only safetensors can be quantized, and {} is a file",
+         source);
+  }
+  return {source, fs::path(source).stem()};
+}
+
+}  // namespace
+
+LocalModel resolve_model(const ModelOptions& options, const ProgressCallback& on_progress) {
+  try {
+    return resolve(options, on_progress);
+  } catch (const fs::filesystem_error& error) {
+    fail(ErrorKind::kUnavailable, "cannot use {}: {}", error.path1().string(),
+         error.code().message());
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "baton/options.h"
+
+namespace baton {
+
+inline constexpr std::string_view kDefaultModel = "hf:HuggingFaceTB/SmolLM2-360M-Instruct";
+
+struct LocalModel {
+  /// A GGUF file.
+  std::filesystem::path path;
+  /// What to call it in replies.
+  std::string name;
+};
+
+/// Downloads and converts the model, unless it is a GGUF file or that was done before.
+LocalModel resolve_model(const ModelOptions& options, const ProgressCallback& on_progress);
+
+}  // namespace baton

@@ -1,0 +1,114 @@
+#include "model/vocabulary.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <limits>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "model/llama_runtime.h"
+
+namespace baton {
+namespace {
+
+struct ArrayKey {
+  const char* name;
+  gguf_type type;
+  gguf_type also;
+};
+
+/// libllama reads these arrays' bytes without looking at their types.
+constexpr std::array kTypedArrays = {
+    ArrayKey{"tokenizer.ggml.scores", GGUF_TYPE_FLOAT32, GGUF_TYPE_INT32},
+    ArrayKey{"tokenizer.ggml.token_type", GGUF_TYPE_INT32, GGUF_TYPE_UINT32},
+};
+
+void check_array_types(const ModelFile& model) {
+  for (const ArrayKey& key : kTypedArrays) {
+    const std::int64_t id = gguf_find_key(model.metadata(), key.name);
+    if (id < 0) continue;
+    const bool is_array = gguf_get_kv_type(model.metadata(), id) == GGUF_TYPE_ARRAY;
+    const gguf_type type = is_array ? gguf_get_arr_type(model.metadata(), id) : GGUF_TYPE_COUNT;
+    if (type != key.type && type != key.also) {
+      model.reject(fmt::format("{} is not an array of 32-bit numbers", key.name));
+    }
+  }
+}
+
+}  // namespace
+
+Vocabulary::Vocabulary(const ModelFile& model) {
+  check_array_types(model);
+  const LlamaGuard guard;
+  llama_model_params params = llama_model_default_params();
+  params.vocab_only = true;
+  model_.reset(llama_model_load_from_file(model.file().path().c_str(), params));
+  if (!model_) model.reject(guard.reason());
+  vocab_ = llama_model_get_vocab(model_.get());
+  if (llama_vocab_type(vocab_) == LLAMA_VOCAB_TYPE_NONE) model.reject("it has no tokenizer");
+  if (size() != model.vocabulary_size()) {
+    model.reject(
+        fmt::format("it has {} tokens but {} embeddings", size(), model.vocabulary_size()));
+  }
+  for (Token token = 0; token < size(); ++token) {
+    if (llama_vocab_is_eog(vocab_, token)) end_tokens_.push_back(token);
+    longest_piece_ = std::max(longest_piece_, std::strlen(llama_vocab_get_text(vocab_, token)));
+  }
+}
+
+void Vocabulary::check(Token token, std::string_view where) const {
+  if (token < 0 || token >= size()) {
+    fail(ErrorKind::kInvalidArgument, "token id {} in {} is out of range: ids run from 0 to {}",
+         token, where, size() - 1);
+  }
+}
+
+std::vector<Token> Vocabulary::tokenize(std::string_view text, TokenizeOptions options) const {
+  if (text.size() > std::numeric_limits<std::int32_t>::max() / 4) {
+    fail(ErrorKind::kInvalidArgument, "cannot tokenize {} at once", format_bytes(text.size()));
+  }
+  const std::string valid = valid_utf8(text);
+  std::vector<Token> tokens(valid.size() + 4);
+  const auto attempt = [&] {
+    return llama_tokenize(vocab_, valid.data(), static_cast<std::int32_t>(valid.size()),
+                          tokens.data(), static_cast<std::int32_t>(tokens.size()),
+                          options.add_special, options.parse_special);
+  };
+  try {
+    const LlamaGuard guard;
+    std::int32_t count = attempt();
+    if (count < 0) {
+      tokens.resize(static_cast<std::size_t>(-count));
+      count = attempt();
+    }
+    return {tokens.begin(), tokens.begin() + count};
+  } catch (const std::exception& error) {
+    fail(ErrorKind::kInvalidArgument, "the model's tokenizer cannot encode this text: {}",
+         error.what());
+  }
+}
+
+std::string Vocabulary::spell(Token token, bool special) const {
+  std::string bytes(15, '\0');
+  const auto attempt = [&] {
+    return llama_token_to_piece(vocab_, token, bytes.data(),
+                                static_cast<std::int32_t>(bytes.size()), 0, special);
+  };
+  const std::int32_t length = attempt();
+  bytes.resize(static_cast<std::size_t>(std::abs(length)));
+  if (length < 0) attempt();
+  return bytes;
+}
+
+std::string Vocabulary::detokenize(std::span<const Token> tokens) const {
+  // llama_detokenize would drop spaces before punctuation for some tokenizers.
+  std::string bytes;
+  for (const Token token : tokens) {
+    check(token, "the tokens");
+    bytes += spell(token, true);
+  }
+  return bytes;
+}
+
+}  // namespace baton

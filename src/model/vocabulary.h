@@ -1,0 +1,44 @@
+#pragma once
+
+#include <llama-cpp.h>
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "baton/engine.h"
+#include "model/model_file.h"
+
+namespace baton {
+
+/// A model's tokenizer. Any thread may use it.
+class Vocabulary {
+ public:
+  explicit Vocabulary(const ModelFile& model);
+
+  int size() const { return llama_vocab_n_tokens(vocab_); }
+  /// Throws `kInvalidArgument`, naming `where` it stands, unless the token is in the vocabulary.
+  void check(Token token, std::string_view where) const;
+
+  std::vector<Token> tokenize(std::string_view text, TokenizeOptions options) const;
+  /// The token's bytes, which may be part of a character. A special token has none.
+  std::string piece(Token token) const { return spell(token, false); }
+  /// The tokens' bytes, with special tokens spelled out.
+  std::string detokenize(std::span<const Token> tokens) const;
+
+  /// The tokens with which the model ends a generation.
+  const std::vector<Token>& end_tokens() const { return end_tokens_; }
+  /// No token stands for more bytes than this.
+  std::size_t longest_piece() const { return longest_piece_; }
+
+ private:
+  std::string spell(Token token, bool special) const;
+
+  llama_model_ptr model_;
+  const llama_vocab* vocab_ = nullptr;
+  std::vector<Token> end_tokens_;
+  std::size_t longest_piece_ = 1;
+};
+
+}  // namespace baton

@@ -1,0 +1,82 @@
+#include "stage/boundary.h"
+
+#include <ggml-backend.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/fail.h"
+
+namespace baton {
+
+Boundary::Boundary(const Survey& survey, bool is_first, bool is_last) {
+  if (!survey.entry || !survey.exit) {
+    fail(ErrorKind::kBadModel, "its graph has no place at which it can be cut");
+  }
+  entry_.mark = is_first ? NodeMark{GGML_OP_GET_ROWS, "", 0} : *survey.entry;
+  if (!is_last) exit_ = Watch{*survey.exit};
+}
+
+void Boundary::begin(std::span<float> values, std::size_t rows) {
+  values_ = values;
+  rows_ = rows;
+  entry_.rows_moved = 0;
+  if (exit_) exit_->rows_moved = 0;
+}
+
+bool Boundary::watch(Watch& watched, const ggml_tensor& node) {
+  if (is_embedding_lookup(node)) {
+    watched.matches = 0;
+    watched.node = nullptr;
+  }
+  if (!watched.mark.matches(node) || watched.matches++ != watched.mark.ordinal) return false;
+  watched.node = &node;
+  return true;
+}
+
+bool Boundary::wants(const ggml_tensor& node) {
+  if (is_embedding_lookup(node)) {
+    const ggml_tensor* const ids = node.src[1];
+    row_numbers_.resize(static_cast<std::size_t>(ggml_nelements(ids)));
+    ggml_backend_tensor_get(ids, row_numbers_.data(), 0, ggml_nbytes(ids));
+  }
+  const bool is_entry = watch(entry_, node);
+  return (exit_ && watch(*exit_, node)) || is_entry;
+}
+
+std::span<float> Boundary::row(const ggml_tensor& node, std::size_t index) const {
+  const auto width = static_cast<std::size_t>(node.ne[0]);
+  return values_.subspan(static_cast<std::size_t>(row_numbers_[index]) * width, width);
+}
+
+bool Boundary::visit(ggml_tensor& node) {
+  const auto width = static_cast<std::size_t>(node.ne[0]);
+  if (node.type != GGML_TYPE_F32 || !ggml_is_contiguous(&node) || width * rows_ != values_.size() ||
+      std::cmp_not_equal(ggml_nrows(&node), row_numbers_.size())) {
+    fail(ErrorKind::kInternal, "the tensor {} at a cut is not one hidden state a row", node.name);
+  }
+  // One copy for the whole micro-batch, since the tensor may be on a GPU.
+  staging_.resize(width * row_numbers_.size());
+  if (&node == entry_.node) {
+    for (std::size_t i = 0; i < row_numbers_.size(); ++i) {
+      std::ranges::copy(row(node, i), &staging_[i * width]);
+    }
+    ggml_backend_tensor_set(&node, staging_.data(), 0, ggml_nbytes(&node));
+    entry_.rows_moved += row_numbers_.size();
+    return true;
+  }
+  ggml_backend_tensor_get(&node, staging_.data(), 0, ggml_nbytes(&node));
+  for (std::size_t i = 0; i < row_numbers_.size(); ++i) {
+    std::copy_n(&staging_[i * width], width, row(node, i).begin());
+  }
+  if (exit_) exit_->rows_moved += row_numbers_.size();
+  return false;
+}
+
+void Boundary::check_complete() const {
+  if (entry_.rows_moved != rows_ || (exit_ && exit_->rows_moved != rows_)) {
+    fail(ErrorKind::kInternal, "the graph did not pass all of a step's rows through its cuts");
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <ggml.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "stage/survey.h"
+
+namespace baton {
+
+/// Carries hidden states into and out of a slice's graph while libllama computes it.
+///
+/// The batch's token ids are row numbers. Reading them back at the embedding lookup tells which
+/// rows a micro-batch holds, since libllama may divide and reorder a batch.
+class Boundary {
+ public:
+  /// The first slice takes embeddings at its lookup; the last keeps its result for itself.
+  Boundary(const Survey& survey, bool is_first, bool is_last);
+
+  /// Starts a step. `values` holds each row's input, and gets its output in the same place.
+  void begin(std::span<float> values, std::size_t rows);
+
+  /// Call for each node in order. True if `visit` must see the node once it is computed.
+  bool wants(const ggml_tensor& node);
+
+  /// False once the rest of the graph is not needed.
+  bool visit(ggml_tensor& node);
+
+  /// Throws unless every row of the step went in, and came out.
+  void check_complete() const;
+
+ private:
+  struct Watch {
+    NodeMark mark;
+    int matches = 0;
+    const ggml_tensor* node = nullptr;
+    std::size_t rows_moved = 0;
+  };
+
+  static bool watch(Watch& watched, const ggml_tensor& node);
+  std::span<float> row(const ggml_tensor& node, std::size_t index) const;
+
+  Watch entry_;
+  std::optional<Watch> exit_;
+  std::span<float> values_;
+  std::size_t rows_ = 0;
+  /// The step's row for each row of the micro-batch.
+  std::vector<std::int32_t> row_numbers_;
+  std::vector<float> staging_;
+};
+
+}  // namespace baton

@@ -1,0 +1,204 @@
+#include "stage/stage.h"
+
+#include <algorithm>
+#include <array>
+#include <exception>
+#include <optional>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "kernels/kernels.h"
+#include "model/llama_runtime.h"
+#include "stage/boundary.h"
+#include "stage/device.h"
+#include "stage/slice_loader.h"
+
+namespace baton {
+namespace {
+
+ggml_type cache_type(std::string_view name) {
+  for (const ggml_type type :
+       {GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_BF16, GGML_TYPE_F32}) {
+    if (lower_case(name) == ggml_type_name(type)) return type;
+  }
+  fail(ErrorKind::kInvalidArgument, "'{}' is not a KV cache type; use f16, q8_0, q4_0, bf16 or f32",
+       name);
+}
+
+llama_context_params context_params(const StageLimits& limits, const ComputeOptions& compute) {
+  if (limits.sequences < 1 || limits.sequences > StageLimits::kMaxSequences ||
+      limits.step_rows < 1 || limits.step_rows > StageLimits::kMaxStepRows ||
+      limits.context_tokens < 1 || limits.context_tokens > StageLimits::kMaxContextTokens) {
+    fail(ErrorKind::kInvalidArgument,
+         "a stage cannot have {} cells, {} sequences and {} rows a step", limits.context_tokens,
+         limits.sequences, limits.step_rows);
+  }
+  llama_context_params params = llama_context_default_params();
+  // libllama reserves a graph with a row for every sequence.
+  params.n_batch = params.n_ubatch = std::max(limits.step_rows, limits.sequences);
+  params.n_ctx = std::max<std::uint32_t>(limits.context_tokens, params.n_batch);
+  params.n_seq_max = limits.sequences;
+  params.kv_unified = true;
+  params.type_k = cache_type(limits.cache_type_k);
+  params.type_v = cache_type(limits.cache_type_v);
+  params.n_threads = params.n_threads_batch = find_device(compute).threads;
+  params.no_perf = true;
+  // Offloading an operation would copy weights that the kernels have rearranged to a GPU.
+  params.op_offload = !compute.kernels;
+  return params;
+}
+
+/// The BLAS back end would claim large products before the kernels see them.
+void unload_blas() {
+  static const bool done = [] {
+    if (ggml_backend_reg* const blas = ggml_backend_reg_by_name("BLAS")) ggml_backend_unload(blas);
+    return true;
+  }();
+  static_cast<void>(done);
+}
+
+}  // namespace
+
+double cache_bytes_per_value(std::string_view type) {
+  const ggml_type parsed = cache_type(type);
+  return static_cast<double>(ggml_type_size(parsed)) / static_cast<double>(ggml_blck_size(parsed));
+}
+
+class Stage::Impl {
+ public:
+  Impl(const ByteSource& slice, StagePlace place, const StageLimits& limits,
+       const ComputeOptions& compute)
+      : place_(place), limits_(limits) {
+    llama_context_params params = context_params(limits, compute);
+    if (compute.kernels) unload_blas();
+    Survey survey = survey_slice(slice, params);
+    if (!place.is_first || !place.is_last) boundary_.emplace(survey, place.is_first, place.is_last);
+    if (compute.kernels) kernels_.emplace(std::move(survey.packable_weights));
+
+    std::array<ggml_backend_dev_t, 1> no_devices{};
+    llama_model_params model_params = llama_model_default_params();
+    model_params.n_gpu_layers = compute.gpu_layers;
+    if (compute.gpu_layers == 0) model_params.devices = no_devices.data();
+    model_params.use_extra_bufts = !compute.kernels;
+    model_params.no_host = compute.kernels;
+    model_ = load_model(slice, model_params);
+    width_ = static_cast<std::size_t>(llama_model_n_embd(model_.get()));
+    vocabulary_size_ = llama_vocab_n_tokens(llama_model_get_vocab(model_.get()));
+
+    if (boundary_ || kernels_) {
+      params.cb_eval = &Impl::on_node;
+      params.cb_eval_user_data = this;
+    }
+    context_ = make_context(*model_, params);
+    warm_up();
+  }
+
+  void run(Step& step) {
+    check(step);
+    const LlamaGuard guard;
+    for (const CacheOp& op : step.ops) {
+      llama_memory_seq_rm(llama_get_memory(context_.get()), raw(op.sequence), -1, -1);
+    }
+    if (step.rows.empty()) return;
+
+    if (boundary_) boundary_->begin(step.values, step.rows.size());
+    const std::int32_t status = decode(step);
+    if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
+    if (status == 1) fail(ErrorKind::kInternal, "the KV cache has no room for a step");
+    if (status != 0) fail(ErrorKind::kInternal, "a step failed: {}", guard.reason());
+    if (boundary_) boundary_->check_complete();
+    if (place_.is_last) collect_logits(step);
+  }
+
+ private:
+  /// libllama asks about each node before computing it, and calls again after those we want.
+  static bool on_node(ggml_tensor* node, bool asking, void* user) noexcept {
+    Impl& self = *static_cast<Impl*>(user);
+    try {
+      if (!asking) return !self.callback_error_ && self.boundary_ && self.boundary_->visit(*node);
+      if (self.kernels_) self.kernels_->adopt(*node);
+      return self.boundary_ && self.boundary_->wants(*node);
+    } catch (...) {
+      self.callback_error_ = std::current_exception();
+      return asking;
+    }
+  }
+
+  /// Lets the kernels pack the weights, and shows that the slice runs, before any request waits.
+  void warm_up() {
+    Step step{.ops = {}, .rows = {{SequenceId{0}, Position{0}, true}}, .tokens = {0}, .values = {}};
+    if (boundary_) step.values.assign(width_, 1.0F);
+    run(step);
+    llama_memory_clear(llama_get_memory(context_.get()), false);
+  }
+
+  void check(const Step& step) const {
+    const auto require = [](bool holds, const char* problem) {
+      if (!holds) fail(ErrorKind::kInvalidArgument, "a step {}", problem);
+    };
+    const auto known = [&](SequenceId id) { return raw(id) >= 0 && raw(id) < limits_.sequences; };
+    for (const CacheOp& op : step.ops) require(known(op.sequence), "names an unknown sequence");
+    require(std::cmp_less_equal(step.rows.size(), limits_.step_rows), "has too many rows");
+    const int positions = llama_model_n_ctx_train(model_.get());
+    for (const Row& row : step.rows) {
+      require(known(row.sequence), "names an unknown sequence");
+      require(raw(row.position) >= 0 && raw(row.position) < positions,
+              "has a position beyond the model's length");
+    }
+    require(boundary_ ? step.values.size() == step.rows.size() * width_
+                      : step.tokens.size() == step.rows.size(),
+            "does not have one input for each row");
+  }
+
+  std::int32_t decode(const Step& step) {
+    const std::size_t count = step.rows.size();
+    std::vector<llama_token> tokens(count);
+    std::vector<llama_pos> positions(count);
+    std::vector<llama_seq_id> sequences(count);
+    std::vector<llama_seq_id*> sequence_lists(count);
+    std::vector<std::int32_t> list_lengths(count, 1);
+    std::vector<std::int8_t> outputs(count);
+    for (std::size_t i = 0; i < count; ++i) {
+      tokens[i] = boundary_ ? static_cast<llama_token>(i) : step.tokens[i];
+      positions[i] = raw(step.rows[i].position);
+      sequences[i] = raw(step.rows[i].sequence);
+      sequence_lists[i] = &sequences[i];
+      // The last layer drops the rows that are not outputs, and the next stage needs them all.
+      outputs[i] = step.rows[i].sampled || !place_.is_last ? 1 : 0;
+    }
+    return llama_decode(context_.get(),
+                        {static_cast<std::int32_t>(count), tokens.data(), nullptr, positions.data(),
+                         list_lengths.data(), sequence_lists.data(), outputs.data()});
+  }
+
+  void collect_logits(Step& step) const {
+    step.values.clear();
+    step.values.reserve(std::ranges::count(step.rows, true, &Row::sampled) * vocabulary_size_);
+    for (std::size_t i = 0; i < step.rows.size(); ++i) {
+      if (!step.rows[i].sampled) continue;
+      const float* const logits = llama_get_logits_ith(context_.get(), static_cast<int>(i));
+      if (logits == nullptr) fail(ErrorKind::kBadModel, "the model gives no logits");
+      step.values.insert(step.values.end(), logits, logits + vocabulary_size_);
+    }
+  }
+
+  StagePlace place_;
+  StageLimits limits_;
+  std::size_t width_ = 0;
+  int vocabulary_size_ = 0;
+  std::optional<Boundary> boundary_;
+  std::optional<kernels::Kernels> kernels_;
+  std::exception_ptr callback_error_;
+  llama_model_ptr model_;
+  llama_context_ptr context_;
+};
+
+Stage::Stage(const ByteSource& slice, StagePlace place, const StageLimits& limits,
+             const ComputeOptions& compute)
+    : impl_(std::make_unique<Impl>(slice, place, limits, compute)) {}
+
+Stage::~Stage() = default;
+
+void Stage::run(Step& step) { impl_->run(step); }
+
+}  // namespace baton

@@ -1,0 +1,74 @@
+#include "stage/survey.h"
+
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "base/fail.h"
+#include "kernels/kernels.h"
+#include "model/llama_runtime.h"
+#include "model/model_file.h"
+#include "stage/llama_private.h"
+#include "stage/slice_loader.h"
+
+namespace baton {
+namespace {
+
+using Nodes = std::span<ggml_tensor* const>;
+
+NodeMark mark(Nodes nodes, const ggml_tensor& wanted) {
+  const std::string_view name = wanted.name;
+  NodeMark found{wanted.op, name.starts_with("node_") ? "" : std::string(name)};
+  for (const ggml_tensor* node : nodes) {
+    if (node == &wanted) break;
+    if (found.matches(*node)) ++found.ordinal;
+  }
+  return found;
+}
+
+/// Marks the input of the norm that is scaled by `weight`.
+std::optional<NodeMark> mark_norm_input(Nodes nodes, std::string_view weight) {
+  for (const ggml_tensor* node : nodes) {
+    if (node->op != GGML_OP_MUL || node->src[1]->name != weight) continue;
+    const ggml_tensor& norm = *node->src[0];
+    if (norm.op == GGML_OP_RMS_NORM || norm.op == GGML_OP_NORM) return mark(nodes, *norm.src[0]);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool NodeMark::matches(const ggml_tensor& node) const {
+  return kernels::original_op(node) == op && (name.empty() || name == node.name);
+}
+
+bool is_embedding_lookup(const ggml_tensor& node) {
+  return kernels::original_op(node) == GGML_OP_GET_ROWS && node.src[0]->name == kEmbeddingTensor;
+}
+
+Survey survey_slice(const ByteSource& slice, llama_context_params params) {
+  const LlamaGuard guard;
+  std::array<ggml_backend_dev_t, 1> no_devices{};
+  llama_model_params model_params = llama_model_default_params();
+  model_params.devices = no_devices.data();
+  model_params.no_alloc = true;
+  model_params.use_extra_bufts = false;
+  const llama_model_ptr model = load_model(slice, model_params);
+  if (llama_model_has_encoder(model.get()) || llama_model_is_diffusion(model.get())) {
+    fail(ErrorKind::kBadModel, "encoder-decoder and diffusion models are not supported");
+  }
+
+  params.n_ctx = 256;
+  params.n_batch = params.n_ubatch = params.n_seq_max = 1;
+  const llama_context_ptr context = make_context(*model, params);
+  if (llama_get_memory(context.get()) == nullptr) {
+    fail(ErrorKind::kBadModel, "it is an embedding model, which cannot generate text");
+  }
+  ggml_cgraph* const graph = llama_graph_reserve(context.get(), 1, 1, 1);
+  if (graph == nullptr) throw Error(ErrorKind::kBadModel, guard.reason());
+  const Nodes nodes(ggml_graph_nodes(graph), static_cast<std::size_t>(ggml_graph_n_nodes(graph)));
+  return {mark_norm_input(nodes, "blk.0.attn_norm.weight"),
+          mark_norm_input(nodes, "output_norm.weight"), kernels::packable_weights(*graph)};
+}
+
+}  // namespace baton

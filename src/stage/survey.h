@@ -1,0 +1,40 @@
+#pragma once
+
+#include <llama.h>
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "base/file.h"
+
+namespace baton {
+
+/// Picks one node out of the nodes of any graph that libllama builds for a model.
+struct NodeMark {
+  ggml_op op = GGML_OP_NONE;
+  /// Empty if the node has only a number for a name, since that changes with the batch.
+  std::string name;
+  /// How many nodes that match come before it.
+  int ordinal = 0;
+
+  bool matches(const ggml_tensor& node) const;
+};
+
+/// True for the node that looks up the batch's token embeddings. It starts every graph.
+bool is_embedding_lookup(const ggml_tensor& node);
+
+/// What a slice's graph looks like.
+struct Survey {
+  /// The residual that feeds layer 0, after any scale, norm or position embedding.
+  std::optional<NodeMark> entry;
+  /// The input of the final norm.
+  std::optional<NodeMark> exit;
+  std::set<std::string> packable_weights;
+};
+
+/// Builds the slice's graph on the CPU, without reading its weights. Throws `kBadModel` for a
+/// model that libllama rejects or that does not generate text one token after another.
+Survey survey_slice(const ByteSource& slice, llama_context_params params);
+
+}  // namespace baton
