@@ -1,0 +1,3 @@
+add_executable(baton_bandwidth bandwidth.cpp)
+target_link_libraries(baton_bandwidth PRIVATE baton_kernels baton_model)
+target_include_directories(baton_bandwidth PRIVATE ${PROJECT_SOURCE_DIR})

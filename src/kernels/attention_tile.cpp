@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/types.h"
+#include "kernels/tensors.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention_tile.cpp"
@@ -30,6 +31,8 @@ namespace {
 constexpr std::size_t kChunkCells = 64;
 constexpr std::size_t kMaxQueries = AttentionTile::kMaxQueries;
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
+/// The same as F16. Targets with no F16 instructions would convert it to a finite number.
+constexpr std::uint16_t kHiddenHalf = 0xFC00;
 /// Below every real score, but finite, so that subtracting it from `kHidden` is not NaN.
 constexpr float kNoScore = -1e30F;
 
@@ -170,11 +173,12 @@ class TileRun {
       float* score = scores_ + (i * cell_stride());
       for (std::size_t token = tile_.first_token; token < tile_.first_token + tile_.tokens;
            ++token) {
-        const char* const row = static_cast<const char*>(mask->data) + (token * mask->nb[1]);
+        const std::uint16_t* const half = row_of<const std::uint16_t>(*mask, token) + cells[i];
+        const bool hidden = *half == kHiddenHalf;
         const float value =
-            hn::GetLane(load_floats<hwy::float16_t>(row + (std::size_t{2} * cells[i]), 1));
+            hidden || *half == 0 ? 0 : hn::GetLane(load_floats<hwy::float16_t>(half, 1));
         for (std::size_t head = 0; head < tile_.heads; ++head, score += query_stride()) {
-          *score = value == kHidden ? kHidden : *score + (slope(tile_.first_head + head) * value);
+          *score = hidden ? kHidden : *score + (slope(tile_.first_head + head) * value);
         }
       }
     }
@@ -284,7 +288,7 @@ void attend_here(const ggml_tensor& node, const AttentionParameters& parameters,
 void scan_mask_here(std::span<const std::uint16_t> mask, std::uint64_t* seen,
                     std::uint64_t* clear) {
   const hn::Repartition<std::uint16_t, Floats> halves;
-  const auto minus_infinity = hn::Set(halves, 0xFC00);
+  const auto minus_infinity = hn::Set(halves, kHiddenHalf);
   for (std::size_t at = 0; at < mask.size(); at += 2 * kLanes) {
     const auto values = hn::LoadNOr(minus_infinity, halves, &mask[at], mask.size() - at);
     if (at % 64 == 0) seen[at / 64] = clear[at / 64] = 0;

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 
+#include "base/types.h"
 #include "kernels/product.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -133,16 +134,17 @@ HWY_INLINE void add_group(const std::array<Strip, R>& strips, std::size_t g,
 /// How far ahead in a panel to ask for weights. The hardware's prefetcher alone stops at pages.
 constexpr std::size_t kPrefetchBytes = 2048;
 
-/// Multiplies R strips, from `row` on, by C columns. Where there are fewer, the last is repeated.
+/// Multiplies R strips, `stride` rows apart from `row` on, by C columns. Where there are fewer of
+/// either, the last is repeated.
 template <typename F, std::size_t R, std::size_t C>
-HWY_NOINLINE void multiply_tile(const Rows& rows, std::size_t row,
+HWY_NOINLINE void multiply_tile(const Rows& rows, std::size_t row, std::size_t stride,
                                 std::span<const Column> columns) {
   std::array<std::size_t, R> first_rows;
   std::array<Strip, R> strips;
   std::array<const InputBlock*, C> inputs;
   Grid<FloatVec, R, C> sums;
   BATON_UNROLL for (std::size_t r = 0; r < R; ++r) {
-    first_rows[r] = std::min(row + (r * kLanes), rows.end - kLanes);
+    first_rows[r] = std::min(row + (r * stride), rows.end - kLanes);
     strips[r] = {rows.data + (rows_in_panels(first_rows[r]) * rows.row_bytes),
                  first_rows[r] % kPanelRows};
     BATON_UNROLL for (std::size_t c = 0; c < C; ++c) sums[r][c] = hn::Zero(Floats());
@@ -177,17 +179,23 @@ template <typename F>
 void multiply_as(const Rows& rows, std::span<const Column> columns) {
   constexpr std::size_t kStrips = 2;
   constexpr std::size_t kWidest = kHas32Registers ? 6 : 4;
-  for (std::size_t row = rows.begin; row < rows.end; row += kStrips * kLanes) {
+  // Strips that are whole panels each take a half of the rows, so that both read on without a
+  // jump. Narrower ones share a panel.
+  constexpr bool kWholePanels = kLanes == kPanelRows;
+  const std::size_t stride =
+      kWholePanels ? round_up((rows.end - rows.begin) / kStrips, kLanes) : kLanes;
+  const std::size_t end = kWholePanels ? rows.begin + stride : rows.end;
+  for (std::size_t row = rows.begin; row < end; row += kWholePanels ? kLanes : kStrips * kLanes) {
     for (std::span<const Column> rest = columns; !rest.empty();) {
       const auto tile = rest.first(std::min(rest.size(), rest.size() == 8 ? 4 : kWidest));
       if (tile.size() > 4) {
-        multiply_tile<F, kStrips, kWidest>(rows, row, tile);
+        multiply_tile<F, kStrips, kWidest>(rows, row, stride, tile);
       } else if (tile.size() > 2) {
-        multiply_tile<F, kStrips, 4>(rows, row, tile);
+        multiply_tile<F, kStrips, 4>(rows, row, stride, tile);
       } else if (tile.size() == 2) {
-        multiply_tile<F, kStrips, 2>(rows, row, tile);
+        multiply_tile<F, kStrips, 2>(rows, row, stride, tile);
       } else {
-        multiply_tile<F, kStrips, 1>(rows, row, tile);
+        multiply_tile<F, kStrips, 1>(rows, row, stride, tile);
       }
       rest = rest.subspan(tile.size());
     }

@@ -1,0 +1,79 @@
+"""Starts Baton or llama-server on loopback, and asks it for completions."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from models import ROOT
+
+BATON = ROOT / "build" / "baton"
+# llama-server fails a request whose output is not UTF-8, so the zoo's high bytes are banned.
+HIGH_BYTES = {str(5 + byte): -100 for byte in range(128, 256)}
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def fresh_tokens(count: int) -> list[int]:
+    return [random.randrange(300, 30000) for _ in range(count)]
+
+
+class Server:
+    """A running server. Its peak memory is known once it has stopped."""
+
+    def __init__(self, command: Sequence[str | Path | int]) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        self.command = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+        self.peak_bytes = 0
+
+    def __enter__(self) -> Self:
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log)
+            while not self.is_ready():
+                if self.process.poll() is not None:
+                    log.seek(0)
+                    sys.exit(f"error: {self.command[0]} did not start:\n{log.read()[-2000:]}")
+                time.sleep(0.1)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.terminate()
+        self.process.returncode, usage = os.wait4(self.process.pid, 0)[1:]
+        self.peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+    def is_ready(self) -> bool:
+        try:
+            DIRECT.open(self.url + "/health", timeout=5).close()
+        except OSError:
+            return False
+        return True
+
+    def complete(self, prompt: list[int], tokens: int, cache: bool = False) -> dict[str, Any]:
+        """Generates exactly `tokens` greedily, and returns the reply's timings."""
+        body = {
+            "prompt": prompt,
+            "max_tokens": tokens,
+            "temperature": 0,
+            "ignore_eos": True,
+            "cache_prompt": cache,
+            "logit_bias": HIGH_BYTES,
+        }
+        request = urllib.request.Request(
+            self.url + "/v1/completions",
+            json.dumps(body).encode(),
+            {"Content-Type": "application/json"},
+        )
+        with DIRECT.open(request) as reply:
+            timings: dict[str, Any] = json.load(reply)["timings"]
+        if timings["predicted_n"] != tokens or not (cache or timings["prompt_n"] == len(prompt)):
+            sys.exit(f"error: {self.command[0]} did not do the work asked of it: {timings}")
+        return timings

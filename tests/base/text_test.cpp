@@ -1,0 +1,29 @@
+#include "base/text.h"
+
+#include "support/testing.h"
+
+namespace baton {
+namespace {
+
+TEST(Text, BrokenUtf8IsReplacedAsTheStandardRecommends) {
+  EXPECT_EQ(valid_utf8("a\u00E9\u20AC\U0001F600"), "a\u00E9\u20AC\U0001F600");
+  EXPECT_EQ(valid_utf8("\xF0\x9F\x98!"), "\uFFFD!");
+  EXPECT_EQ(valid_utf8("\xC0\xAF"), "\uFFFD\uFFFD");
+  EXPECT_EQ(valid_utf8("\xED\xA0\x80"), "\uFFFD\uFFFD\uFFFD");
+  EXPECT_EQ(valid_utf8("\xF4\x90\x80\x80"), "\uFFFD\uFFFD\uFFFD\uFFFD");
+}
+
+TEST(Text, ALogLineCannotBeForgedOrSteerATerminal) {
+  EXPECT_EQ(printable("a\nb\x1B[2J\u009B\u00E9"), "a\\x0Ab\\x1B[2J\\x9B\u00E9");
+}
+
+TEST(Text, BracketsInStringsAreNotNesting) {
+  const std::string deep(kMaxJsonDepth + 1, '[');
+  EXPECT_TRUE(json_nests_too_deep(deep));
+  EXPECT_FALSE(json_nests_too_deep(deep.substr(1)));
+  EXPECT_FALSE(json_nests_too_deep(R"(["\")" + deep + R"("])"));
+  EXPECT_TRUE(json_nests_too_deep(R"(["\\",)" + deep));
+}
+
+}  // namespace
+}  // namespace baton

@@ -1,0 +1,172 @@
+"""Real baton processes on loopback."""
+
+import json
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import openai
+
+ROOT = Path(__file__).resolve().parents[2]
+BATON = ROOT / "build" / "baton"
+
+
+def zoo(name):
+    return ROOT / "build" / "zoo" / f"{name}.gguf"
+
+
+def byte_token(byte):
+    """The zoo's token for a byte, or for a one-byte character."""
+    return 5 + (ord(byte) if isinstance(byte, str) else byte)
+
+
+def forcing(data):
+    """Request fields that make a zoo model write these bytes, which must all differ.
+
+    Each has a lower bias than the one before, and a penalty puts it last once it is used.
+    """
+    assert len(set(data)) == len(data)
+    return {
+        "logit_bias": {str(byte_token(byte)): 1000 - 10 * i for i, byte in enumerate(data)},
+        "presence_penalty": 100,
+        "temperature": 0,
+        "max_tokens": len(data),
+        "prompt": [1],
+    }
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def baton(*arguments, env=None):
+    command = [BATON, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, env=env)
+
+
+def refusal(*arguments, env=None):
+    """The one error message of a command that must fail cleanly."""
+    result = baton(*arguments, env=env)
+    assert result.returncode in (1, 2), result.stderr
+    errors = [
+        line for line in result.stderr.splitlines() if not re.match(r"\S+ (info|warning) ", line)
+    ]
+    assert len(errors) == 1 and errors[0].startswith("error: "), result.stderr
+    return errors[0]
+
+
+def pull(*arguments, env=None):
+    result = baton("pull", *arguments, env=env)
+    assert result.returncode == 0, result.stderr
+    return Path(result.stdout.strip())
+
+
+class Process:
+    def __init__(self, command, env=None):
+        self.log_file = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
+        self.process = subprocess.Popen(list(map(str, command)), stderr=self.log_file, env=env)
+        self.killed = False
+
+    @property
+    def log(self):
+        return Path(self.log_file.name).read_text()
+
+    def wait_for_log(self, pattern, seconds=60):
+        def found():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.log)
+            assert match or not ended, self.log
+            return match
+
+        return wait_until(found, seconds)
+
+    def kill(self, how=signal.SIGKILL):
+        self.killed = True
+        self.process.send_signal(how)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, error, *_):
+        """Unless the test killed it, the process must still live, and must stop cleanly."""
+        try:
+            if not self.killed and not error:
+                assert self.process.poll() is None, self.log
+                self.process.terminate()
+                assert self.process.wait(60) == 0, self.log
+        finally:
+            self.process.kill()
+            self.process.wait()
+            self.log_file.close()
+
+
+class Worker(Process):
+    def __init__(self, port=0):
+        super().__init__([BATON, "worker", "-t", 1, "--listen", f"127.0.0.1:{port}"])
+        self.address = self.wait_for_log(r"listening on (\S+),")[1]
+
+
+class Server(Process):
+    def __init__(self, *flags, wait=True, program=(BATON,), env=None):
+        self.port = free_port()
+        super().__init__([*program, "serve", "--port", self.port, *flags], env)
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.openai = openai.OpenAI(
+            base_url=self.url + "/v1",
+            api_key="unused",
+            max_retries=0,
+            http_client=self.http,
+            _strict_response_validation=True,
+        )
+        if wait:
+            self.wait_for_log("serving ", 900)
+
+    def post(self, path, **body):
+        reply = self.http.post(path, json=body)
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    def complete(self, **body):
+        return self.post("/v1/completions", **body)
+
+    def text(self, **body):
+        return self.complete(**body)["choices"][0]["text"]
+
+    def events(self, path="/v1/completions", **body):
+        """A stream's events, each of which must be valid UTF-8 and JSON, less its `[DONE]`."""
+        reply = self.http.post(path, json=body | {"stream": True})
+        assert reply.status_code == 200, reply.text
+        assert reply.headers["content-type"] == "text/event-stream"
+        *events, done, rest = reply.content.split(b"\n\n")
+        assert (done, rest) == (b"data: [DONE]", b"")
+        data = [event for event in events if not event.startswith(b":")]
+        return [json.loads(event.decode().removeprefix("data: ")) for event in data]
+
+    def send(self, **body):
+        """Sends a completion request, and returns its socket without reading from it."""
+        data = json.dumps(body).encode()
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=120)
+        head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(data)}\r\n\r\n"
+        connection.sendall(head.encode() + data)
+        return connection
+
+    def cluster(self):
+        return self.http.get("/v1/cluster").json()
+
+    def wait_for_requests(self, running, queued=0):
+        wait_until(lambda: self.cluster()["requests"] == {"running": running, "queued": queued})

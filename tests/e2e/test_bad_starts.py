@@ -1,0 +1,86 @@
+"""A start that cannot work ends with one message that names the cause."""
+
+import socket
+import struct
+
+import pytest
+from harness import Server, free_port, refusal, zoo
+
+
+def serve(*flags):
+    return refusal("serve", "--port", 0, *flags)
+
+
+def with_integer(data, key, value):
+    at = data.index(key) + len(key) + 4
+    return data[:at] + struct.pack("<I", value) + data[at + 4 :]
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "not a GGUF file": lambda data: b"hello" * 100,
+    "Git LFS pointer": lambda data: b"version https://git-lfs.github.com/spec/v1\n",
+    "web page": lambda data: b"\n<!DOCTYPE html><html>",
+    "header is damaged or truncated": lambda data: data[:3000],
+    "file is truncated": lambda data: data[:-5000],
+    "unknown model architecture: 'llamb'": lambda data: data.replace(b"llama", b"llamb", 1000),
+    "block_count": lambda data: with_integer(data, b"llama.block_count", 9999),
+    "blk.12.attn_norm.weight": lambda data: with_integer(data, b"llama.block_count", 13),
+    "no key and value heads": lambda data: with_integer(data, b"head_count_kv", 0),
+    "a check in llama.cpp failed": lambda data: data.replace(b"<0x41>", b"<0x42>", 1),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_broken_model(tmp_path, cause):
+    model = tmp_path / "model.gguf"
+    model.write_bytes(DAMAGE[cause](zoo("llama").read_bytes()))
+    message = serve("-m", model)
+    assert cause in message.replace(str(model), "") and str(model) in message
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["-m", "no-such.gguf"], "no-such.gguf does not exist"),
+        (["-m", "/"], "no config.json"),
+        (["-m", "hf:nobody"], "hf:owner/name"),
+        (["-m", zoo("t5")], "encoder-decoder"),
+        (["-m", zoo("gemma3"), "--local-workers", 1], "'gemma3' cannot be split"),
+        (["-m", zoo("llama"), "--local-workers", 1, "--split", 12], "at most 11"),
+        (["-m", zoo("llama"), "--split", 4], "one cut for each worker"),
+        (["--workers", "desk"], "host:port"),
+        (["-np", 0], "parallel requests must be between 1 and 256"),
+        (["-c", "lots"], "--ctx-size"),
+        (["-ctk", "q3"], "'q3' is not a KV cache type"),
+        (["--no-such-flag"], "--no-such-flag"),
+    ],
+)
+def test_a_mistaken_flag(flags, cause):
+    assert cause in serve(*flags)
+
+
+def test_an_unreachable_worker():
+    address = f"127.0.0.1:{free_port()}"
+    message = serve("-m", zoo("llama"), "--workers", address, "--worker-wait", 0.2)
+    assert f"cannot reach the worker {address}" in message
+
+
+def test_a_port_in_use():
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as taken:
+        port = taken.getsockname()[1]
+        cause = f"127.0.0.1:{port}: Address already in use"
+        assert cause in refusal("serve", "-m", zoo("llama"), "--port", port)
+        assert cause in refusal("worker", "--listen", f"127.0.0.1:{port}")
+
+
+def test_a_worker_listens_only_on_loopback():
+    assert "loopback" in refusal("worker", "--listen", "0.0.0.0:0")
+
+
+def test_a_flag_beats_its_variable(monkeypatch):
+    monkeypatch.setenv("BATON_ALIAS", "from-variable")
+    monkeypatch.setenv("BATON_CTX_SIZE", "300")
+    with Server("-m", zoo("llama"), "-c", 200) as server:
+        model = server.http.get("/v1/models").json()["data"][0]
+        assert (model["id"], model["meta"]["n_ctx"]) == ("from-variable", 200)

@@ -1,0 +1,127 @@
+"""Heads and workers as separate processes."""
+
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import openai
+import psutil
+import pytest
+from harness import ROOT, Process, Server, Worker, free_port, refusal, wait_until, zoo
+
+ENDLESS = {"model": "x", "prompt": "a", "extra_body": {"ignore_eos": True}}
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2"])
+def test_a_split_writes_what_llama_server_does(name):
+    # Printable tokens only, since llama-server fails on output that is not UTF-8.
+    request = {"prompt": "the quick brown fox", "max_tokens": 24, "temperature": 0}
+    request["logit_bias"] = {str(token): -100 for token in range(261)}
+    port = free_port()
+    command = ["llama-server", "-m", zoo(name), "-t", 1, "-c", 256, "-ngl", 0, "--port", port]
+    with Process(command) as peer:
+        peer.wait_for_log("server is listening")
+        reply = httpx.post(f"http://127.0.0.1:{port}/v1/completions", json=request, trust_env=False)
+        peer.kill()
+    with Worker() as first, Worker() as second:
+        workers = f"{first.address},{second.address}"
+        with Server("-m", zoo(name), "--workers", workers, "--split", "2,7") as server:
+            assert server.text(**request) == reply.json()["choices"][0]["text"]
+            stages = [(s["address"], s["layers"], s["state"]) for s in server.cluster()["stages"]]
+        assert stages == [
+            (first.address, [0, 2], "ready"),
+            (second.address, [2, 7], "ready"),
+            ("head", [7, 12], "ready"),
+        ]
+
+
+def test_each_process_holds_only_its_own_layers(tmp_path):
+    model = tmp_path / "deep.gguf"
+    maker = ROOT / "tests/zoo/make_model.py"
+    subprocess.run([sys.executable, maker, "llama", model, "--layers", "180"], check=True)
+    third = model.stat().st_size / 3
+    with Worker() as idle, Server("-m", model, "--local-workers", 2, "-c", 64, "-ub", 32) as server:
+        server.complete(prompt="a", max_tokens=2)
+        baseline = psutil.Process(idle.process.pid).memory_info().rss
+        head = psutil.Process(server.process.pid)
+        held = [process.memory_info().rss - baseline for process in [head, *head.children()]]
+        assert len(held) == 3 and all(third < size < 1.6 * third for size in held), held
+        received = [stage["bytes_received"] for stage in server.cluster()["stages"]]
+        assert received == pytest.approx([third, third, 0], rel=0.01)
+
+
+def test_a_worker_may_start_after_the_head_which_says_what_it_waits_for():
+    port = free_port()
+    with Server("-m", zoo("llama"), "--workers", f"127.0.0.1:{port}", wait=False) as server:
+        server.wait_for_log("Waiting for the worker")
+        wait_until(lambda: f"127.0.0.1:{port}" in server.http.get("/health").text)
+        assert server.http.get("/health").status_code == 503
+        with Worker(port):
+            server.wait_for_log("serving ")
+            assert server.complete(prompt="a", max_tokens=1)["usage"]["completion_tokens"] == 1
+
+
+def test_a_worker_serves_one_head_at_a_time_and_then_the_next():
+    with Worker() as worker:
+        flags = ["--workers", worker.address, "-c", 256]
+        with Server("-m", zoo("llama"), *flags) as first:
+            assert "in use by another head" in refusal(
+                "serve", "-m", zoo("llama"), *flags, "--port", 0
+            )
+            assert first.complete(prompt="a", max_tokens=1)["usage"]["completion_tokens"] == 1
+            first.kill()
+        with Server("-m", zoo("qwen3"), *flags) as second:
+            assert second.complete(prompt="a", max_tokens=1)["usage"]["completion_tokens"] == 1
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
+def test_a_lost_worker_fails_its_requests_and_is_named(victim, how):
+    with Worker() as first, Worker() as second, ThreadPoolExecutor() as pool:
+        flags = ["--workers", f"{first.address},{second.address}", "--stage-timeout", 1]
+        with Server("-m", zoo("llama"), *flags) as server:
+            lost = (first, second)[victim]
+            named = re.escape(f"lost the worker {lost.address}")
+            # The client's type for these chunks wrongly demands a finish reason in each.
+            lenient = openai.OpenAI(
+                base_url=server.url + "/v1", api_key="x", http_client=server.http
+            )
+            stream = lenient.completions.create(**ENDLESS, stream=True)
+            waiting = pool.submit(server.openai.completions.create, **ENDLESS)
+            server.wait_for_requests(2)
+            lost.kill(how)
+            with pytest.raises(openai.InternalServerError, match=named):
+                waiting.result(timeout=20)
+            with pytest.raises(openai.APIError, match=named):
+                list(stream)
+            health = server.http.get("/health")
+            assert health.status_code == 503 and re.search(named, health.text)
+            assert server.http.post("/v1/completions", json={"prompt": "a"}).status_code == 503
+            assert server.cluster()["stages"][victim]["state"] == "lost"
+
+
+def test_stopping_the_head_answers_its_requests():
+    with Server("-m", zoo("llama"), "--local-workers", 1) as server, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(server.openai.completions.create, **ENDLESS)
+        server.wait_for_requests(1)
+        server.kill(signal.SIGINT)
+        with pytest.raises(openai.InternalServerError, match="shutting down"):
+            waiting.result(timeout=20)
+        assert server.process.wait(20) == 0
+
+
+def test_local_workers_end_with_a_head_that_is_killed():
+    def has_ended(process):
+        try:
+            return process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    with Server("-m", zoo("llama"), "--local-workers", 2) as server:
+        workers = psutil.Process(server.process.pid).children()
+        assert len(workers) == 2
+        server.kill()
+        wait_until(lambda: all(map(has_ended, workers)))

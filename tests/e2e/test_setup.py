@@ -1,0 +1,52 @@
+"""How ./run gets its environment, tried on a copy of its scripts with a short package list."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    shutil.copy(ROOT / "environment.yml", tmp_path)
+    (tmp_path / "bin").mkdir()
+    return tmp_path
+
+
+def make_environment(checkout):
+    """Runs with only the system's basic tools and checkout/bin on the path."""
+    for tool in ["bash", "cat", "dirname", "grep", "mkdir", "rm", "sed", "tr", "uname"]:
+        if not (checkout / "bin" / tool).exists():
+            (checkout / "bin" / tool).symlink_to(shutil.which(tool))
+    env = {key: value for key, value in os.environ.items() if not key.startswith("BATON_")}
+    command = [checkout / "scripts" / "make-environment", checkout / ".env"]
+    return subprocess.check_output(command, env=env | {"PATH": str(checkout / "bin")}, text=True)
+
+
+def stand_in(checkout, name, script):
+    (checkout / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+    (checkout / "bin" / name).chmod(0o755)
+
+
+def test_with_no_solver_py_rattler_is_fetched_and_installs_the_packages(checkout):
+    (checkout / "environment.yml").write_text("dependencies:\n  # A comment\n  - ninja>=1.10\n")
+    stand_in(checkout, "python3", f'exec "{sys.executable}" "$@"')
+    assert "with rattler" in make_environment(checkout)
+    assert subprocess.check_output([checkout / ".env/bin/ninja", "--version"]).startswith(b"1.")
+    assert make_environment(checkout) == ""
+
+
+@pytest.mark.parametrize("solver", ["micromamba", "mamba", "conda"])
+@pytest.mark.parametrize("build", ["cpu", "cuda", "mps"])
+def test_the_solver_at_hand_is_asked_for_the_build_that_suits_the_machine(checkout, solver, build):
+    stand_in(checkout, solver, f'mkdir -p "{checkout}/.env/conda-meta"; echo "$@"')
+    system, machine = ("Darwin", "arm64") if build == "mps" else ("Linux", platform.machine())
+    stand_in(checkout, "uname", f'[ "$1" = -s ] && echo {system} || echo {machine}')
+    if build == "cuda":
+        stand_in(checkout, "nvidia-smi", "echo GPU 0: a card")
+    assert f" llama.cpp=9222={build}* " in make_environment(checkout)

@@ -1,0 +1,30 @@
+"""Runs under the Python that has transformers: `save FOLDER CONFIG` or `logits FOLDER OUT IDS`."""
+
+import json
+import sys
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+TINY = {
+    "vocab_size": 704,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+}
+
+torch.manual_seed(1)
+torch.set_grad_enabled(False)
+command, folder, *rest = sys.argv[1:]
+if command == "save":
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**TINY, **json.loads(rest[0])))
+    for name, weights in model.named_parameters():
+        weights.normal_(1 if "norm" in name else 0, 0.15)
+    model.save_pretrained(folder, max_shard_size="200KB")
+else:
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    np.save(rest[0], model(torch.tensor([json.loads(rest[1])])).logits[0].numpy())

@@ -1,0 +1,236 @@
+#include <array>
+#include <cmath>
+#include <set>
+
+#include "kernels/kernels.h"
+#include "kernels/panels.h"
+#include "support/kernel_rig.h"
+
+namespace baton {
+namespace {
+
+/// Every type with a panel layout, the three kinds of float, and two that are only dequantized.
+constexpr std::array kTypes = {GGML_TYPE_Q4_0,  GGML_TYPE_Q4_1, GGML_TYPE_Q5_0,   GGML_TYPE_Q5_1,
+                               GGML_TYPE_Q8_0,  GGML_TYPE_Q2_K, GGML_TYPE_Q3_K,   GGML_TYPE_Q4_K,
+                               GGML_TYPE_Q5_K,  GGML_TYPE_Q6_K, GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS,
+                               GGML_TYPE_MXFP4, GGML_TYPE_F16,  GGML_TYPE_BF16,   GGML_TYPE_F32,
+                               GGML_TYPE_TQ2_0, GGML_TYPE_NVFP4};
+
+using Floats = std::span<const float>;
+
+std::int64_t odd_length(Dice& dice, ggml_type type) {
+  const std::int64_t block = ggml_blck_size(type);
+  return block * dice.between(1, block == 1 ? 150 : 3);
+}
+
+/// Inputs that rounding to 8 bits does not change, so that a product has no excuse to be off.
+std::vector<float> exact_inputs(Dice& dice, std::int64_t count) {
+  std::vector<float> values(static_cast<std::size_t>(count));
+  for (std::size_t block = 0; block < values.size(); block += 32) {
+    const float scale = std::ldexp(1.0F, dice.between(-9, -5));
+    const std::size_t end = std::min(values.size(), block + 32);
+    for (std::size_t i = block; i < end; ++i)
+      values[i] = scale * static_cast<float>(dice.between(-127, 127));
+    values[dice.between(static_cast<int>(block), static_cast<int>(end) - 1)] = 127 * scale;
+  }
+  return values;
+}
+
+/// `input_error` is how far rounding may have moved each input.
+testing::AssertionResult is_dot_product(float actual, Floats row, Floats input,
+                                        double input_error = 0) {
+  double expected = 0;
+  double allowed = 0;
+  for (std::size_t i = 0; i < row.size(); ++i) {
+    expected += static_cast<double>(row[i]) * input[i];
+    allowed +=
+        (2e-6 * (std::abs(row[i]) + 1) * std::abs(input[i])) + (input_error * std::abs(row[i]));
+  }
+  if (std::abs(actual - expected) <= allowed) return testing::AssertionSuccess();
+  return testing::AssertionFailure()
+         << actual << " is not within " << allowed << " of " << expected;
+}
+
+Floats row(const std::vector<float>& values, std::int64_t index, std::int64_t length) {
+  return Floats(values).subspan(index * length, length);
+}
+
+struct Product {
+  std::vector<float> weights;
+  std::vector<float> outputs;
+};
+
+Product multiply(ggml_type type, Floats weights, Floats inputs, std::int64_t length, int threads) {
+  KernelRig rig;
+  const auto matrix = rig.add(type, {length, std::ssize(weights) / length}, weights);
+  const auto columns = rig.add(GGML_TYPE_F32, {length, std::ssize(inputs) / length}, inputs);
+  return {matrix.values,
+          rig.compute(ggml_mul_mat(rig.context(), matrix.tensor, columns.tensor), threads)};
+}
+
+void check_product(ggml_type type, Floats weights, const std::vector<float>& inputs,
+                   std::int64_t length, int threads, double input_error = 0) {
+  const Product product = multiply(type, weights, inputs, length, threads);
+  const std::int64_t rows = std::ssize(weights) / length;
+  for (std::int64_t i = 0; i < std::ssize(product.outputs); ++i) {
+    ASSERT_TRUE(is_dot_product(product.outputs[i], row(product.weights, i % rows, length),
+                               row(inputs, i / rows, length), input_error))
+        << ggml_type_name(type) << ", " << rows << " rows of " << length << ", output " << i;
+  }
+}
+
+class Matmul : public EveryTarget {};
+
+TEST_P(Matmul, EqualsAPlainDotProductOnOddShapes) {
+  Dice dice(1);
+  for (const ggml_type type : kTypes) {
+    for (const int columns : {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 29, 53}) {
+      const std::int64_t length = odd_length(dice, type);
+      const std::vector<float> weights = normal_values(dice, length * dice.between(1, 100));
+      check_product(type, weights, exact_inputs(dice, length * columns), length,
+                    dice.between(1, 3));
+    }
+  }
+}
+
+TEST_P(Matmul, MovesEachInputByAtMostHalfAStep) {
+  Dice dice(2);
+  for (const ggml_type type : kTypes) {
+    const std::int64_t length = odd_length(dice, type);
+    std::vector<float> inputs = normal_values(dice, length * 5);
+    for (float& value : inputs) value = std::clamp(value, -2.0F, 2.0F);
+    std::fill_n(inputs.begin(), length, 0.0F);
+    check_product(type, normal_values(dice, length * 35), inputs, length, 2, 1.0 / 127);
+  }
+}
+
+TEST_P(Matmul, TheLargestQuantsDoNotOverflow) {
+  constexpr std::int64_t kLength = 256;
+  // One weight in each group has the other sign, which pushes the rest to the far end of a range.
+  std::vector<float> weights(32 * kLength);
+  std::vector<float> inputs(2 * kLength, 127);
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    const bool flipped = i / kLength % 2 == 1;
+    const bool has_odd_one = i / kLength % 4 >= 2;
+    weights[i] = (has_odd_one && i % 16 == 0) != flipped ? -1 : 1;
+  }
+  std::fill_n(inputs.begin(), kLength, -127.0F);
+  for (const ggml_type type : kTypes) check_product(type, weights, inputs, kLength, 1);
+}
+
+TEST_P(Matmul, ARowsProductDependsOnNeitherBatchNorThreads) {
+  constexpr std::int64_t kRows = 83;
+  Dice dice(3);
+  for (const ggml_type type : kTypes) {
+    const std::int64_t length = odd_length(dice, type);
+    const std::vector<float> weights = normal_values(dice, length * kRows);
+    const std::vector<float> inputs = normal_values(dice, length * 70);
+    const std::vector<float> all = multiply(type, weights, inputs, length, 1).outputs;
+    for (const int columns : {1, 2, 3, 5, 8, 17}) {
+      const int first = dice.between(0, 70 - columns);
+      const Product part =
+          multiply(type, weights, Floats(inputs).subspan(first * length, columns * length), length,
+                   dice.between(1, 4));
+      ASSERT_TRUE(
+          std::ranges::equal(part.outputs, Floats(all).subspan(first * kRows, columns * kRows)))
+          << ggml_type_name(type) << ", " << columns << " columns";
+    }
+  }
+}
+
+TEST_P(Matmul, LongRowsAndManyColumnsAreDividedIntoTasksWithoutGaps) {
+  constexpr std::int64_t kLength = 8192;
+  Dice dice(4);
+  for (const ggml_type type : {GGML_TYPE_Q4_0, GGML_TYPE_F16}) {
+    check_product(type, normal_values(dice, kLength * 50), exact_inputs(dice, kLength * 85),
+                  kLength, 3);
+  }
+}
+
+TEST_P(Matmul, MatricesAreBroadcastOverABatch) {
+  Dice dice(5);
+  KernelRig rig;
+  const auto weights = rig.add(GGML_TYPE_Q8_0, {64, 19, 2, 2}, normal_values(dice, 64L * 19 * 4));
+  const auto inputs = rig.add(GGML_TYPE_F32, {64, 6, 3, 2}, exact_inputs(dice, 64L * 36));
+  ggml_tensor* const permuted = ggml_permute(rig.context(), inputs.tensor, 0, 2, 1, 3);
+  const auto outputs = rig.compute(ggml_mul_mat(rig.context(), weights.tensor, permuted), 2);
+  for (std::int64_t i = 0; i < std::ssize(outputs); ++i) {
+    const std::int64_t token = i / 19 % 3;
+    const std::int64_t head = i / 57 % 6;
+    const std::int64_t outer = i / 342;
+    ASSERT_TRUE(is_dot_product(
+        outputs[i], row(weights.values, (((outer * 2) + (head / 3)) * 19) + (i % 19), 64),
+        row(inputs.values, (outer * 18) + (token * 6) + head, 64)));
+  }
+}
+
+TEST_P(Matmul, EachTokenMeetsItsOwnExperts) {
+  constexpr int kExperts = 5;
+  constexpr int kUsed = 2;
+  Dice dice(6);
+  for (const ggml_type type : kTypes) {
+    for (const int inputs_each : {1, kUsed}) {
+      const std::int64_t length = odd_length(dice, type);
+      const std::int64_t rows = dice.between(1, 50);
+      const std::int64_t tokens = dice.between(1, 20);
+      std::vector<std::int32_t> ids(kExperts * tokens);
+      for (std::int32_t& id : ids) id = dice.between(0, kExperts - 1);
+
+      KernelRig rig;
+      const auto weights =
+          rig.add(type, {length, rows, kExperts}, normal_values(dice, length * rows * kExperts));
+      const auto inputs = rig.add(GGML_TYPE_F32, {length, inputs_each, tokens},
+                                  exact_inputs(dice, length * inputs_each * tokens));
+      // As in a model, the chosen experts are the first columns of a ranking of them all.
+      ggml_tensor* const ranking = rig.add_ids({kExperts, tokens}, ids);
+      ggml_tensor* const chosen =
+          ggml_view_2d(rig.context(), ranking, kUsed, tokens, ranking->nb[1], 0);
+      const auto outputs =
+          rig.compute(ggml_mul_mat_id(rig.context(), weights.tensor, inputs.tensor, chosen),
+                      dice.between(1, 3));
+
+      for (std::int64_t i = 0; i < std::ssize(outputs); ++i) {
+        const std::int64_t slot = i / rows % kUsed;
+        const std::int64_t token = i / rows / kUsed;
+        ASSERT_TRUE(is_dot_product(
+            outputs[i],
+            row(weights.values, (ids[(token * kExperts) + slot] * rows) + (i % rows), length),
+            row(inputs.values, (token * inputs_each) + (slot % inputs_each), length)))
+            << ggml_type_name(type);
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Matmul, testing::ValuesIn(EveryTarget::targets()), EveryTarget::name);
+
+TEST(Panels, EveryRowCanBeReadBackAsItWas) {
+  Dice dice(7);
+  for (const ggml_type type : kTypes) {
+    if (!kernels::has_panel_layout(type)) continue;
+    KernelRig rig;
+    ggml_tensor& weights = *rig.add(type, {512, 37}, normal_values(dice, 512L * 37)).tensor;
+    const auto* const data = static_cast<const std::uint8_t*>(weights.data);
+    const std::vector<std::uint8_t> before(data, data + ggml_nbytes(&weights));
+    kernels::pack_panels(weights);
+    EXPECT_FALSE(std::equal(before.begin(), before.end(), data));
+    std::vector<std::uint8_t> after(before.size());
+    for (std::size_t i = 0; i < 37; ++i) kernels::unpack_row(weights, i, &after[i * weights.nb[1]]);
+    EXPECT_EQ(after, before) << ggml_type_name(type);
+  }
+}
+
+TEST(Panels, WeightsThatGgmlAlsoReadsAreNotPacked) {
+  Dice dice(8);
+  KernelRig rig;
+  ggml_tensor* const shared = rig.add(GGML_TYPE_Q8_0, {32, 32}, normal_values(dice, 1024)).tensor;
+  ggml_tensor* const plain = rig.add(GGML_TYPE_Q8_0, {32, 32}, normal_values(dice, 1024)).tensor;
+  ggml_tensor* const floats = ggml_cast(rig.context(), shared, GGML_TYPE_F32);
+  ggml_cgraph* const graph = ggml_new_graph(rig.context());
+  ggml_build_forward_expand(
+      graph, ggml_mul_mat(rig.context(), plain, ggml_mul_mat(rig.context(), shared, floats)));
+  EXPECT_THAT(kernels::packable_weights(*graph), testing::ElementsAre(plain->name));
+}
+
+}  // namespace
+}  // namespace baton

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+#include <random>
+#include <string>
+
+#include "baton/error.h"
+
+namespace baton {
+
+/// A random-weight model that tests/CMakeLists.txt has had made. Token 5 + b is the byte b.
+inline std::filesystem::path zoo_model(const std::string& name) {
+  return std::filesystem::path(BATON_ZOO_DIR) / (name + ".gguf");
+}
+
+/// `text` with only the characters that a test's name may have.
+inline std::string test_name(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return text;
+}
+
+/// Matches a callable that throws an `Error` of that kind whose message holds `words`.
+inline auto fails_with(ErrorKind kind, const std::string& words) {
+  return testing::Throws<Error>(
+      testing::AllOf(testing::Property(&Error::kind, kind),
+                     testing::Property(&Error::what, testing::HasSubstr(words))));
+}
+
+/// Seeded, so that a failure repeats.
+class Dice {
+ public:
+  explicit Dice(unsigned seed) : engine_(seed) {}
+
+  /// From `low` to `high`, both included.
+  int between(int low, int high) { return std::uniform_int_distribution(low, high)(engine_); }
+  bool one_in(int count) { return between(1, count) == 1; }
+  float normal() { return std::normal_distribution<float>()(engine_); }
+
+  template <typename Items>
+  const auto& pick(const Items& items) {
+    return *std::next(items.begin(), between(0, static_cast<int>(items.size()) - 1));
+  }
+
+ private:
+  std::mt19937 engine_;
+};
+
+}  // namespace baton
