@@ -29,7 +29,7 @@ Character first_character(std::string_view bytes) {
   if (lead == 0xF4) high = 0x8F;
   for (std::size_t i = 1; i < needed; ++i) {
     if (i == bytes.size()) return {i, Character::Kind::kUnfinished};
-    const auto byte = static_cast<unsigned char>(bytes[i]);
+    const int byte = static_cast<unsigned char>(bytes[i]);
     if (byte < low || byte > high) return {i, Character::Kind::kBroken};
     low = 0x80;
     high = 0xBF;

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <map>
 
 #include "base/fail.h"
@@ -36,13 +37,14 @@ class Flags {
 
   template <typename Value, typename Store>
   CLI::Option* add_with(const std::string& names, const Store& store, const std::string& help) {
-    return finish(command_.add_option_function<Value>(names, store, help));
+    const std::function<void(const Value&)> function = store;
+    return finish(command_.add_option_function<Value>(names, function, help));
   }
 
   template <typename Duration>
   CLI::Option* add_seconds(const std::string& names, Duration& value, const std::string& help) {
     const auto store = [&value, names](double seconds) {
-      if (!(seconds >= 0 && seconds <= 86400))
+      if (std::isnan(seconds) || seconds < 0 || seconds > 86400)
         throw CLI::ValidationError(names, "must be from 0 to 86400 seconds");
       value = std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
     };

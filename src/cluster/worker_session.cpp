@@ -76,7 +76,7 @@ void WorkerSession::load(const wire::Load& order) {
 }
 
 void WorkerSession::link(const wire::Link& order) {
-  if (const std::string address(order.next_address()); !address.empty()) {
+  if (const std::string& address = order.next_address(); !address.empty()) {
     next_.emplace(open_channel(Address::parse(address), kNextWorkerSilence));
     if (!next_->open(ring_))
       fail(ErrorKind::kUnavailable, "it cannot reach the next worker, {}", address);

@@ -17,7 +17,7 @@ void check_range(std::string_view what, std::int64_t value, std::int64_t low, st
 }
 
 /// Before anything slow, such as a download.
-const EngineOptions& checked(const EngineOptions& options) {
+void check_options(const EngineOptions& options) {
   check_range("the context size", options.context_tokens, 0, StageLimits::kMaxContextTokens);
   check_range("the number of parallel requests", options.parallel, 1, StageLimits::kMaxSequences);
   check_range("the queue's length", options.queue.value_or(0), 0, 4096);
@@ -28,7 +28,6 @@ const EngineOptions& checked(const EngineOptions& options) {
   cache_bytes_per_value(options.cache_type_v);
   find_device(options.compute);
   for (const std::string& worker : options.workers) Address::parse(worker);
-  return options;
 }
 
 StageLimits stage_limits(const ModelFile& model, const EngineOptions& options) {
@@ -63,9 +62,10 @@ struct Engine::Parts {
   ModelInfo info;
 };
 
-Engine::Engine(const EngineOptions& options)
-    : parts_(std::make_unique<Parts>(options,
-                                     resolve_model(checked(options).model, options.on_progress))) {}
+Engine::Engine(const EngineOptions& options) {
+  check_options(options);
+  parts_ = std::make_unique<Parts>(options, resolve_model(options.model, options.on_progress));
+}
 
 Engine::~Engine() = default;
 

@@ -1,5 +1,6 @@
 #include "http/openai_request.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "base/text.h"
@@ -25,7 +26,7 @@ void refuse_unsupported(const Field& body) {
     const Field field = body[name];
     if (name == "tools" && body["tool_choice"].json() == "none") continue;
     if (field.present() &&
-        std::find(harmless.begin(), harmless.end(), field.json()) == harmless.end()) {
+        std::ranges::count(harmless.get_ref<const Json::array_t&>(), field.json()) == 0) {
       field.reject("is not supported by this server; leave it out");
     }
   }

@@ -2,6 +2,7 @@
 
 #include <ggml.h>
 
+#include <algorithm>
 #include <cstddef>
 
 namespace baton::kernels {
@@ -9,7 +10,7 @@ namespace baton::kernels {
 /// A row of a tensor with any strides, counting through all of its outer dimensions.
 template <typename Value>
 Value* row_of(const ggml_tensor& tensor, std::size_t row) {
-  const auto height = static_cast<std::size_t>(tensor.ne[1]);
+  const auto height = std::max<std::size_t>(tensor.ne[1], 1);
   const auto depth = static_cast<std::size_t>(tensor.ne[2]);
   const std::size_t offset = row < height ? row * tensor.nb[1]
                                           : (row % height * tensor.nb[1]) +

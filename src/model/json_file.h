@@ -18,7 +18,7 @@ Json read_json_object(const std::filesystem::path& path);
 const Json& member(const Json& object, std::string_view key);
 
 template <typename Value>
-Value member_or(const Json& object, std::string_view key, Value fallback) {
+Value member_or(const Json& object, std::string_view key, const Value& fallback) {
   const Json& found = member(object, key);
   return found.is_null() ? fallback : found.get<Value>();
 }

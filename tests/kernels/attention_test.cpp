@@ -145,11 +145,10 @@ TEST_P(Attention, NeverReadsACellThatNoTokenSees) {
       for (std::int64_t token = 0; token < problem.tokens; ++token) {
         seen = seen || operands.mask.values[(token * problem.cells) + cell] != kHidden;
       }
+      if (seen) continue;
       for (const ggml_tensor* cache : {operands.keys.tensor, operands.values.tensor}) {
         // All ones is NaN in every type.
-        if (!seen)
-          std::fill_n(static_cast<char*>(cache->data) + (cell * cache->nb[2]), cache->nb[2],
-                      '\xFF');
+        std::fill_n(static_cast<char*>(cache->data) + (cell * cache->nb[2]), cache->nb[2], '\xFF');
       }
     }
     ASSERT_EQ(run_kernel(problem, operands, rig, 1), before) << "seed " << seed;
