@@ -7,10 +7,10 @@ function(baton_library name)
   target_link_libraries(baton_${name} ${ARGN})
 endfunction()
 
-baton_library(base PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog OpenSSL::Crypto)
+baton_library(base PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog OpenSSL::Crypto CURL::libcurl)
 target_compile_definitions(baton_base PUBLIC BATON_VERSION="${PROJECT_VERSION}")
 
-baton_library(model PUBLIC baton_base llama PRIVATE nlohmann_json::nlohmann_json CURL::libcurl)
+baton_library(model PUBLIC baton_base llama PRIVATE nlohmann_json::nlohmann_json)
 
 baton_library(kernels PUBLIC baton_base ggml::ggml hwy::hwy)
 # The kernels keep vectors in arrays, which rules out SVE and RVV. The other targets that are left
@@ -26,7 +26,7 @@ baton_library(cluster PUBLIC baton_stage baton_schedule PRIVATE baton_proto)
 baton_library(chat PUBLIC baton_model)
 baton_library(engine PUBLIC baton_cluster baton_chat)
 baton_library(http PUBLIC baton_engine PRIVATE httplib::httplib nlohmann_json::nlohmann_json)
-baton_library(cli PUBLIC baton_http PRIVATE CLI11::CLI11)
+baton_library(cli PUBLIC baton_http PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 # The library, for programs that include only include/baton.
 add_library(baton::baton ALIAS baton_engine)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -55,6 +56,8 @@ struct StageStatus {
   std::string device;
   /// The bytes of the model that the head has sent it.
   std::uint64_t bytes_received = 0;
+  /// How long it has spent on steps.
+  std::chrono::nanoseconds busy_time{};
 };
 
 struct EngineStatus {
@@ -67,8 +70,19 @@ struct EngineStatus {
   /// The KV pool's size, and how much of it requests hold.
   int kv_tokens = 0;
   int kv_tokens_used = 0;
-  /// Tokens that have entered the ring since the start.
+  /// What else is in the pool: cached prefixes, which make way when room is needed.
+  int kv_tokens_idle = 0;
+  /// Sequences that are in use, being cleaned up, or retired because that failed.
+  int busy_sequences = 0;
+
+  // Totals since the start.
+  /// Tokens that have entered the ring.
   std::uint64_t tokens_computed = 0;
+  /// Of the requests that have ended.
+  std::uint64_t requests_ended = 0;
+  std::uint64_t tokens_cached = 0;
+  std::uint64_t tokens_generated = 0;
+  std::uint64_t preemptions = 0;
 };
 
 /// One model, on this machine and its workers. Any thread may call any method; each reports

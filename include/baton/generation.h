@@ -46,9 +46,26 @@ struct Request {
   bool ignore_eos = false;
   /// Counted from submission. When it passes, the generation fails with `kTimeout`.
   std::optional<std::chrono::milliseconds> timeout;
+  /// False neither uses cached work nor leaves any.
+  bool cache_prompt = true;
+  /// Requests share cached work only if this is equal, so none can sense another tenant's prompts.
+  std::string tenant;
+  /// Lengths of the prompt at which a later request is likely to part from it, such as the ends
+  /// of messages. A model that can reuse a prefix only from a checkpoint keeps one at each.
+  std::vector<int> boundaries;
 };
 
 enum class FinishReason { kStop, kLength, kCancelled };
+
+enum class CacheHit {
+  kNone,
+  /// The start of the prompt was in every stage's KV cache.
+  kPrefix,
+  /// The whole prompt was known, so the first token needed no trip round the ring.
+  kFirstToken,
+  /// The same deterministic request was made before, and its output was sent again.
+  kReplay,
+};
 
 struct Summary {
   FinishReason reason = FinishReason::kStop;
@@ -59,6 +76,11 @@ struct Summary {
   std::chrono::nanoseconds prompt_time{};
   /// From its first token to its last.
   std::chrono::nanoseconds generation_time{};
+  CacheHit cache_hit = CacheHit::kNone;
+  /// The prompt's tokens that did not have to be computed.
+  int cached_tokens = 0;
+  /// What the stages spent on the cache operations of the step that restored them.
+  std::chrono::nanoseconds restore_time{};
 };
 
 /// What a generation has produced since it was last asked.

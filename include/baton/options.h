@@ -55,6 +55,15 @@ struct EngineOptions {
   std::optional<int> queue;
   /// The most tokens in one step.
   int step_tokens = 512;
+  /// How many of a prompt's tokens go into each of its steps, the last size repeating. Empty: the
+  /// size follows the measured speed of the stages and links.
+  std::vector<int> chunk_tokens;
+  /// How long a request may wait for its turn. Absent: as long as the ring makes progress.
+  std::optional<std::chrono::milliseconds> admission_timeout;
+  /// False keeps nothing of a request once it has ended.
+  bool prefix_cache = true;
+  /// The memory, over all stages, for the checkpoints of a recurrent or hybrid model.
+  std::uint64_t checkpoint_bytes = std::uint64_t{1} << 30;
   /// The types of the KV cache's keys and values: f16, q8_0, q4_0, bf16 or f32.
   std::string cache_type_k = "f16";
   std::string cache_type_v = "f16";
@@ -62,6 +71,9 @@ struct EngineOptions {
   std::chrono::milliseconds worker_wait = std::chrono::seconds(30);
   /// A worker that is silent for this long counts as lost. A slow step is not silence.
   std::chrono::milliseconds stage_timeout = std::chrono::seconds(10);
+  /// To try out a slow network: each link's added one-way delay, and its speed (0: no limit).
+  std::chrono::microseconds link_delay{};
+  double link_megabits_per_second = 0;
   /// Told about downloads, conversions and transfers while the engine starts.
   ProgressCallback on_progress;
 };

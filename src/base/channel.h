@@ -41,6 +41,12 @@ class Channel {
     return std::exchange(items_, {});
   }
 
+  /// Sleeps until the deadline. True if the channel was closed first.
+  bool closes_before(std::chrono::steady_clock::time_point deadline) {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_until(lock, deadline, [this] { return closed_; });
+  }
+
   /// Wakes every waiter, and returns the items that were not taken.
   std::deque<T> close() {
     const std::scoped_lock lock(mutex_);

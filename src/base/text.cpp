@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 namespace baton {
 namespace {
@@ -107,6 +108,23 @@ bool json_nests_too_deep(std::string_view json) {
     if (!in_string && (c == ']' || c == '}')) --depth;
   }
   return depth > kMaxJsonDepth;
+}
+
+std::optional<std::uint64_t> parse_bytes(std::string_view text) {
+  text = trim(text);
+  const std::string_view number = text.substr(0, text.find_first_not_of("0123456789."));
+  std::string unit = lower_case(trim(text.substr(number.size())));
+  const std::size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  if (power > 0) unit.erase(0, unit.substr(1) == "ib" ? 2 : 1);
+
+  std::string digits(number);
+  const std::size_t point = std::min(digits.find('.'), digits.size());
+  digits.erase(point, 1);
+  const std::optional<std::int64_t> value = parse_integer(digits);
+  if (!value || !(unit.empty() || unit == "b")) return std::nullopt;
+  const double bytes = std::ldexp(static_cast<double>(*value), static_cast<int>(10 * power)) /
+                       std::pow(10, digits.size() - point);
+  return bytes < 0x1p63 ? std::optional(static_cast<std::uint64_t>(bytes)) : std::nullopt;
 }
 
 std::string format_bytes(std::uint64_t bytes) {

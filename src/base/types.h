@@ -1,9 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <type_traits>
 
 namespace baton {
+
+using Clock = std::chrono::steady_clock;
 
 /// Names one sequence in every stage's KV cache.
 enum class SequenceId : std::int32_t {};

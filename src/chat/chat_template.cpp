@@ -28,14 +28,14 @@ std::string first_marker(std::string_view between) {
 ChatTemplate::ChatTemplate(const std::optional<std::string>& source)
     : source_(source.value_or("chatml")) {
   const std::array<ChatMessage, 3> probe = {{{"user", "@1"}, {"assistant", "@2"}, {"user", "@3"}}};
-  const std::string text = try_render(probe).value_or("");
+  const std::string text = try_render(probe, true).value_or("");
   const std::size_t reply = text.find("@2");
   const std::size_t next = text.find("@3", reply);
   if (next != std::string::npos)
     end_of_turn_ = first_marker(text.substr(reply + 2, next - reply - 2));
 }
 
-std::optional<std::string> ChatTemplate::try_render(std::span<const ChatMessage> messages) const {
+std::optional<std::string> ChatTemplate::try_render(std::span<const ChatMessage> messages, bool open_reply) const {
   std::vector<std::string> contents;
   std::vector<llama_chat_message> list;
   contents.reserve(messages.size());
@@ -46,7 +46,7 @@ std::optional<std::string> ChatTemplate::try_render(std::span<const ChatMessage>
   }
   std::string text;
   const auto apply = [&] {
-    return llama_chat_apply_template(source_.c_str(), list.data(), list.size(), true, text.data(),
+    return llama_chat_apply_template(source_.c_str(), list.data(), list.size(), open_reply, text.data(),
                                      static_cast<std::int32_t>(text.size()));
   };
   const std::int32_t length = apply();
@@ -57,7 +57,7 @@ std::optional<std::string> ChatTemplate::try_render(std::span<const ChatMessage>
   return text;
 }
 
-std::string ChatTemplate::render(std::span<const ChatMessage> messages) const {
+std::string ChatTemplate::render(std::span<const ChatMessage> messages, bool open_reply) const {
   if (messages.empty()) fail(ErrorKind::kInvalidArgument, "there must be at least one message");
   for (const ChatMessage& message : messages) {
     if (message.role != "system" && message.role != "user" && message.role != "assistant") {
@@ -65,7 +65,7 @@ std::string ChatTemplate::render(std::span<const ChatMessage> messages) const {
            "the role '{:.40}' is not supported; use system, user or assistant", message.role);
     }
   }
-  std::optional<std::string> text = try_render(messages);
+  std::optional<std::string> text = try_render(messages, open_reply);
   if (!text) {
     fail(ErrorKind::kInvalidArgument,
          "this model's chat template is not one that llama.cpp has built in; format the prompt "

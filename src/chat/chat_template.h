@@ -15,14 +15,15 @@ class ChatTemplate {
   /// `source` is the model's template. With none, ChatML is used.
   explicit ChatTemplate(const std::optional<std::string>& source);
 
-  /// The prompt for the assistant's next message. Throws if no built-in template fits the model.
-  std::string render(std::span<const ChatMessage> messages) const;
+  /// The messages, followed by the start of the assistant's next unless `open_reply` is false.
+  /// Throws if no built-in template fits the model.
+  std::string render(std::span<const ChatMessage> messages, bool open_reply = true) const;
 
   /// The text that closes an assistant's message, such as `<|im_end|>`. May be empty.
   const std::string& end_of_turn() const { return end_of_turn_; }
 
  private:
-  std::optional<std::string> try_render(std::span<const ChatMessage> messages) const;
+  std::optional<std::string> try_render(std::span<const ChatMessage> messages, bool open_reply) const;
 
   std::string source_;
   std::string end_of_turn_;

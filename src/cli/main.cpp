@@ -30,6 +30,8 @@ void run(const PullSettings& settings) {
       << '\n';
 }
 
+void run(const LoadSettings& settings) { std::cout << run_load_test(settings); }
+
 void run(const WorkerSettings& settings) {
   if (!settings.is_child) {
     const Worker worker(settings.worker);

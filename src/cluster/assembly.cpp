@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "model/slice.h"
 #include "schedule/placement.h"
+#include "stage/survey.h"
 
 namespace baton {
 namespace {
@@ -19,24 +20,24 @@ using namespace std::chrono_literals;
 
 class Assembler {
  public:
-  Assembler(const ModelFile& model, const EngineOptions& options, const StageLimits& limits)
-      : model_(model), options_(options) {
-    result_.limits = limits;
+  Assembler(const ModelFile& model, const EngineOptions& options) : model_(model), options_(options) {
+    set_limits();
     for (const std::string& text : options.workers) {
       addresses_.push_back(Address::parse(text));
       if (std::ranges::count(options.workers, text) > 1) {
         fail(ErrorKind::kInvalidArgument, "the worker {} is listed twice", text);
       }
     }
-    if (!addresses_.empty()) check_splittable(model);
-    ranges_ = place_layers(model.layers(), static_cast<int>(addresses_.size()), options.split);
-    for (const LayerRange range : ranges_) slices_.emplace_back(model, range, limits.step_rows);
+    
+    ranges_ = place_layers(model.layers(), static_cast<int>(addresses_.size()), options.split, addresses_.empty() ? 1 : cut_period(model));
+    for (const LayerRange range : ranges_) slices_.emplace_back(model, range, result_.limits.step_rows);
   }
 
   Assembly run() {
     const std::vector<Device> devices = claim_devices();
     if (result_.limits.context_tokens == 0)
       result_.limits.context_tokens = default_context(devices);
+    result_.pool.cells = result_.limits.context_tokens;
     load_all();
     for (std::size_t i = addresses_.size(); i-- > 0;) {
       result_.workers[i]->link(i + 1 < addresses_.size() ? std::optional(addresses_[i + 1])
@@ -58,6 +59,29 @@ class Assembler {
  private:
   void tell(const Progress& progress) const {
     if (options_.on_progress) options_.on_progress(progress);
+  }
+
+  /// Runs `work`, and names the model in what libllama finds wrong with it.
+  template <typename Work>
+  auto naming_model(const Work& work) const {
+    try {
+      return work();
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kBadModel) model_.reject(error.what());
+      throw;
+    }
+  }
+
+  void set_limits() {
+    // Stages feed row numbers as token ids, so a step has no more rows than there are tokens.
+    const int step_rows = std::min(options_.step_tokens, model_.vocabulary_size());
+    const Survey whole = naming_model([&] { return survey_slice(Slice(model_, {0, model_.layers()}, step_rows)); });
+    state_bytes_ = whole.state_bytes;
+    result_.pool = plan_sequences(options_.parallel, whole.state_bytes,
+                                  options_.prefix_cache ? std::optional(options_.checkpoint_bytes) : std::nullopt);
+    result_.pool.can_truncate = whole.can_truncate;
+    result_.limits = {options_.context_tokens, result_.pool.sequences, step_rows, options_.cache_type_k, options_.cache_type_v};
+    result_.link = {options_.link_delay, options_.link_megabits_per_second * 1e6 / 8};
   }
 
   std::vector<Device> claim_devices() {
@@ -97,7 +121,7 @@ class Assembler {
     StageMemory local;
     for (std::size_t i = 0; i < ranges_.size(); ++i) {
       const StageMemory& stage = stages.emplace_back(
-          StageMemory{devices[i].free_bytes, slices_[i].size(), layer_bytes * ranges_[i].size()});
+          StageMemory{devices[i].free_bytes, slices_[i].size() + (state_bytes_ * result_.limits.sequences * ranges_[i].size() / model_.layers()), layer_bytes * ranges_[i].size()});
       if (!is_local(i)) continue;
       local.free_bytes = std::max(local.free_bytes, stage.free_bytes);
       local.weight_bytes += stage.weight_bytes;
@@ -109,13 +133,9 @@ class Assembler {
   }
 
   void load_head() {
-    try {
-      result_.head = std::make_unique<Stage>(slices_.back(), StagePlace{addresses_.empty(), true},
-                                             result_.limits, options_.compute);
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::kBadModel) model_.reject(error.what());
-      throw;
-    }
+    result_.head = naming_model([&] {
+      return std::make_unique<Stage>(slices_.back(), StagePlace{addresses_.empty(), true}, result_.limits, options_.compute);
+    });
   }
 
   void load_all() {
@@ -134,7 +154,7 @@ class Assembler {
       try {
         i == addresses_.size()
             ? load_head()
-            : result_.workers[i]->load(slices_[i], ranges_[i], result_.limits, on_sent);
+            : result_.workers[i]->load(slices_[i], ranges_[i], result_.limits, result_.link, on_sent);
       } catch (...) {
         const std::scoped_lock lock(mutex);
         if (!first_error) first_error = std::current_exception();
@@ -154,13 +174,13 @@ class Assembler {
   std::vector<Address> addresses_;
   std::vector<LayerRange> ranges_;
   std::vector<Slice> slices_;
+  std::uint64_t state_bytes_ = 0;
   Assembly result_;
 };
 
 }  // namespace
 
-Assembly assemble(const ModelFile& model, const EngineOptions& options, const StageLimits& limits) {
-  return Assembler(model, options, limits).run();
+Assembly assemble(const ModelFile& model, const EngineOptions& options) { return Assembler(model, options).run();
 }
 
 }  // namespace baton

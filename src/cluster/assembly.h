@@ -6,6 +6,7 @@
 #include "baton/engine.h"
 #include "cluster/remote_stage.h"
 #include "model/model_file.h"
+#include "schedule/kv_pool.h"
 #include "stage/stage.h"
 
 namespace baton {
@@ -13,6 +14,8 @@ namespace baton {
 /// Stages that hold their layers and are linked to one another.
 struct Assembly {
   StageLimits limits;
+  PoolLimits pool;
+  LinkLimits link;
   std::vector<std::unique_ptr<RemoteStage>> workers;
   std::unique_ptr<Stage> head;
   /// One for each worker, and then the head's.
@@ -20,7 +23,6 @@ struct Assembly {
 };
 
 /// Reaches the workers, places the layers, sizes the KV pool, and loads all stages at once.
-/// `limits.context_tokens` may be 0, for as many as fit.
-Assembly assemble(const ModelFile& model, const EngineOptions& options, const StageLimits& limits);
+Assembly assemble(const ModelFile& model, const EngineOptions& options);
 
 }  // namespace baton

@@ -74,7 +74,7 @@ Device RemoteStage::greet() {
   return {std::string(welcome.device()), welcome.free_bytes()};
 }
 
-void RemoteStage::load(const ByteSource& slice, LayerRange layers, const StageLimits& limits,
+void RemoteStage::load(const ByteSource& slice, LayerRange layers, const StageLimits& limits, LinkLimits link,
                        const std::function<void(std::size_t)>& on_sent) {
   constexpr std::uint64_t kChunkBytes = 1 << 20;
   wire::Order order;
@@ -87,6 +87,8 @@ void RemoteStage::load(const ByteSource& slice, LayerRange layers, const StageLi
   load.set_step_rows(limits.step_rows);
   load.set_cache_type_k(limits.cache_type_k);
   load.set_cache_type_v(limits.cache_type_v);
+  load.set_link_delay_ns(link.delay.count());
+  load.set_link_bytes_per_second(link.bytes_per_second);
   bool open = impl_->session->Write(order);
   for (std::uint64_t at = 0; open && at < slice.size(); at += kChunkBytes) {
     std::string& chunk = *order.mutable_chunk();

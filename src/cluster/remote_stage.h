@@ -9,6 +9,7 @@
 
 #include "base/address.h"
 #include "base/file.h"
+#include "cluster/inbox.h"
 #include "stage/device.h"
 #include "stage/stage.h"
 
@@ -32,7 +33,7 @@ class RemoteStage {
   /// Claims the worker.
   Device greet();
   /// Sends the slice, and waits until it is loaded. `on_sent` gets each piece's size.
-  void load(const ByteSource& slice, LayerRange layers, const StageLimits& limits,
+  void load(const ByteSource& slice, LayerRange layers, const StageLimits& limits, LinkLimits link,
             const std::function<void(std::size_t)>& on_sent);
   /// Tells it where its steps go: to the next worker, or with none, back to `receive`.
   void link(const std::optional<Address>& next);

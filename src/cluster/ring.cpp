@@ -1,5 +1,6 @@
 #include "cluster/ring.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/fail.h"
@@ -13,6 +14,7 @@ Ring::Ring(const ModelFile& model, Assembly stages, Listener listener)
   const std::size_t head = stages_.workers.size();
   start(head, [this] { compute_steps(); });
   if (stages_.workers.empty()) return;
+  to_head_.slow_down(stages_.link);
   start(head, [this] { send_steps(); });
   start(head - 1, [this] { receive_steps(); });
   for (std::size_t i = 0; i < head; ++i) {
@@ -42,7 +44,7 @@ void Ring::start(std::size_t stage, std::function<void()> work) {
 }
 
 void Ring::submit(Step step) {
-  (stages_.workers.empty() ? to_head_ : to_workers_).push(std::move(step));
+  stages_.workers.empty() ? to_head_.push(std::move(step)) : to_workers_.push(std::move(step));
 }
 
 // A link breaks only when its worker's session does. Whoever watches the session has the reason.
@@ -62,7 +64,15 @@ void Ring::receive_steps() {
 void Ring::compute_steps() {
   while (std::optional<Step> step = to_head_.pop()) {
     stages_.head->run(*step);
+    count_busy_time(*step);
     listener_.on_step(std::move(*step));
+  }
+}
+
+void Ring::count_busy_time(const Step& step) {
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t i = 0; i < std::min(step.times.size(), stages_.statuses.size()); ++i) {
+    stages_.statuses[i].busy_time += step.times[i].ops + step.times[i].rows;
   }
 }
 

@@ -37,6 +37,7 @@ class Ring {
   void send_steps();
   void receive_steps();
   void compute_steps();
+  void count_busy_time(const Step& step);
   void lose(std::size_t stage, std::string_view reason);
   void stop();
 
@@ -46,7 +47,7 @@ class Ring {
   mutable std::mutex mutex_;
   bool stopped_ = false;
   Channel<Step> to_workers_;
-  Channel<Step> to_head_;
+  Inbox to_head_;
   std::vector<std::jthread> threads_;
 };
 

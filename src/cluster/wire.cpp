@@ -12,7 +12,7 @@ namespace baton {
 namespace {
 
 /// Raise it with any change to worker.proto, or to what a stage does with a step.
-constexpr std::uint32_t kProtocol = 1;
+constexpr std::uint32_t kProtocol = 2;
 
 static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
 
@@ -34,7 +34,16 @@ void encode(const Step& step, wire::Step& message) {
     wire::CacheOp& out = *message.add_ops();
     out.set_kind(static_cast<wire::CacheOp::Kind>(op.kind));
     out.set_sequence(raw(op.sequence));
+    out.set_source(raw(op.source));
+    out.set_length(op.length);
   }
+  for (const StageTime& time : step.times) {
+    wire::StageTime& out = *message.add_times();
+    out.set_waiting_ns(time.waiting.count());
+    out.set_ops_ns(time.ops.count());
+    out.set_rows_ns(time.rows.count());
+  }
+  for (const SequenceId sequence : step.not_dropped) message.add_not_dropped(raw(sequence));
   for (const Row& row : step.rows) {
     message.add_sequences(raw(row.sequence));
     message.add_positions(raw(row.position));
@@ -55,8 +64,13 @@ Step decode(const wire::Step& message) {
     if (!wire::CacheOp::Kind_IsValid(op.kind())) {
       fail(ErrorKind::kInvalidArgument, "a step has an unknown cache operation");
     }
-    step.ops.push_back({static_cast<CacheOp::Kind>(op.kind()), SequenceId{op.sequence()}});
+    step.ops.push_back({static_cast<CacheOp::Kind>(op.kind()), SequenceId{op.sequence()}, SequenceId{op.source()}, op.length()});
   }
+  for (const wire::StageTime& time : message.times()) {
+    using std::chrono::nanoseconds;
+    step.times.push_back({nanoseconds(time.waiting_ns()), nanoseconds(time.ops_ns()), nanoseconds(time.rows_ns())});
+  }
+  for (const int sequence : message.not_dropped()) step.not_dropped.push_back(SequenceId{sequence});
   for (int i = 0; i < rows; ++i) {
     step.rows.push_back(
         {SequenceId{message.sequences(i)}, Position{message.positions(i)}, message.sampled(i)});

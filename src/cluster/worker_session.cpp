@@ -70,6 +70,7 @@ void WorkerSession::load(const wire::Load& order) {
                            order.cache_type_k(), order.cache_type_v()};
   stage_.emplace(slice, StagePlace{.is_first = order.first_layer() == 0, .is_last = false}, limits,
                  options_.compute);
+  incoming_.slow_down({std::chrono::nanoseconds(order.link_delay_ns()), order.link_bytes_per_second()});
   log::info("holding layers [{}, {}), {}", order.first_layer(), order.end_layer(),
             format_bytes(slice.size()));
   report(ready());

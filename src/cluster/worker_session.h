@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/channel.h"
+#include "cluster/inbox.h"
 #include "cluster/wire.h"
 #include "cluster/worker.h"
 #include "stage/stage.h"
@@ -47,7 +48,7 @@ class WorkerSession {
   /// Null once the session has failed or ended.
   Stream* reports_;
   Stream& orders_;
-  Channel<Step> incoming_;
+  Inbox incoming_;
   Channel<Step> outgoing_;
   std::optional<Stage> stage_;
   std::optional<StepSender> next_;

@@ -1,6 +1,7 @@
 #include "baton/engine.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -24,17 +25,18 @@ void check_options(const EngineOptions& options) {
   check_range("the number of tokens in a step", options.step_tokens, 1, StageLimits::kMaxStepRows);
   check_range("the stage timeout in milliseconds", options.stage_timeout.count(), 100, 86'400'000);
   check_range("the wait for workers in milliseconds", options.worker_wait.count(), 0, 86'400'000);
+  for (const int size : options.chunk_tokens) check_range("a chunk's size", size, 1, options.step_tokens);
+  if (options.admission_timeout) {
+    check_range("the admission timeout in milliseconds", options.admission_timeout->count(), 10, 86'400'000);
+  }
+  check_range("the link delay in microseconds", options.link_delay.count(), 0, 10'000'000);
+  if (const double speed = options.link_megabits_per_second; speed != 0 && !(speed >= 0.01)) {
+    fail(ErrorKind::kInvalidArgument, "a link's speed must be 0 or at least 0.01 Mbit/s, not {}", speed);
+  }
   cache_bytes_per_value(options.cache_type_k);
   cache_bytes_per_value(options.cache_type_v);
   find_device(options.compute);
   for (const std::string& worker : options.workers) Address::parse(worker);
-}
-
-StageLimits stage_limits(const ModelFile& model, const EngineOptions& options) {
-  // Stages feed row numbers as token ids, so a step has no more rows than there are tokens.
-  return {options.context_tokens, options.parallel,
-          std::min(options.step_tokens, model.vocabulary_size()), options.cache_type_k,
-          options.cache_type_v};
 }
 
 }  // namespace
@@ -51,7 +53,7 @@ struct Engine::Parts {
       : model(local.path),
         vocabulary(model),
         chat(model.text("tokenizer.chat_template")),
-        loop(model, vocabulary, assemble(model, options, stage_limits(model, options)), options),
+        loop(model, vocabulary, assemble(model, options), options),
         info{local.name, model.architecture(), model.layers(), vocabulary.size(),
              loop.context_tokens()} {}
 
@@ -95,6 +97,15 @@ Request Engine::text_request(std::string_view text) const {
 
 Request Engine::chat_request(std::span<const ChatMessage> messages) const {
   Request request = text_request(parts_->chat.render(messages));
+  // After the system prompt, before the last message and after it.
+  for (const std::size_t count : std::set<std::size_t>{1, messages.size() - 1, messages.size()}) {
+    if (count == 0 || !parts_->loop.keeps_checkpoints()) continue;
+    const std::vector<Token> start = tokenize(parts_->chat.render(messages.first(count), false));
+    // A template may rewrite earlier turns, and a token may span the boundary.
+    if (std::ranges::mismatch(start, request.prompt).in1 == start.end()) {
+      request.boundaries.push_back(static_cast<int>(start.size()));
+    }
+  }
   const std::string& marker = parts_->chat.end_of_turn();
   request.stop.push_back(marker);
   // A special token has no text for a stop text to match.

@@ -50,46 +50,73 @@ Job::Job(Request request, const Vocabulary& vocabulary, int context_tokens,
       vocabulary_(vocabulary),
       max_tokens_(std::min(request_.max_tokens.value_or(context_tokens),
                            context_tokens - static_cast<int>(request_.prompt.size()))),
+      keys_(request_.cache_prompt ? std::optional<CacheKeys>(request_) : std::nullopt),
       sampler_(request_.sampling, request_.prompt, context_tokens),
       text_(request_.stop),
-      reader_(std::move(reader)) {
+      reader_(std::move(reader)),
+      summary_{.prompt_tokens = static_cast<int>(request_.prompt.size())} {
   if (request_.timeout && *request_.timeout < std::chrono::days(365)) {
-    deadline_ = Clock::now() + *request_.timeout;
+    deadline_ = arrival_ + *request_.timeout;
   }
 }
 
 Job::~Job() { fail(Error(ErrorKind::kUnavailable, "the server is shutting down")); }
 
-void Job::start() {
-  if (!started_) started_ = Clock::now();
+Prompt Job::to_compute() const {
+  Prompt prompt{request_.prompt, keys_ ? Tenant(keys_->tenant) : std::nullopt, request_.boundaries};
+  prompt.tokens.insert(prompt.tokens.end(), output_.begin(), output_.end());
+  return prompt;
 }
 
-std::optional<Token> Job::advance(std::span<const float> logits) {
-  if (!first_token_) first_token_ = Clock::now();
-  if (max_tokens_ == 0) {
+void Job::start_from_memory(CacheHit hit) {
+  started_ = Clock::now();
+  summary_.cache_hit = hit;
+  summary_.cached_tokens = summary_.prompt_tokens;
+}
+
+void Job::admit(int cached) {
+  if (std::exchange(was_admitted_, true)) return;
+  summary_.cached_tokens = std::min(cached, summary_.prompt_tokens);
+  if (started_) return;
+  started_ = Clock::now();
+  if (cached > 0) summary_.cache_hit = CacheHit::kPrefix;
+}
+
+void Job::advance(std::span<const float> logits) {
+  if (wants_no_tokens()) {
     finish(FinishReason::kLength);
-    return std::nullopt;
+    return;
   }
-  const Token token =
-      sampler_.pick(logits, Position{static_cast<int>(prompt().size()) + generated_});
-  ++generated_;
+  try {
+    emit(sampler_.pick(logits, Position{summary_.prompt_tokens + static_cast<int>(output_.size())}));
+  } catch (const std::exception& error) {
+    fail(to_error(error));
+  }
+}
+
+void Job::emit(Token token) {
+  if (!first_token_) first_token_ = Clock::now();
+  sampler_.accept(token);
+  output_.push_back(token);
   const bool is_end = std::ranges::count(request_.stop_tokens, token) > 0;
   Output output{is_end ? "" : text_.push(vocabulary_.piece(token)), {token}, std::nullopt};
   const bool stops = is_end || text_.stopped();
-  if (stops || generated_ == max_tokens_) {
+  if (stops || std::ssize(output_) == max_tokens_) {
     finish(stops ? FinishReason::kStop : FinishReason::kLength, std::move(output));
-    return std::nullopt;
+  } else {
+    reader_->deliver(output);
   }
-  reader_->deliver(output);
-  return token;
 }
 
 void Job::finish(FinishReason reason, Output last) {
   const Clock::time_point now = Clock::now();
   const Clock::time_point first_token = first_token_.value_or(now);
+  summary_.reason = reason;
+  summary_.generated_tokens = static_cast<int>(output_.size());
+  summary_.prompt_time = first_token - started_.value_or(first_token);
+  summary_.generation_time = now - first_token;
   last.text += text_.finish();
-  last.summary = Summary{reason, static_cast<int>(prompt().size()), generated_,
-                         first_token - started_.value_or(first_token), now - first_token};
+  last.summary = summary_;
   std::exchange(reader_, nullptr)->deliver(last);
 }
 

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "chat/text_stream.h"
+#include "engine/cache_keys.h"
 #include "engine/generation_state.h"
 #include "engine/sampler.h"
 #include "model/vocabulary.h"
+#include "schedule/scheduler.h"
 
 namespace baton {
-
-using Clock = std::chrono::steady_clock;
 
 /// One request inside the generation loop: it turns logits into tokens and text, and knows when
 /// to stop. Its reader is told of exactly one end, at the latest when the job is destroyed.
@@ -26,14 +26,28 @@ class Job {
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
-  const std::vector<Token>& prompt() const { return request_.prompt; }
+  /// Absent if it neither uses the caches nor adds to them.
+  const std::optional<CacheKeys>& keys() const { return keys_; }
+  /// The prompt and the output so far.
+  Prompt to_compute() const;
+  const std::vector<Token>& output() const { return output_; }
+  const Summary& summary() const { return summary_; }
+  bool wants_no_tokens() const { return max_tokens_ == 0; }
+  Clock::time_point arrival() const { return arrival_; }
   Clock::time_point deadline() const { return deadline_; }
+  bool was_admitted() const { return was_admitted_; }
+  bool has_ended() const { return !reader_; }
 
-  /// It has been admitted to the ring.
-  void start();
+  /// Its first tokens come from the head's memory.
+  void start_from_memory(CacheHit hit);
+  /// It has been admitted to the ring, where `cached` of its tokens already were.
+  void admit(int cached);
+  void add_restore_time(std::chrono::nanoseconds time) { summary_.restore_time += time; }
 
-  /// Samples a token and hands it to the reader. Returns the token unless the job has ended.
-  std::optional<Token> advance(std::span<const float> logits);
+  /// Samples a token and emits it, or fails.
+  void advance(std::span<const float> logits);
+  /// Hands the next token to the reader. That may end the job.
+  void emit(Token token);
 
   void finish(FinishReason reason, Output last = {});
   void fail(const Error& error);
@@ -42,11 +56,15 @@ class Job {
   Request request_;
   const Vocabulary& vocabulary_;
   int max_tokens_;
+  std::optional<CacheKeys> keys_;
   Sampler sampler_;
   TextStream text_;
   /// Null once the job has ended.
   std::shared_ptr<Generation::State> reader_;
-  int generated_ = 0;
+  std::vector<Token> output_;
+  Summary summary_;
+  bool was_admitted_ = false;
+  Clock::time_point arrival_ = Clock::now();
   Clock::time_point deadline_ = Clock::time_point::max();
   std::optional<Clock::time_point> started_;
   std::optional<Clock::time_point> first_token_;

@@ -3,19 +3,34 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/log.h"
 
 namespace baton {
+namespace {
 
-Loop::Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages,
-           const EngineOptions& options)
+/// The most hidden states in flight, which bounds every queue in the ring.
+constexpr int kCreditBytes = 64 << 20;
+/// Without an admission timeout, queued requests give up only if no step returns for this long.
+constexpr std::chrono::minutes kStalledRing{10};
+
+SchedulerLimits scheduler_limits(const ModelFile& model, const Assembly& stages, const EngineOptions& options) {
+  const int step_rows = stages.limits.step_rows;
+  const int credit_rows = kCreditBytes / static_cast<int>(sizeof(float)) / model.width();
+  return {options.parallel,
+          stages.pool,
+          {static_cast<int>(stages.statuses.size()), step_rows, std::max(step_rows, credit_rows), options.chunk_tokens}};
+}
+
+}  // namespace
+
+Loop::Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages, const EngineOptions& options)
     : vocabulary_(vocabulary),
       context_tokens_(std::min(stages.limits.context_tokens, model.trained_context())),
       queue_limit_(options.queue.value_or(std::clamp(8 * options.parallel, 16, 256))),
       running_limit_(options.parallel),
-      scheduler_({.cells = stages.limits.context_tokens,
-                  .running = options.parallel,
-                  .step_rows = stages.limits.step_rows,
-                  .stages = static_cast<int>(stages.statuses.size())}),
+      caches_(options.prefix_cache),
+      admission_timeout_(options.admission_timeout),
+      scheduler_(scheduler_limits(model, stages, options)),
       status_{.kv_tokens = stages.limits.context_tokens},
       ring_(model, std::move(stages),
             {.on_step = [this](Step step) { events_->push(std::move(step)); },
@@ -29,15 +44,14 @@ Loop::~Loop() {
 
 Generation Loop::submit(Request request) {
   const RequestId id{next_id_++};
-  auto reader = std::make_shared<Generation::State>(
-      [events = events_, id] { events->push(Cancellation{id}); });
+  request.cache_prompt = request.cache_prompt && caches_;
+  auto reader = std::make_shared<Generation::State>([events = events_, id] { events->push(Cancellation{id}); });
   auto job = std::make_unique<Job>(std::move(request), vocabulary_, context_tokens_, reader);
   {
     const std::scoped_lock lock(status_mutex_);
     if (!status_.problem.empty()) throw Error(ErrorKind::kUnavailable, status_.problem);
     if (accepted_ - running_limit_ >= queue_limit_) {
-      fail(ErrorKind::kOverloaded,
-           "the server is busy: {} requests may run and {} may wait; try again shortly",
+      fail(ErrorKind::kOverloaded, "the server is busy: {} requests may run and {} may wait; try again shortly",
            running_limit_, queue_limit_);
     }
     ++accepted_;
@@ -59,36 +73,33 @@ void Loop::run(const std::stop_token& stop) {
 }
 
 void Loop::handle(Arrival& arrival) {
-  scheduler_.add(arrival.id, arrival.job->prompt());
-  jobs_.emplace(arrival.id, std::move(arrival.job));
-  if (failure_) handle(Error(*failure_));
+  Job& job = *jobs_.emplace(arrival.id, std::move(arrival.job)).first->second;
+  failure_ ? job.fail(*failure_) : fast_hits_.serve(job);
+  scheduler_.add(arrival.id, job.to_compute());
+  if (job.has_ended()) remove(arrival.id);
 }
 
 void Loop::handle(const Cancellation& cancellation) {
-  const auto found = jobs_.find(cancellation.id);
-  if (found == jobs_.end()) return;
-  found->second->finish(FinishReason::kCancelled);
-  remove(cancellation.id);
+  if (Job* const job = find_job(cancellation.id)) {
+    job->finish(FinishReason::kCancelled);
+    remove(cancellation.id);
+  }
 }
 
 void Loop::handle(const Step& step) {
-  const auto width = static_cast<std::size_t>(vocabulary_.size());
-  std::span<const float> logits = step.values;
-  for (const RequestId id : in_flight_.front()) {
-    const std::span<const float> row = logits.first(width);
-    logits = logits.subspan(width);
-    const auto found = jobs_.find(id);
-    if (found == jobs_.end()) continue;
-    std::optional<Token> token;
-    try {
-      token = found->second->advance(row);
-    } catch (const std::exception& error) {
-      found->second->fail(to_error(error));
-    }
-    token ? scheduler_.append(id, *token) : remove(id);
-  }
+  const InFlight sent = std::move(in_flight_.front());
   in_flight_.pop_front();
-  scheduler_.step_done();
+  record(step, sent);
+  const auto width = static_cast<std::size_t>(vocabulary_.size());
+  for (std::size_t i = 0; i < sent.sampled.size(); ++i) {
+    const RequestId id = sent.sampled[i];
+    Job* const job = find_job(id);
+    if (job == nullptr) continue;
+    const auto logits = std::span(step.values).subspan(i * width, width);
+    if (job->output().empty()) fast_hits_.remember_logits(*job, logits);
+    job->advance(logits);
+    job->has_ended() ? remove(id) : scheduler_.append(id, job->output().back());
+  }
 }
 
 void Loop::handle(const Error& error) {
@@ -100,16 +111,36 @@ void Loop::handle(const Error& error) {
   }
 }
 
+void Loop::record(const Step& step, const InFlight& sent) {
+  last_progress_ = Clock::now();
+  scheduler_.step_done(step, last_progress_ - sent.submitted);
+  for (const SequenceId sequence : step.not_dropped) {
+    log::warning("sequence {} is retired, because a stage could not free its cells", raw(sequence));
+  }
+  for (const RequestId id : sent.restored) {
+    Job* const job = find_job(id);
+    if (job == nullptr) continue;
+    for (const StageTime& time : step.times) job->add_restore_time(time.ops);
+  }
+}
+
 Clock::time_point Loop::expire_jobs() {
   const Clock::time_point now = Clock::now();
   Clock::time_point next = now + std::chrono::hours(1);
-  for (auto job = jobs_.begin(); job != jobs_.end();) {
-    const auto& [id, current] = *job++;
-    if (current->deadline() > now) {
-      next = std::min(next, current->deadline());
+  for (auto place = jobs_.begin(); place != jobs_.end();) {
+    const auto& [id, job] = *place++;
+    Clock::time_point give_up = Clock::time_point::max();
+    if (!job->was_admitted() ) {
+      give_up = admission_timeout_ ? job->arrival() + *admission_timeout_
+                                   : std::max(job->arrival(), last_progress_) + kStalledRing;
+    }
+    if (now < std::min(job->deadline(), give_up)) {
+      next = std::min({next, job->deadline(), give_up});
       continue;
     }
-    current->fail(Error(ErrorKind::kTimeout, "the request was not finished by its deadline"));
+    job->fail(now >= job->deadline()
+                  ? Error(ErrorKind::kTimeout, "the request was not finished by its deadline")
+                  : Error(ErrorKind::kOverloaded, "the server is busy: the request waited too long for its turn"));
     remove(id);
   }
   return next;
@@ -117,27 +148,44 @@ Clock::time_point Loop::expire_jobs() {
 
 void Loop::issue_steps() {
   while (std::optional<ScheduledStep> scheduled = scheduler_.next()) {
-    for (const RequestId id : scheduled->admitted) jobs_.at(id)->start();
-    tokens_computed_ += scheduled->step.rows.size();
-    in_flight_.push_back(std::move(scheduled->sampled));
+    InFlight& sent = in_flight_.emplace_back(InFlight{Clock::now(), std::move(scheduled->sampled), {}});
+    for (const auto& [id, cached] : scheduled->admitted) {
+      jobs_.at(id)->admit(cached);
+      if (cached > 0) sent.restored.push_back(id);
+    }
+    const std::size_t rows = scheduled->step.rows.size();
     ring_.submit(std::move(scheduled->step));
+    const std::scoped_lock lock(status_mutex_);
+    status_.tokens_computed += rows;
   }
 }
 
+Job* Loop::find_job(RequestId id) {
+  const auto found = jobs_.find(id);
+  return found == jobs_.end() ? nullptr : found->second.get();
+}
+
 void Loop::remove(RequestId id) {
+  const std::unique_ptr<Job> job = std::move(jobs_.extract(id).mapped());
   scheduler_.remove(id);
-  jobs_.erase(id);
+  fast_hits_.remember_output(*job);
   const std::scoped_lock lock(status_mutex_);
   --accepted_;
+  ++status_.requests_ended;
+  status_.tokens_cached += job->summary().cached_tokens;
+  status_.tokens_generated += job->output().size();
 }
 
 void Loop::publish_status() {
+  const PrefixTree& tree = scheduler_.pool().tree();
   const std::scoped_lock lock(status_mutex_);
   if (failure_) status_.problem = failure_->what();
   status_.running_requests = scheduler_.running();
   status_.queued_requests = scheduler_.waiting();
   status_.kv_tokens_used = scheduler_.cells_held();
-  status_.tokens_computed = tokens_computed_;
+  status_.kv_tokens_idle = tree.cells() - tree.cells_in_use();
+  status_.busy_sequences = scheduler_.pool().busy_sequences();
+  status_.preemptions = scheduler_.preemptions();
 }
 
 EngineStatus Loop::status() const {

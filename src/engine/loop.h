@@ -10,6 +10,7 @@
 
 #include "base/channel.h"
 #include "cluster/ring.h"
+#include "engine/fast_hits.h"
 #include "engine/job.h"
 #include "schedule/scheduler.h"
 
@@ -20,12 +21,13 @@ namespace baton {
 class Loop {
  public:
   /// `model` and `vocabulary` must outlive the loop.
-  Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages,
-       const EngineOptions& options);
+  Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages, const EngineOptions& options);
   ~Loop();
 
   /// The most tokens that one request can hold.
   int context_tokens() const { return context_tokens_; }
+  /// Whether a request's `boundaries` are of any use.
+  bool keeps_checkpoints() const { return scheduler_.pool().needs_checkpoints(); }
 
   Generation submit(Request request);
   EngineStatus status() const;
@@ -41,14 +43,24 @@ class Loop {
   /// A `Step` has come back from the ring, and an `Error` has ended the ring.
   using Event = std::variant<Arrival, Cancellation, Step, Error>;
 
+  /// What the loop keeps of a step while it is in the ring.
+  struct InFlight {
+    Clock::time_point submitted;
+    std::vector<RequestId> sampled;
+    /// The requests whose prefixes it restores.
+    std::vector<RequestId> restored;
+  };
+
   void run(const std::stop_token& stop);
   void handle(Arrival& arrival);
   void handle(const Cancellation& cancellation);
   void handle(const Step& step);
   void handle(const Error& error);
-  /// Fails the jobs whose deadline has passed, and returns the next deadline.
+  void record(const Step& step, const InFlight& sent);
+  /// Fails the jobs that have waited or run too long, and returns when the next one will have.
   Clock::time_point expire_jobs();
   void issue_steps();
+  Job* find_job(RequestId id);
   void remove(RequestId id);
   void publish_status();
 
@@ -56,16 +68,18 @@ class Loop {
   const int context_tokens_;
   const int queue_limit_;
   const int running_limit_;
+  const bool caches_;
+  const std::optional<std::chrono::milliseconds> admission_timeout_;
   /// Shared with generations, which may outlive the loop.
   const std::shared_ptr<Channel<Event>> events_ = std::make_shared<Channel<Event>>();
   std::atomic<std::uint64_t> next_id_{0};
 
   Scheduler scheduler_;
+  FastHits fast_hits_;
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
-  /// For each step in flight, whose logits it will bring.
-  std::deque<std::vector<RequestId>> in_flight_;
+  std::deque<InFlight> in_flight_;
+  Clock::time_point last_progress_ = Clock::now();
   std::optional<Error> failure_;
-  std::uint64_t tokens_computed_ = 0;
 
   mutable std::mutex status_mutex_;
   EngineStatus status_;

@@ -66,7 +66,7 @@ Sampler::Sampler(const SamplingOptions& options, std::span<const Token> history,
     add(llama_sampler_init_min_p(options.min_p, 1));
   }
   for (const Token token : history.last(std::min<std::size_t>(history.size(), window))) {
-    llama_sampler_accept(filters_.get(), token);
+    accept(token);
   }
 }
 
@@ -98,7 +98,7 @@ Token Sampler::pick(std::span<const float> logits, Position position) {
     }
   }
   if (best == LLAMA_TOKEN_NULL) fail(ErrorKind::kInvalidArgument, "logit_bias bans every token");
-  llama_sampler_accept(filters_.get(), best);
+  
   return best;
 }
 

@@ -25,6 +25,8 @@ class Sampler {
 
   /// The token for `position`. Throws if the logits are not numbers.
   Token pick(std::span<const float> logits, Position position);
+  /// Adds a token of the output to the history.
+  void accept(Token token) { llama_sampler_accept(filters_.get(), token); }
 
  private:
   SamplingOptions options_;

@@ -1,8 +1,10 @@
 #include "http/completions.h"
 
 #include <memory>
+#include <utility>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "http/errors.h"
 #include "http/openai_reply.h"
 
@@ -10,7 +12,7 @@ namespace baton::http {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
+
 
 /// How often a silent request looks whether its client is still there.
 constexpr auto kPollInterval = 20ms;
@@ -26,13 +28,17 @@ Reply wait_for_reply(Generation& generation, const CompletionFormat& format,
   return error_reply(499, "the client closed the connection");
 }
 
-void stream_reply(Generation& generation, const CompletionFormat& format,
+void stream_reply(Generation& generation, const CompletionFormat& format, std::chrono::milliseconds keep_alive,
                   const std::function<bool()>& client_gone, const Write& write) {
   std::string events = format.opening();
+  Clock::time_point last_event = Clock::now();
   try {
-    while (!client_gone() && (events.empty() || write(events))) {
+    while (!client_gone() && (events.empty() || write(std::exchange(events, {})))) {
       const Output output = generation.next(kPollInterval);
-      events = format.piece(output.text);
+      if (!output.text.empty() || (keep_alive > 0ms && Clock::now() - last_event >= keep_alive)) {
+        events = format.piece(output.text);
+        last_event = Clock::now();
+      }
       if (!output.summary) continue;
       write(events + format.closing(*output.summary));
       return;
@@ -46,14 +52,14 @@ void stream_reply(Generation& generation, const CompletionFormat& format,
 }  // namespace
 
 Reply complete(Api api, const Service& service, const Incoming& incoming) {
-  CompletionRequest parsed = parse_completion(api, incoming.body, service.engine);
+  CompletionRequest parsed = parse_completion(api, incoming, service.engine);
   parsed.request.timeout = service.options.request_timeout;
   const CompletionFormat format(api, service.model_name(), parsed.include_usage);
   const auto generation =
       std::make_shared<Generation>(service.engine.generate(std::move(parsed.request)));
   if (!parsed.stream) return wait_for_reply(*generation, format, incoming);
-  return {.stream = [generation, format, client_gone = incoming.client_gone](const Write& write) {
-    stream_reply(*generation, format, client_gone, write);
+  return {.stream = [generation, format, keep_alive = service.options.keep_alive, client_gone = incoming.client_gone](const Write& write) {
+    stream_reply(*generation, format, keep_alive, client_gone, write);
   }};
 }
 

@@ -10,6 +10,8 @@ namespace baton::http {
 
 struct Incoming {
   std::string body;
+  /// The bearer token or `x-api-key`, if any. It is not checked, and only tells tenants apart.
+  std::string api_key;
   /// True once the client has hung up.
   std::function<bool()> client_gone;
 };
@@ -19,8 +21,9 @@ using Write = std::function<bool(std::string_view)>;
 
 struct Reply {
   int status = 200;
-  /// JSON, unless there is a stream.
+  /// Unless there is a stream.
   std::string body;
+  const char* content_type = "application/json";
   /// Writes server-sent events, after the headers have been sent.
   std::function<void(const Write&)> stream;
 };

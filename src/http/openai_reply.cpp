@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <ctime>
 #include <random>
 
@@ -18,12 +19,14 @@ Json usage(const Summary& summary) {
   return {{"prompt_tokens", summary.prompt_tokens},
           {"completion_tokens", summary.generated_tokens},
           {"total_tokens", summary.prompt_tokens + summary.generated_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", 0}}}};
+          {"prompt_tokens_details", {{"cached_tokens", summary.cached_tokens}}}};
 }
 
 /// llama-server's fields.
 Json timings(const Summary& summary) {
-  Json fields = {{"cache_n", 0}, {"cache_hit", "none"}, {"draft_n", 0}, {"draft_n_accepted", 0}};
+  constexpr std::array kHits = {"none", "prefix", "first_token", "replay"};
+  Json fields = {{"cache_n", summary.cached_tokens}, {"cache_hit", kHits.at(static_cast<std::size_t>(summary.cache_hit))},
+   {"restore_ms", std::chrono::duration<double, std::milli>(summary.restore_time).count()}, {"draft_n", 0}, {"draft_n_accepted", 0}};
   const auto add = [&](const std::string& phase, int tokens, int timed,
                        std::chrono::nanoseconds time) {
     const double ms = std::chrono::duration<double, std::milli>(time).count();
@@ -33,7 +36,8 @@ Json timings(const Summary& summary) {
     fields[phase + "_per_token_ms"] = has_rate ? ms / timed : 0.0;
     fields[phase + "_per_second"] = has_rate ? 1000 * timed / ms : 0.0;
   };
-  add("prompt", summary.prompt_tokens, summary.prompt_tokens, summary.prompt_time);
+  const int computed = summary.prompt_tokens - summary.cached_tokens;
+  add("prompt", computed, computed, summary.prompt_time);
   // The first token's time is the prompt's.
   add("predicted", summary.generated_tokens, summary.generated_tokens - 1, summary.generation_time);
   return fields;
@@ -96,7 +100,7 @@ std::string CompletionFormat::opening() const {
 }
 
 std::string CompletionFormat::piece(const std::string& text) const {
-  if (text.empty()) return "";
+  
   return event(serialize(Shapes{*this, true}.with_choice({{"content", text}}, nullptr)));
 }
 

@@ -15,8 +15,10 @@ class CompletionFormat {
 
   std::string whole(const std::string& text, const Summary& summary) const;
 
-  // These give server-sent events, and may be empty.
+  // These give server-sent events.
+  /// May be empty.
   std::string opening() const;
+  /// With no text, it keeps a connection alive: some clients do not count SSE comments.
   std::string piece(const std::string& text) const;
   /// The finish reason, the usage if it was asked for, and `[DONE]`.
   std::string closing(const Summary& summary) const;

@@ -118,14 +118,19 @@ std::optional<int> parse_max_tokens(const Field& body) {
 
 }  // namespace
 
-CompletionRequest parse_completion(Api api, std::string_view body_text, const Engine& engine) {
-  const Json json = parse_body(body_text);
+CompletionRequest parse_completion(Api api, const Incoming& incoming, const Engine& engine) {
+  const Json json = parse_body(incoming.body);
   const Field body(json);
   refuse_unsupported(body);
   Request request = api == Api::kChat ? parse_messages(body["messages"], engine)
                                       : parse_prompt(body["prompt"], engine);
   request.sampling = parse_sampling(body);
   request.max_tokens = parse_max_tokens(body);
+  request.cache_prompt = body["cache_prompt"].flag(true);
+  // `prompt_cache_key` is not part of it: agents send a new one for each thread of one user.
+  const Field salt = body["cache_salt"];
+  // A header holds no line break, so no key and salt can pass for another pair.
+  request.tenant = incoming.api_key + '\n' + (salt.present() ? salt.text() : "");
   request.ignore_eos = body["ignore_eos"].flag(false);
   // The template's stop text ends a turn just as an end token does.
   if (request.ignore_eos) request.stop.clear();

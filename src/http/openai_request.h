@@ -1,8 +1,9 @@
 #pragma once
 
-#include <string_view>
+
 
 #include "baton/engine.h"
+#include "http/exchange.h"
 
 namespace baton::http {
 
@@ -16,6 +17,6 @@ struct CompletionRequest {
 
 /// Reads the body of /v1/chat/completions or /v1/completions. Unknown fields are ignored, but a
 /// known one that would change the reply and is not supported is refused.
-CompletionRequest parse_completion(Api api, std::string_view body, const Engine& engine);
+CompletionRequest parse_completion(Api api, const Incoming& incoming, const Engine& engine);
 
 }  // namespace baton::http

@@ -5,6 +5,7 @@
 
 #include "http/completions.h"
 #include "http/json.h"
+#include "http/metrics.h"
 
 namespace baton::http {
 namespace {
@@ -73,14 +74,19 @@ Reply cluster(const Service& service, const Incoming& /*incoming*/) {
                       {"layers", {stage.first_layer, stage.end_layer}},
                       {"state", stage.state},
                       {"device", stage.device},
-                      {"bytes_received", stage.bytes_received}});
+                      {"bytes_received", stage.bytes_received},
+{"busy_seconds", std::chrono::duration<double>(stage.busy_time).count()}});
   }
   return ok(
       {{"model", service.model_name()},
        {"stages", stages},
        {"requests", {{"running", status.running_requests}, {"queued", status.queued_requests}}},
-       {"kv_tokens", {{"total", status.kv_tokens}, {"used", status.kv_tokens_used}}},
+       {"kv_tokens", {{"total", status.kv_tokens}, {"used", status.kv_tokens_used}, {"cached", status.kv_tokens_idle}}},
        {"tokens_computed", status.tokens_computed}});
+}
+
+Reply metrics(const Service& service, const Incoming& /*incoming*/) {
+  return {200, format_metrics(service.engine.status()), "text/plain; version=0.0.4; charset=utf-8"};
 }
 
 constexpr auto kRoutes = std::to_array<Route>({
@@ -92,6 +98,7 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "(/v1)?/detokenize", detokenize},
     {"GET", "(/v1)?/health", health},
     {"GET", "/v1/cluster", cluster},
+    {"GET", "/metrics", metrics},
 });
 
 }  // namespace

@@ -16,6 +16,8 @@ struct RouteOptions {
   std::string alias;
   /// Each request's deadline.
   std::optional<std::chrono::milliseconds> request_timeout;
+  /// A stream that has been silent for this long gets an empty chunk. 0: never.
+  std::chrono::milliseconds keep_alive = std::chrono::seconds(10);
 };
 
 /// What a route works with.

@@ -25,7 +25,7 @@ void send(Reply reply, httplib::Response& response) {
   response.status = reply.status;
   if (reply.status == 429) response.set_header("Retry-After", "1");
   if (!reply.stream) {
-    response.set_content(std::move(reply.body), "application/json");
+    response.set_content(std::move(reply.body), reply.content_type);
     return;
   }
   response.set_header("Cache-Control", "no-cache");
@@ -37,6 +37,14 @@ void send(Reply reply, httplib::Response& response) {
         sink.done();
         return true;
       });
+}
+
+std::string api_key(const httplib::Request& request) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string authorization = request.get_header_value("Authorization");
+  if (authorization.empty()) return request.get_header_value("x-api-key");
+  const bool is_bearer = lower_case(authorization).starts_with(kScheme);
+  return std::string(trim(std::string_view(authorization).substr(is_bearer ? kScheme.size() : 0)));
 }
 
 /// Gives the refusals of the library itself OpenAI's envelope too.
@@ -127,7 +135,7 @@ class Server::Impl {
       return closed();
     };
     try {
-      return route.handle({ready_engine(), options_}, {std::move(body), client_gone});
+      return route.handle({ready_engine(), options_}, {std::move(body), api_key(request), client_gone});
     } catch (const std::exception& error) {
       return error_reply(to_error(error));
     }

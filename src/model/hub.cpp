@@ -8,11 +8,12 @@
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/http_client.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/sha256.h"
 #include "base/text.h"
-#include "model/http_get.h"
+
 #include "model/import/import.h"
 #include "model/import/safetensors.h"
 #include "model/json_file.h"
@@ -124,7 +125,7 @@ class Repository {
       body.append(data.data(), data.size());
       if (body.size() > kMaxReplyBytes) fail(ErrorKind::kUnavailable, "{} sends too much", url);
     };
-    check_status(http_get({url, token_, 0, collect}), url);
+    check_status(http_call({url, token_, 0, collect}), url);
     return parse_model_json(body, "the reply of " + url);
   }
 
@@ -192,7 +193,7 @@ class Repository {
       if (on_progress_)
         on_progress_({fmt::format("Downloading {} of {}", name, id_), partial.size(), remote.size});
     };
-    check_status(http_get({url, token_, partial.size(), store}), url);
+    check_status(http_call({url, token_, partial.size(), store}), url);
     if (partial.size() < remote.size) fail(ErrorKind::kUnavailable, "{} ended early", url);
   }
 

@@ -1,9 +1,10 @@
 #include "model/slice.h"
 
-#include <fmt/ranges.h>
+
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <optional>
 #include <string_view>
 
@@ -14,9 +15,26 @@
 namespace baton {
 namespace {
 
-/// Their layers depend on neither index nor count, one tensor crosses each cut, and the embedding
-/// tensor can serve as their output layer. tests/stage/split_test.cpp shows each to be exact.
-constexpr std::array<std::string_view, 4> kSplittable = {"llama", "qwen2", "qwen3", "gpt2"};
+/// An architecture in which one tensor crosses each cut, and the embedding tensor can serve as the
+/// output layer. tests/stage/split_test.cpp shows each to be exact.
+struct Splittable {
+  std::string_view name;
+  /// Where the kinds of layer follow a pattern: the key of its length, and libllama's default.
+  std::string_view period_key;
+  int period = 1;
+  /// From this depth on, libllama changes a constant by the number of layers.
+  int too_deep = std::numeric_limits<int>::max();
+};
+
+constexpr auto kSplittable = std::to_array<Splittable>({
+    {"llama"},
+    {"qwen2"},
+    {"qwen3"},
+    {"gpt2"},
+    {"mamba2"},
+    {"gemma3", "attention.sliding_window_pattern", 6, 62},
+    {"qwen35", "full_attention_interval", 4},
+});
 
 /// Keys that may hold one value for each layer in those architectures.
 constexpr std::array<std::string_view, 3> kPerLayerKeys = {
@@ -73,12 +91,24 @@ std::optional<std::string> name_in_slice(const ModelFile& model, const StoredTen
 
 }  // namespace
 
-void check_splittable(const ModelFile& model) {
-  if (std::ranges::find(kSplittable, model.architecture()) == kSplittable.end()) {
-    model.reject(fmt::format(
-        "the architecture '{}' cannot be split yet (these can: {}); serve it without workers",
-        model.architecture(), fmt::join(kSplittable, ", ")));
+int cut_period(const ModelFile& model) {
+  const auto refuse = [&](const std::string& what) {
+    model.reject(fmt::format("{} cannot be split yet; serve it without workers", what));
+  };
+  const auto* const known = std::ranges::find(kSplittable, model.architecture(), &Splittable::name);
+  if (known == kSplittable.end()) refuse(fmt::format("the architecture '{}'", model.architecture()));
+  if (model.layers() >= known->too_deep) refuse(fmt::format("a {} model of {} layers", known->name, model.layers()));
+  if (model.parameter("nextn_predict_layers").value_or(0) > 0) refuse("a model with multi-token prediction layers");
+  if (known->period_key.empty()) return 1;
+
+  const std::string key = fmt::format("{}.{}", known->name, known->period_key);
+  const std::int64_t id = gguf_find_key(model.metadata(), key.c_str());
+  if (id < 0) return known->period;
+  const std::int64_t period = model.parameter(known->period_key).value_or(0);
+  if (gguf_get_kv_type(model.metadata(), id) == GGUF_TYPE_ARRAY || period < 1 || period > model.layers()) {
+    refuse(fmt::format("a model with such a {}", key));
   }
+  return static_cast<int>(period);
 }
 
 Slice::Slice(const ModelFile& model, LayerRange layers, int step_rows) : file_(model.file()) {

@@ -10,8 +10,9 @@
 
 namespace baton {
 
-/// Throws unless every cut of this model is known to give the whole model's logits.
-void check_splittable(const ModelFile& model);
+/// Slices give the whole model's logits if each starts at a multiple of this many layers, and has
+/// at least as many. Throws for a model of which that is not known.
+int cut_period(const ModelFile& model);
 
 /// A range of a model's layers, as the bytes of a small GGUF model of its own. Only the header is
 /// made; the tensors are read from the model's file, which must outlive the slice.

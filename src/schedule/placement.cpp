@@ -5,14 +5,16 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "stage/stage.h"
 
 namespace baton {
 
-std::vector<LayerRange> place_layers(int layers, int workers, std::span<const int> cuts) {
-  if (workers >= layers) {
+std::vector<LayerRange> place_layers(int layers, int workers, std::span<const int> cuts, int period) {
+  const int shares = layers / period;
+  if (workers >= shares) {
     fail(ErrorKind::kInvalidArgument,
          "the model has {} layers, too few for {} workers and the head; use at most {} workers",
-         layers, workers, layers - 1);
+         layers, workers, shares - 1);
   }
   if (!cuts.empty() && std::ssize(cuts) != workers) {
     fail(ErrorKind::kInvalidArgument, "the split needs one cut for each worker, but has {} for {}",
@@ -22,17 +24,27 @@ std::vector<LayerRange> place_layers(int layers, int workers, std::span<const in
   int begin = 0;
   for (int stage = 0; stage <= workers; ++stage) {
     // Rounding up leaves the head, which also has the output layer, the smallest share.
-    const int even = divide_up(layers * (stage + 1), workers + 1);
+    const int even = stage == workers ? layers : period * divide_up(shares * (stage + 1), workers + 1);
     const int end = stage < std::ssize(cuts) ? cuts[stage] : even;
-    if (end <= begin) {
+    if (end < begin + period || begin % period != 0) {
       fail(ErrorKind::kInvalidArgument,
-           "the split {} leaves a stage no layers; its cuts must rise, from 1 to at most {}",
-           fmt::join(cuts, ","), layers - 1);
+           "the split {0} does not fit the model: cuts must rise in steps of {1}, from {1} to at most {2}",
+ fmt::join(cuts, ","), period, (shares - 1) * period);
     }
     ranges.push_back({begin, end});
     begin = end;
   }
   return ranges;
+}
+
+PoolLimits plan_sequences(int running, std::uint64_t state_bytes, std::optional<std::uint64_t> cache_bytes) {
+  // Each id also costs a row of logits on the head, so there are not always as many as can be.
+  std::uint64_t extra = std::min(std::max(64, 3 * running), StageLimits::kMaxSequences - running);
+  if (state_bytes > 0) extra = std::min(extra, cache_bytes.value_or(0) / state_bytes);
+  // An id is free only once its drop has been round the ring, so a few are kept in hand.
+  const int spare = std::min(4, static_cast<int>(extra) / 4);
+  const int idle = cache_bytes ? static_cast<int>(extra) - spare : 0;
+  return {.sequences = running + idle + spare, .idle_sequences = idle};
 }
 
 int fitting_context(std::span<const StageMemory> stages, int most) {

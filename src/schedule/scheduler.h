@@ -1,82 +1,121 @@
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
-#include "base/types.h"
-#include "stage/step.h"
+#include "schedule/kv_pool.h"
+#include "schedule/pacer.h"
 
 namespace baton {
 
 struct SchedulerLimits {
-  /// Cells in each stage's KV cache.
-  int cells = 0;
   /// Requests that run at once.
   int running = 0;
-  int step_rows = 0;
-  /// Stages in the ring. One step for each is kept in flight.
-  int stages = 1;
+  PoolLimits pool;
+  PaceLimits pace;
+};
+
+struct Prompt {
+  /// Between 1 and as many as the pool has cells.
+  std::vector<Token> tokens;
+  Tenant tenant;
+  /// Lengths of the prompt at which a later request is likely to part from it.
+  std::vector<int> boundaries;
 };
 
 struct ScheduledStep {
+  struct Admitted {
+    RequestId id;
+    /// How many of its tokens it found in the cache.
+    int cached = 0;
+  };
+
   Step step;
   /// The request of each sampled row, in order.
   std::vector<RequestId> sampled;
-  /// The requests that were admitted for this step, for the first time or again.
-  std::vector<RequestId> admitted;
+  /// The requests that start with this step, for the first time or again.
+  std::vector<Admitted> admitted;
 };
 
 /// Decides what goes into each step. It has no I/O, clock or tensors.
 ///
-/// A request holds a cell for each token that it has so far, not for all that it may generate.
-/// When the requests outgrow the pool, the youngest gives its cells up, and later computes its
-/// tokens again. So no stage ever runs out, and the oldest request always makes progress.
+/// A request reserves a cell for each token that it has so far, not for all that it may generate.
+/// When the requests outgrow the pool, the youngest is pre-empted, and later computes what is no
+/// longer cached again. So no stage ever runs out, and the oldest request always makes progress.
 class Scheduler {
  public:
-  explicit Scheduler(SchedulerLimits limits);
+  explicit Scheduler(const SchedulerLimits& limits);
 
-  /// The prompt must have between 1 and `cells` tokens.
-  void add(RequestId id, std::vector<Token> prompt);
+  void add(RequestId id, Prompt prompt);
   /// Continues a request with the token sampled for it. It must still fit the pool.
   void append(RequestId id, Token token);
-  /// Ends a request at any point. Its rows that are in flight are wasted.
+  /// Ends a request at any point. What it has sent into the ring stays in the cache.
   void remove(RequestId id);
 
   /// The next step, unless there is nothing to do or the ring is full.
   std::optional<ScheduledStep> next();
-  /// The oldest step in flight has come back.
-  void step_done() { --steps_in_flight_; }
+  /// The oldest step in flight has come back, `trip` after it was submitted.
+  void step_done(const Step& step, std::chrono::nanoseconds trip);
 
-  int running() const { return limits_.running - static_cast<int>(free_sequences_.size()); }
-  int waiting() const { return static_cast<int>(requests_.size()) - running(); }
-  int cells_held() const;
+  int running() const { return static_cast<int>(running_.size()); }
+  int waiting() const { return static_cast<int>(waiting_.size()); }
+  /// The cells that running requests hold or have reserved.
+  int cells_held() const { return pool_.tree().cells_in_use() + unsent(); }
+  const KvPool& pool() const { return pool_; }
+  std::uint64_t preemptions() const { return preemptions_; }
 
  private:
   struct Entry {
-    std::vector<Token> tokens;
-    /// How many of the tokens have entered the ring.
-    int sent = 0;
-    /// Absent while it waits.
-    std::optional<SequenceId> sequence;
+    Prompt prompt;
+    /// The number of the step at which it arrived.
+    std::int64_t arrival = 0;
     /// Its last token is in flight, so the next is not known yet.
     bool awaits_token = false;
 
-    int unsent() const { return static_cast<int>(tokens.size()) - sent; }
+    // While it runs:
+    SequenceId sequence{};
+    /// How many of the tokens are cached or have entered the ring.
+    int sent = 0;
+    int to_prefill = 0;
+    int chunks_sent = 0;
+    /// The lengths still ahead at which to keep a checkpoint.
+    std::set<int> checkpoints;
+
+    int size() const { return static_cast<int>(prompt.tokens.size()); }
+    int unsent() const { return size() - sent; }
+  };
+  /// Oldest first.
+  using Entries = std::map<RequestId, Entry>;
+
+  struct InFlight {
+    int rows = 0;
+    bool decodes = false;
   };
 
-  void release(Entry& entry);
+  Entry& entry_of(RequestId id);
+  int unsent() const;
   void preempt_until_all_fit();
-  void admit(ScheduledStep& scheduled);
-  void add_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled);
+  bool admit_one(ScheduledStep& scheduled);
+  bool waits_for_shared_prefix(const Entry& entry, int cached);
+  void plan_checkpoints(Entry& entry, const PrefixTree::Match& match) const;
+  int add_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled);
+  void add_decoding(int room, ScheduledStep& scheduled);
+  void add_chunks(int room, ScheduledStep& scheduled);
+  void take_checkpoints();
 
-  SchedulerLimits limits_;
-  /// Oldest first.
-  std::map<RequestId, Entry> requests_;
-  std::vector<SequenceId> free_sequences_;
-  std::vector<CacheOp> pending_ops_;
-  int steps_in_flight_ = 0;
+  int running_limit_;
+  KvPool pool_;
+  Pacer pacer_;
+  Entries waiting_;
+  Entries running_;
+  std::deque<InFlight> in_flight_;
+  std::int64_t steps_ = 0;
+  std::uint64_t preemptions_ = 0;
 };
 
 }  // namespace baton

@@ -39,6 +39,8 @@ llama_context_params context_params(const StageLimits& limits, const ComputeOpti
   params.n_ctx = std::max<std::uint32_t>(limits.context_tokens, params.n_batch);
   params.n_seq_max = limits.sequences;
   params.kv_unified = true;
+  // A window's cache then has a cell for each of the pool's, so checkpoints can never fill it.
+  params.swa_full = true;
   params.type_k = cache_type(limits.cache_type_k);
   params.type_v = cache_type(limits.cache_type_v);
   params.n_threads = params.n_threads_batch = find_device(compute).threads;
@@ -96,11 +98,30 @@ class Stage::Impl {
   void run(Step& step) {
     check(step);
     const LlamaGuard guard;
-    for (const CacheOp& op : step.ops) {
-      llama_memory_seq_rm(llama_get_memory(context_.get()), raw(op.sequence), -1, -1);
-    }
-    if (step.rows.empty()) return;
+    const Clock::time_point start = Clock::now();
+    for (const CacheOp& op : step.ops) apply(op, step);
+    const Clock::time_point applied = Clock::now();
+    if (!step.rows.empty()) compute(step, guard);
+    step.times.push_back({start - step.arrived, applied - start, Clock::now() - applied});
+  }
 
+ private:
+  void apply(const CacheOp& op, Step& step) {
+    llama_memory_i* const memory = llama_get_memory(context_.get());
+    const auto cut_to = [&](int length) {
+      return llama_memory_seq_rm(memory, raw(op.sequence), length, -1) &&
+             llama_memory_seq_pos_max(memory, raw(op.sequence)) == length - 1;
+    };
+    if (op.kind == CacheOp::Kind::kDrop) {
+      if (!cut_to(0)) step.not_dropped.push_back(op.sequence);
+      return;
+    }
+    // libllama aborts on copying a part of a sequence, or gets it wrong.
+    llama_memory_seq_cp(memory, raw(op.source), raw(op.sequence), -1, -1);
+    if (!cut_to(op.length)) fail(ErrorKind::kInternal, "a prefix of {} tokens could not be restored", op.length);
+  }
+
+  void compute(Step& step, const LlamaGuard& guard) {
     if (boundary_) boundary_->begin(step.values, step.rows.size());
     const std::int32_t status = decode(step);
     if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
@@ -110,8 +131,7 @@ class Stage::Impl {
     if (place_.is_last) collect_logits(step);
   }
 
- private:
-  /// libllama asks about each node before computing it, and calls again after those we want.
+ /// libllama asks about each node before computing it, and calls again after those we want.
   static bool on_node(ggml_tensor* node, bool asking, void* user) noexcept {
     Impl& self = *static_cast<Impl*>(user);
     try {
@@ -137,7 +157,10 @@ class Stage::Impl {
       if (!holds) fail(ErrorKind::kInvalidArgument, "a step {}", problem);
     };
     const auto known = [&](SequenceId id) { return raw(id) >= 0 && raw(id) < limits_.sequences; };
-    for (const CacheOp& op : step.ops) require(known(op.sequence), "names an unknown sequence");
+    for (const CacheOp& op : step.ops) {
+ require(known(op.sequence) && known(op.source), "names an unknown sequence");
+ require(op.length >= 0, "forks a negative length");
+}
     require(std::cmp_less_equal(step.rows.size(), limits_.step_rows), "has too many rows");
     const int positions = llama_model_n_ctx_train(model_.get());
     for (const Row& row : step.rows) {

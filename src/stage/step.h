@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <vector>
 
@@ -13,10 +14,15 @@ struct CacheOp {
   enum class Kind {
     /// Forgets all of `sequence`.
     kDrop,
+    /// Makes the empty `sequence` share the first `length` tokens of `source`. On a model that
+    /// cannot truncate, that must be all of them.
+    kFork,
   };
 
   Kind kind = Kind::kDrop;
   SequenceId sequence{};
+  SequenceId source{};
+  int length = 0;
 };
 
 /// One token's place in a step.
@@ -25,6 +31,13 @@ struct Row {
   Position position{};
   /// Whether the last stage gives logits for it.
   bool sampled = false;
+};
+
+/// How long a step spent at one stage.
+struct StageTime {
+  std::chrono::nanoseconds waiting{};
+  std::chrono::nanoseconds ops{};
+  std::chrono::nanoseconds rows{};
 };
 
 /// The one message that does work. Every stage applies every step, in order: first the cache
@@ -36,6 +49,13 @@ struct Step {
   std::vector<Token> tokens;
   /// Between stages, each row's hidden state. After the last, each sampled row's logits.
   std::vector<float> values;
+
+  /// One for each stage that the step has been through.
+  std::vector<StageTime> times;
+  /// The sequences that some stage could not drop.
+  std::vector<SequenceId> not_dropped;
+  /// When it reached the stage where it is now, by that machine's clock.
+  Clock::time_point arrived;
 };
 
 }  // namespace baton

@@ -36,6 +36,17 @@ std::optional<NodeMark> mark_norm_input(Nodes nodes, std::string_view weight) {
   return std::nullopt;
 }
 
+std::uint64_t recurrent_state_bytes(Nodes nodes) {
+  std::set<const ggml_tensor*> states;
+  for (const ggml_tensor* node : nodes) {
+    const std::string_view name = node->view_src == nullptr ? "" : node->view_src->name;
+    if (name.starts_with("cache_r_") || name.starts_with("cache_s_")) states.insert(node->view_src);
+  }
+  std::uint64_t bytes = 0;
+  for (const ggml_tensor* state : states) bytes += ggml_nbytes(state);
+  return bytes;
+}
+
 }  // namespace
 
 bool NodeMark::matches(const ggml_tensor& node) const {
@@ -68,7 +79,9 @@ Survey survey_slice(const ByteSource& slice, llama_context_params params) {
   if (graph == nullptr) throw Error(ErrorKind::kBadModel, guard.reason());
   const Nodes nodes(ggml_graph_nodes(graph), static_cast<std::size_t>(ggml_graph_n_nodes(graph)));
   return {mark_norm_input(nodes, "blk.0.attn_norm.weight"),
-          mark_norm_input(nodes, "output_norm.weight"), kernels::packable_weights(*graph)};
+          mark_norm_input(nodes, "output_norm.weight"), kernels::packable_weights(*graph),
+          !llama_model_is_recurrent(model.get()) && !llama_model_is_hybrid(model.get()) && llama_model_n_swa(model.get()) == 0,
+          recurrent_state_bytes(nodes)};
 }
 
 }  // namespace baton

@@ -2,6 +2,7 @@
 
 #include <llama.h>
 
+#include <cstdint>
 #include <optional>
 #include <set>
 #include <string>
@@ -31,10 +32,16 @@ struct Survey {
   /// The input of the final norm.
   std::optional<NodeMark> exit;
   std::set<std::string> packable_weights;
+  /// False if a sequence cannot be cut back: recurrent state has no past, and a sliding window's
+  /// old cells are reused without libllama saying so.
+  bool can_truncate = true;
+  /// The recurrent state that each sequence id costs, used or not.
+  std::uint64_t state_bytes = 0;
 };
 
 /// Builds the slice's graph on the CPU, without reading its weights. Throws `kBadModel` for a
 /// model that libllama rejects or that does not generate text one token after another.
-Survey survey_slice(const ByteSource& slice, llama_context_params params);
+Survey survey_slice(const ByteSource& slice,
+ llama_context_params params = llama_context_default_params());
 
 }  // namespace baton

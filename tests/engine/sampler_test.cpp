@@ -60,7 +60,9 @@ TEST(Sampler, PenaltiesCountThePromptAndTheOutput) {
   Sampler sampler(options, std::vector<Token>{0}, 64);
   const std::vector<float> logits = {3, 2.5, 2};
   EXPECT_EQ(sampler.pick(logits, Position{1}), 1);
+  sampler.accept(1);
   EXPECT_EQ(sampler.pick(logits, Position{2}), 2);
+  sampler.accept(2);
   EXPECT_EQ(sampler.pick(logits, Position{3}), 0);
 }
 

@@ -7,7 +7,7 @@
 
 namespace baton {
 
-struct HttpGet {
+struct HttpCall {
   std::string url;
   /// Sent as a bearer token, to the first host only. May be empty.
   std::string token;
@@ -15,9 +15,13 @@ struct HttpGet {
   std::uint64_t first_byte = 0;
   /// Gets the status and each piece of a successful reply's body. It may throw.
   std::function<void(long status, std::span<const char>)> on_data;
+  /// JSON to POST. With none, the call is a GET.
+  std::string body;
+  /// Gets the start of an unsuccessful reply's body. May be null.
+  std::string* refusal = nullptr;
 };
 
 /// Follows redirects, and returns the final status. Throws `kUnavailable` if the transfer fails.
-long http_get(const HttpGet& request);
+long http_call(const HttpCall& request);
 
 }  // namespace baton

@@ -1,7 +1,8 @@
-#include "model/http_get.h"
+#include "base/http_client.h"
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
 #include <exception>
 #include <memory>
@@ -13,7 +14,7 @@ namespace baton {
 namespace {
 
 struct Transfer {
-  const HttpGet& request;
+  const HttpCall& request;
   CURL* handle;
   std::exception_ptr error;
 
@@ -27,7 +28,11 @@ struct Transfer {
 std::size_t receive(const char* data, std::size_t /*one*/, std::size_t count, void* user) noexcept {
   Transfer& transfer = *static_cast<Transfer*>(user);
   try {
-    if (transfer.status() / 100 == 2) transfer.request.on_data(transfer.status(), {data, count});
+    if (transfer.status() / 100 == 2) {
+      transfer.request.on_data(transfer.status(), {data, count});
+    } else if (std::string* const refusal = transfer.request.refusal; refusal != nullptr && refusal->empty()) {
+      refusal->assign(data, std::min<std::size_t>(count, 300));
+    }
     return count;
   } catch (...) {
     transfer.error = std::current_exception();
@@ -37,7 +42,7 @@ std::size_t receive(const char* data, std::size_t /*one*/, std::size_t count, vo
 
 }  // namespace
 
-long http_get(const HttpGet& request) {
+long http_call(const HttpCall& request) {
   const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> owner(curl_easy_init(),
                                                                   &curl_easy_cleanup);
   CURL* const curl = owner.get();
@@ -59,6 +64,12 @@ long http_get(const HttpGet& request) {
   if (request.first_byte > 0) {
     curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
   }
+  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
+      curl_slist_append(nullptr, "Content-Type: application/json"), &curl_slist_free_all);
+  if (!request.body.empty()) {
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.body.c_str());
+  }
   if (!request.token.empty()) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.token.c_str());
@@ -72,7 +83,7 @@ long http_get(const HttpGet& request) {
   const CURLcode result = curl_easy_perform(curl);
   if (transfer.error) std::rethrow_exception(transfer.error);
   if (result != CURLE_OK) {
-    fail(ErrorKind::kUnavailable, "cannot download {}: {}", request.url,
+    fail(ErrorKind::kUnavailable, "cannot get {}: {}", request.url,
          detail[0] != '\0' ? detail.data() : curl_easy_strerror(result));
   }
   return transfer.status();

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "baton/engine.h"
+
+namespace baton::cli {
+
+/// A streamed reply, as its client saw it.
+struct TimedReply {
+  std::string text;
+  /// When each piece of text came, counted from the request.
+  std::vector<std::chrono::duration<double>> arrivals;
+  /// From the server's usage. Without that, each piece counts as a token.
+  int prompt_tokens = 0;
+  int cached_tokens = 0;
+  int generated_tokens = 0;
+};
+
+/// Talks to any OpenAI-compatible server. Failures throw `kUnavailable`. For any thread.
+class ChatClient {
+ public:
+  /// `url` may end in `/v1` or not. With no `model`, it asks the server for its first.
+  ChatClient(std::string url, std::string api_key, std::string model);
+
+  const std::string& model() const { return model_; }
+
+  TimedReply chat(std::span<const ChatMessage> messages, int max_tokens, bool ignore_eos) const;
+
+ private:
+  template <typename OnData>
+  void call(const std::string& route, std::string body, const OnData& on_data) const;
+
+  std::string url_;
+  std::string api_key_;
+  std::string model_;
+};
+
+}  // namespace baton::cli

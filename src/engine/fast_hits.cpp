@@ -1,0 +1,28 @@
+#include "engine/fast_hits.h"
+
+namespace baton {
+
+void FastHits::serve(Job& job) {
+  // A request for no tokens is there to fill the prefix cache.
+  if (!job.keys() || job.wants_no_tokens()) return;
+  const CacheKeys& keys = *job.keys();
+  if (const std::vector<Token>& earlier = outputs_.find(keys.output); !earlier.empty()) {
+    job.start_from_memory(CacheHit::kReplay);
+    for (auto token = earlier.begin(); token != earlier.end() && !job.has_ended(); ++token) job.emit(*token);
+  } else if (const std::vector<float>& logits = logits_.find(keys.prompt); !logits.empty()) {
+    job.start_from_memory(CacheHit::kFirstToken);
+    job.advance(logits);
+  }
+}
+
+void FastHits::remember_logits(const Job& job, std::span<const float> logits) {
+  if (const auto& keys = job.keys()) logits_.store(keys->prompt, {logits.begin(), logits.end()});
+}
+
+void FastHits::remember_output(const Job& job) {
+  const auto& keys = job.keys();
+  if (!keys || keys->output.empty()) return;
+  if (job.output().size() > outputs_.find(keys->output).size()) outputs_.store(keys->output, job.output());
+}
+
+}  // namespace baton

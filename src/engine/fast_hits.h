@@ -1,0 +1,28 @@
+#pragma once
+
+#include <span>
+
+#include "engine/job.h"
+#include "engine/recent.h"
+
+namespace baton {
+
+/// What the head remembers in order to answer without the ring: the logits after recent prompts,
+/// and the output of recent deterministic requests.
+class FastHits {
+ public:
+  /// Takes a new job as far as memory allows, which may be to its end.
+  void serve(Job& job);
+
+  /// Call with the logits for the job's first token.
+  void remember_logits(const Job& job, std::span<const float> logits);
+  /// Call when the job has ended, however it did.
+  void remember_output(const Job& job);
+
+ private:
+  /// About 30 prompts, with the largest vocabularies.
+  Recent<float> logits_{std::size_t{32} << 20};
+  Recent<Token> outputs_{std::size_t{2} << 20};
+};
+
+}  // namespace baton

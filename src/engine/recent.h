@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace baton {
+
+/// The arrays that were stored or found most recently, up to a size in bytes.
+template <typename Value>
+class Recent {
+ public:
+  explicit Recent(std::size_t budget_bytes) : budget_bytes_(budget_bytes) {}
+
+  /// Empty if there is none. Valid until the next `store`.
+  const std::vector<Value>& find(const std::string& key) {
+    static const std::vector<Value> none;
+    const auto found = index_.find(key);
+    if (found == index_.end()) return none;
+    entries_.splice(entries_.begin(), entries_, found->second);
+    return found->second->second;
+  }
+
+  void store(const std::string& key, std::vector<Value> values) {
+    if (const auto found = index_.find(key); found != index_.end()) erase(found->second);
+    index_[key] = entries_.emplace(entries_.begin(), key, std::move(values));
+    bytes_ += bytes_of(entries_.front());
+    while (bytes_ > budget_bytes_) erase(std::prev(entries_.end()));
+  }
+
+ private:
+  using Entry = std::pair<std::string, std::vector<Value>>;
+  using Place = typename std::list<Entry>::iterator;
+
+  static std::size_t bytes_of(const Entry& entry) {
+    constexpr std::size_t kBookkeeping = 256;
+    return kBookkeeping + (2 * entry.first.size()) + (entry.second.size() * sizeof(Value));
+  }
+
+  void erase(Place place) {
+    bytes_ -= bytes_of(*place);
+    index_.erase(place->first);
+    entries_.erase(place);
+  }
+
+  std::size_t budget_bytes_;
+  std::size_t bytes_ = 0;
+  /// The most recent first.
+  std::list<Entry> entries_;
+  std::unordered_map<std::string, Place> index_;
+};
+
+}  // namespace baton

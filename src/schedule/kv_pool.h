@@ -1,0 +1,71 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "schedule/prefix_tree.h"
+#include "stage/step.h"
+
+namespace baton {
+
+struct PoolLimits {
+  /// Cells in each stage's KV cache.
+  int cells = 0;
+  /// Sequence ids that the stages know.
+  int sequences = 0;
+  /// How many of those may be idle, holding prefixes and checkpoints.
+  int idle_sequences = 0;
+  /// False for sliding-window, recurrent and hybrid models.
+  bool can_truncate = true;
+};
+
+/// Hands out sequence ids and cells, evicts idle sequences to make room, and writes the cache
+/// operations that keep the stages in line with its tree.
+///
+/// A checkpoint is an idle sequence: a fork that stays as it is while its source goes on.
+class KvPool {
+ public:
+  explicit KvPool(PoolLimits limits);
+
+  const PrefixTree& tree() const { return tree_; }
+  bool needs_checkpoints() const { return !limits_.can_truncate && limits_.idle_sequences > 0; }
+  /// The cells that are free, or that eviction could free.
+  int room() const { return limits_.cells - tree_.cells_in_use(); }
+
+  /// Whether `open` can be called. If not, an id is on its way back.
+  bool can_open();
+  SequenceId open(const Tenant& tenant, const PrefixTree::Match& match);
+  /// The tokens must fit in `room`, and go into the step that takes the next operations.
+  void extend(SequenceId sequence, std::span<const Token> tokens);
+  /// Keeps the sequence's present state, if an id is to be had.
+  void checkpoint(SequenceId sequence);
+  /// Keeps the sequence as a prefix for later requests, if it could be of use to any.
+  void close(SequenceId sequence);
+
+  bool has_ops() const { return !ops_.empty(); }
+  /// Call once for each step.
+  std::vector<CacheOp> take_ops();
+  /// Call once for each step that comes back, in order. The ids that it dropped are free again,
+  /// but for those that a stage could not clean, which are never used again.
+  void step_done(std::span<const SequenceId> not_dropped);
+
+  /// The ids that are neither free nor idle.
+  int busy_sequences() const;
+
+ private:
+  SequenceId take_id();
+  void drop(SequenceId sequence);
+  void evict_one();
+  void trim();
+
+  PoolLimits limits_;
+  PrefixTree tree_;
+  std::vector<SequenceId> free_;
+  std::vector<CacheOp> ops_;
+  /// For each step in flight, the sequences that it drops.
+  std::deque<std::vector<SequenceId>> dropping_;
+  int being_dropped_ = 0;
+};
+
+}  // namespace baton
