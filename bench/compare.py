@@ -1,7 +1,8 @@
 """Compare Baton with llama-server on this machine, in tokens a second.
 
 The two take turns on fresh prompts, with prompt caches and speculation off. Each cell is a
-median with its range; a ratio is taken within each pair of turns.
+median with its range; a ratio is taken within each pair of turns. For what a second
+stage and the prefix cache gain, see `./run bench pipeline --help`.
 """
 
 import argparse
@@ -15,12 +16,10 @@ from statistics import median
 
 from models import ROOT, model_path
 from report import Result, chart, table_head, table_row
-from servers import BATON, Server, fresh_tokens
+from servers import BATON, PAUSE_SECONDS, Server, fresh_tokens, take_turns
 from workloads import WORKLOADS
 
 CONTEXT_TOKENS = 8192
-# Longer than the 200 ms for which an idle OpenMP thread spins.
-PAUSE_SECONDS = 0.3
 
 
 @contextmanager
@@ -41,13 +40,6 @@ def memory_limits(model: Path, threads: int) -> Iterator[Iterator[tuple[float, f
         yield measurements()
 
 
-def take_turns(result: Result, ours: Server, theirs: Server, name: str) -> None:
-    turns = [(ours, result.ours), (theirs, result.theirs)]
-    for server, rates in turns[:: -1 if len(result.ours) % 2 else 1]:
-        time.sleep(PAUSE_SECONDS)
-        rates.append(WORKLOADS[name].measure(server))
-
-
 def compare(model: str, name: str, args: argparse.Namespace) -> tuple[Result, int, int]:
     """Runs one workload on new servers. Also returns the two servers' peak memory."""
     workload, path = WORKLOADS[name], model_path(model)
@@ -56,21 +48,21 @@ def compare(model: str, name: str, args: argparse.Namespace) -> tuple[Result, in
     result = Result(Path(model).stem, workload.title)
     repeats = args.repeats * (workload.weight if args.peer else 1)
     with (
-        Server([BATON, "serve", *flags]) as ours,
+        Server([BATON, "serve", *flags, "--prefix-cache", "off"]) as ours,
         Server([args.peer or "llama-server", *flags, "--cache-ram", 0]) as theirs,
     ):
         for server in ours, theirs:
             server.complete(fresh_tokens(8), 4)
         if name != "decode":
             for _ in range(repeats):
-                take_turns(result, ours, theirs, name)
+                take_turns(result, ours, theirs, workload.measure)
         else:
             with memory_limits(path, args.threads) as meter:
                 limits = []
                 for _ in range(repeats):
                     time.sleep(PAUSE_SECONDS)
                     limits.append(next(meter))
-                    take_turns(result, ours, theirs, name)
+                    take_turns(result, ours, theirs, workload.measure)
             bandwidth, most = (median(values) for values in zip(*limits, strict=True))
             result.note = (
                 f"{median(result.ours) / most:.0%} and {median(result.theirs) / most:.0%}"

@@ -9,15 +9,18 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from models import ROOT
+from report import Result
 
 BATON = ROOT / "build" / "baton"
 # llama-server fails a request whose output is not UTF-8, so the zoo's high bytes are banned.
 HIGH_BYTES = {str(5 + byte): -100 for byte in range(128, 256)}
+# Longer than the 200 ms for which an idle OpenMP thread spins.
+PAUSE_SECONDS = 0.3
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -57,15 +60,22 @@ class Server:
             return False
         return True
 
-    def complete(self, prompt: list[int], tokens: int, cache: bool = False) -> dict[str, Any]:
-        """Generates exactly `tokens` greedily, and returns the reply's timings."""
+    def complete(
+        self,
+        prompt: list[int],
+        tokens: int,
+        cache: bool = False,
+        temperature: float = 0,
+        force: int = 0,
+    ) -> dict[str, Any]:
+        """Generates exactly `tokens`, all of them `force` if that is given. Returns the timings."""
         body = {
             "prompt": prompt,
             "max_tokens": tokens,
-            "temperature": 0,
+            "temperature": temperature,
             "ignore_eos": True,
             "cache_prompt": cache,
-            "logit_bias": HIGH_BYTES,
+            "logit_bias": HIGH_BYTES | ({str(force): 100} if force else {}),
         }
         request = urllib.request.Request(
             self.url + "/v1/completions",
@@ -77,3 +87,13 @@ class Server:
         if timings["predicted_n"] != tokens or not (cache or timings["prompt_n"] == len(prompt)):
             sys.exit(f"error: {self.command[0]} did not do the work asked of it: {timings}")
         return timings
+
+
+def take_turns(
+    result: Result, ours: Server, theirs: Server, measure: Callable[[Server], float]
+) -> None:
+    """Adds one measurement of each. Who goes first alternates."""
+    turns = [(ours, result.ours), (theirs, result.theirs)]
+    for server, values in turns[:: -1 if len(result.ours) % 2 else 1]:
+        time.sleep(PAUSE_SECONDS)
+        values.append(measure(server))

@@ -6,7 +6,8 @@ set(zoo_dir ${PROJECT_BINARY_DIR}/zoo)
 file(MAKE_DIRECTORY ${zoo_dir})
 # With one expert of two, rounding can flip the router, and two right engines then differ widely.
 set(flags_for_gpt-oss --set expert_used_count=2)
-foreach(name llama llama+tied llama+experts qwen2 qwen3 gpt2 gemma3 gpt-oss mamba2 qwen35 t5)
+foreach(name llama llama+tied llama+experts qwen2 qwen3 gpt2 gemma3 gemma3+27b gpt-oss mamba2 qwen35
+    t5)
   add_custom_command(OUTPUT ${zoo_dir}/${name}.gguf
     COMMAND Python::Interpreter zoo/make_model.py ${name} ${zoo_dir}/${name}.gguf ${flags_for_${name}}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}

@@ -30,7 +30,8 @@ std::size_t receive(const char* data, std::size_t /*one*/, std::size_t count, vo
   try {
     if (transfer.status() / 100 == 2) {
       transfer.request.on_data(transfer.status(), {data, count});
-    } else if (std::string* const refusal = transfer.request.refusal; refusal != nullptr && refusal->empty()) {
+    } else if (std::string* const refusal = transfer.request.refusal;
+               refusal != nullptr && refusal->empty()) {
       refusal->assign(data, std::min<std::size_t>(count, 300));
     }
     return count;

@@ -16,6 +16,7 @@
 #ifdef __APPLE__
 #include <sys/sysctl.h>
 #else
+#include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
 #endif
@@ -103,6 +104,12 @@ void prefer_huge_pages(void* memory, std::size_t bytes) {
 }
 
 #endif
+
+void return_freed_memory() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
+}
 
 std::optional<std::string> environment_variable(const char* name) {
   const char* const value = std::getenv(name);

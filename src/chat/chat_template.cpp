@@ -35,7 +35,8 @@ ChatTemplate::ChatTemplate(const std::optional<std::string>& source)
     end_of_turn_ = first_marker(text.substr(reply + 2, next - reply - 2));
 }
 
-std::optional<std::string> ChatTemplate::try_render(std::span<const ChatMessage> messages, bool open_reply) const {
+std::optional<std::string> ChatTemplate::try_render(std::span<const ChatMessage> messages,
+                                                    bool open_reply) const {
   std::vector<std::string> contents;
   std::vector<llama_chat_message> list;
   contents.reserve(messages.size());
@@ -46,8 +47,8 @@ std::optional<std::string> ChatTemplate::try_render(std::span<const ChatMessage>
   }
   std::string text;
   const auto apply = [&] {
-    return llama_chat_apply_template(source_.c_str(), list.data(), list.size(), open_reply, text.data(),
-                                     static_cast<std::int32_t>(text.size()));
+    return llama_chat_apply_template(source_.c_str(), list.data(), list.size(), open_reply,
+                                     text.data(), static_cast<std::int32_t>(text.size()));
   };
   const std::int32_t length = apply();
   if (length < 0) return std::nullopt;

@@ -23,7 +23,8 @@ class ChatTemplate {
   const std::string& end_of_turn() const { return end_of_turn_; }
 
  private:
-  std::optional<std::string> try_render(std::span<const ChatMessage> messages, bool open_reply) const;
+  std::optional<std::string> try_render(std::span<const ChatMessage> messages,
+                                        bool open_reply) const;
 
   std::string source_;
   std::string end_of_turn_;

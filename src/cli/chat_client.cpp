@@ -25,7 +25,8 @@ void read_event(const Json& event, std::chrono::duration<double> elapsed, TimedR
     const Json& delta = member(choice, "delta");
     const auto text = member_or<std::string>(delta, "content", "");
     reply.text += text;
-    if (!text.empty() || !member_or<std::string>(delta, "reasoning_content", "").empty()) reply.arrivals.push_back(elapsed);
+    if (!text.empty() || !member_or<std::string>(delta, "reasoning_content", "").empty())
+      reply.arrivals.push_back(elapsed);
   }
   if (const Json& usage = member(event, "usage"); !usage.is_null()) {
     reply.prompt_tokens = member_or(usage, "prompt_tokens", 0);
@@ -40,14 +41,18 @@ template <typename OnData>
 void ChatClient::call(const std::string& route, std::string body, const OnData& on_data) const {
   std::string refusal;
   try {
-    const long status = http_call({.url = url_ + route,
-                                   .token = api_key_,
-                                   .on_data = [&](long /*status*/, std::span<const char> data) { on_data({data.data(), data.size()}); },
-                                   .body = std::move(body),
-                                   .refusal = &refusal});
-    if (status / 100 != 2) fail(ErrorKind::kUnavailable, "{}{} answered {}: {}", url_, route, status, refusal);
+    const long status = http_call(
+        {.url = url_ + route,
+         .token = api_key_,
+         .on_data = [&](long /*status*/,
+                        std::span<const char> data) { on_data({data.data(), data.size()}); },
+         .body = std::move(body),
+         .refusal = &refusal});
+    if (status / 100 != 2)
+      fail(ErrorKind::kUnavailable, "{}{} answered {}: {}", url_, route, status, refusal);
   } catch (const Json::exception& error) {
-    fail(ErrorKind::kUnavailable, "{}{} does not answer as OpenAI's API does: {}", url_, route, error.what());
+    fail(ErrorKind::kUnavailable, "{}{} does not answer as OpenAI's API does: {}", url_, route,
+         error.what());
   }
 }
 
@@ -66,9 +71,14 @@ ChatClient::ChatClient(std::string url, std::string api_key, std::string model)
   model_ = models[0]["id"];
 }
 
-TimedReply ChatClient::chat(std::span<const ChatMessage> messages, int max_tokens, bool ignore_eos) const {
-  Json body = {{"model", model_}, {"max_tokens", max_tokens}, {"stream", true}, {"stream_options", {{"include_usage", true}}}};
-  for (const ChatMessage& message : messages) body["messages"].push_back({{"role", message.role}, {"content", message.content}});
+TimedReply ChatClient::chat(std::span<const ChatMessage> messages, int max_tokens,
+                            bool ignore_eos) const {
+  Json body = {{"model", model_},
+               {"max_tokens", max_tokens},
+               {"stream", true},
+               {"stream_options", {{"include_usage", true}}}};
+  for (const ChatMessage& message : messages)
+    body["messages"].push_back({{"role", message.role}, {"content", message.content}});
   if (ignore_eos) body["ignore_eos"] = true;
 
   TimedReply reply;
@@ -76,7 +86,8 @@ TimedReply ChatClient::chat(std::span<const ChatMessage> messages, int max_token
   const Clock::time_point start = Clock::now();
   call("/chat/completions", body.dump(), [&](std::string_view data) {
     unread += data;
-    for (std::size_t end = 0; (end = unread.find('\n')) != std::string::npos; unread.erase(0, end + 1)) {
+    for (std::size_t end = 0; (end = unread.find('\n')) != std::string::npos;
+         unread.erase(0, end + 1)) {
       if (!unread.starts_with("data:")) continue;
       const std::string_view event = trim(std::string_view(unread).substr(5, end - 5));
       if (event != "[DONE]") read_event(parse_reply(event), Clock::now() - start, reply);

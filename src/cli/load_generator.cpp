@@ -31,19 +31,21 @@ constexpr auto kWorkloads = std::to_array<Workload>({
 });
 
 /// Each is one token in most tokenizers.
-constexpr auto kWords = std::to_array<std::string_view>({
-    "the", "of", "and", "to", "in", "is", "that", "for", "it", "as", "with", "on", "time", "water",
-    "house", "small", "open", "read", "light", "work", "river", "stone", "green", "north"});
+constexpr auto kWords = std::to_array<std::string_view>(
+    {"the",  "of",   "and",   "to",   "in",    "is",    "that",  "for",
+     "it",   "as",   "with",  "on",   "time",  "water", "house", "small",
+     "open", "read", "light", "work", "river", "stone", "green", "north"});
 
 std::string random_text(int words) {
   thread_local std::mt19937 dice{std::random_device()()};
   std::string text;
-  for (int i = 0; i < words; ++i) text += fmt::format("{}{}", i == 0 ? "" : " ", kWords.at(dice() % kWords.size()));
+  for (int i = 0; i < words; ++i)
+    text += fmt::format("{}{}", i == 0 ? "" : " ", kWords.at(dice() % kWords.size()));
   return text;
 }
 
-std::vector<TimedReply> converse(const ChatClient& client, const Workload& workload, const std::string& system,
-                                 const LoadSettings& settings) {
+std::vector<TimedReply> converse(const ChatClient& client, const Workload& workload,
+                                 const std::string& system, const LoadSettings& settings) {
   std::vector<TimedReply> replies;
   for (int round = 0; round < settings.rounds; ++round) {
     std::vector<ChatMessage> messages;
@@ -62,7 +64,9 @@ Json percentiles(std::vector<double> seconds) {
   std::ranges::sort(seconds);
   Json found = Json::object();
   for (const std::size_t percent : {50, 90, 99}) {
-    if (!seconds.empty()) found[fmt::format("p{}", percent)] = 1000 * seconds[divide_up(percent * seconds.size(), 100) - 1];
+    if (!seconds.empty())
+      found[fmt::format("p{}", percent)] =
+          1000 * seconds[divide_up(percent * seconds.size(), 100) - 1];
   }
   return found;
 }
@@ -78,7 +82,8 @@ Json summarize(const std::vector<TimedReply>& replies, double seconds) {
     cached += reply.cached_tokens;
     generated += reply.generated_tokens;
     if (!reply.arrivals.empty()) first.push_back(reply.arrivals[0].count());
-    for (std::size_t i = 1; i < reply.arrivals.size(); ++i) gaps.push_back((reply.arrivals[i] - reply.arrivals[i - 1]).count());
+    for (std::size_t i = 1; i < reply.arrivals.size(); ++i)
+      gaps.push_back((reply.arrivals[i] - reply.arrivals[i - 1]).count());
   }
   return {{"requests", replies.size()},
           {"seconds", seconds},
@@ -95,7 +100,8 @@ std::string describe(const Json& result) {
   const auto number = [&](const char* key) { return result.at(key).get<double>(); };
   const auto spread = [&](const char* key) {
     std::string text;
-    for (const auto& [name, value] : result.at(key).items()) text += fmt::format("  {} {:.1f} ms", name, value.get<double>());
+    for (const auto& [name, value] : result.at(key).items())
+      text += fmt::format("  {} {:.1f} ms", name, value.get<double>());
     return text;
   };
   return fmt::format(
@@ -104,9 +110,10 @@ std::string describe(const Json& result) {
       "generated tokens     {}, {:.1f} a second\n"
       "time to first token{}\n"
       "between tokens     {}\n",
-      number("requests"), printable(result.at("model").get<std::string>()), number("seconds"), number("prompt_tokens"),
-      number("cached_tokens"), number("prompt_tokens_per_second"), number("generated_tokens"),
-      number("generated_tokens_per_second"), spread("first_token_ms"), spread("inter_token_ms"));
+      number("requests"), printable(result.at("model").get<std::string>()), number("seconds"),
+      number("prompt_tokens"), number("cached_tokens"), number("prompt_tokens_per_second"),
+      number("generated_tokens"), number("generated_tokens_per_second"), spread("first_token_ms"),
+      spread("inter_token_ms"));
 }
 
 }  // namespace
@@ -125,7 +132,9 @@ std::string run_load_test(const LoadSettings& settings) {
 
   const Clock::time_point start = Clock::now();
   std::vector<std::future<std::vector<TimedReply>>> clients(settings.clients);
-  for (auto& running : clients) running = std::async(std::launch::async, [&] { return converse(client, workload, system, settings); });
+  for (auto& running : clients)
+    running = std::async(std::launch::async,
+                         [&] { return converse(client, workload, system, settings); });
   std::vector<TimedReply> replies;
   for (auto& running : clients) std::ranges::move(running.get(), std::back_inserter(replies));
 

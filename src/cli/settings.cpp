@@ -131,9 +131,15 @@ void add_serve_flags(CLI::App& command, ServeSettings& serve) {
   flags.add("--parallel", engine.parallel, "(-np) Requests that run at once");
   flags.add("--queue", engine.queue, "Requests that may wait (default: 8 x -np, from 16 to 256)");
   flags.add("--ubatch-size", engine.step_tokens, "(-ub) The most tokens in one step");
-  flags.add("--chunk", engine.chunk_tokens, "A prompt's tokens in each step: one size, or a schedule such as 64,128,256 (default: adaptive)")->delimiter(',')->default_str("");
+  flags
+      .add("--chunk", engine.chunk_tokens,
+           "A prompt's tokens in each step: one size, or a schedule such as 64,128,256 (default: "
+           "adaptive)")
+      ->delimiter(',')
+      ->default_str("");
   flags.add_switch("--prefix-cache", engine.prefix_cache, "Reuse the work of earlier requests");
-  flags.add_size("--checkpoint-memory", engine.checkpoint_bytes, "Memory for a recurrent model's checkpoints, over all stages");
+  flags.add_size("--checkpoint-memory", engine.checkpoint_bytes,
+                 "Memory for a recurrent model's checkpoints, over all stages");
   flags.add("--cache-type-k", engine.cache_type_k,
             "(-ctk) The type of cached keys: f16, q8_0, q4_0, bf16 or f32");
   flags.add("--cache-type-v", engine.cache_type_v, "(-ctv) The type of cached values");
@@ -146,11 +152,23 @@ void add_serve_flags(CLI::App& command, ServeSettings& serve) {
   flags
       .add_seconds("--worker-wait", engine.worker_wait, "How long to wait for workers at the start")
       ->default_str("30");
-  flags.add_seconds("--admission-timeout", engine.admission_timeout, "How long a request may wait for its turn (default: while the ring makes progress)");
-  flags.add_seconds("--keep-alive", serve.routes.keep_alive, "Silence after which a stream gets an empty chunk")->default_str("10");
-  flags.add_with<double>("--link-delay-ms", [&engine](double delay) { engine.link_delay = std::chrono::microseconds(std::llround(1000 * delay)); },
-                         "Add this one-way delay to every link, to try out a slow network")->check(CLI::Range(0.0, 10'000.0));
-  flags.add("--link-mbps", engine.link_megabits_per_second, "Limit every link's steps to this many megabits a second; 0 for no limit");
+  flags.add_seconds(
+      "--admission-timeout", engine.admission_timeout,
+      "How long a request may wait for its turn (default: while the ring makes progress)");
+  flags
+      .add_seconds("--keep-alive", serve.routes.keep_alive,
+                   "Silence after which a stream gets an empty chunk")
+      ->default_str("10");
+  flags
+      .add_with<double>(
+          "--link-delay-ms",
+          [&engine](double delay) {
+            engine.link_delay = std::chrono::microseconds(std::llround(1000 * delay));
+          },
+          "Add this one-way delay to every link, to try out a slow network")
+      ->check(CLI::Range(0.0, 10'000.0));
+  flags.add("--link-mbps", engine.link_megabits_per_second,
+            "Limit every link's steps to this many megabits a second; 0 for no limit");
   add_compute_flags(flags, engine.compute);
 }
 
@@ -166,12 +184,15 @@ void add_worker_flags(CLI::App& command, WorkerSettings& settings) {
 void add_bench_flags(CLI::App& command, LoadSettings& load) {
   Flags flags(command);
   flags.add("url,--url", load.url, "An OpenAI-compatible server");
-  flags.add("--workload", load.workload, "What each client sends")->check(CLI::IsMember(workload_names()));
+  flags.add("--workload", load.workload, "What each client sends")
+      ->check(CLI::IsMember(workload_names()));
   flags.add("--clients", load.clients, "Clients at once")->check(CLI::Range(1, 1024));
-  flags.add("--rounds", load.rounds, "Conversations that each client holds, one after another")->check(CLI::Range(1, 100'000));
+  flags.add("--rounds", load.rounds, "Conversations that each client holds, one after another")
+      ->check(CLI::Range(1, 100'000));
   flags.add("--model-name", load.model, "The model to ask for (default: the server's first)");
   flags.add("--api-key", load.api_key, "Sent as a bearer token")->default_str("");
-  flags.add_switch("--ignore-eos", load.ignore_eos, "Ask for full-length replies, which not every server understands");
+  flags.add_switch("--ignore-eos", load.ignore_eos,
+                   "Ask for full-length replies, which not every server understands");
   command.add_flag("--json", load.as_json, "Print the results as JSON");
 }
 
@@ -215,7 +236,8 @@ Command parse_command_line(int count, const char* const* arguments) {
   add_model_flags(pull_flags, pull.model, "source,-m,--model");
 
   LoadSettings load;
-  CLI::App& bench_command = *app.add_subcommand("bench", "Put load on any OpenAI-compatible server, and time it");
+  CLI::App& bench_command =
+      *app.add_subcommand("bench", "Put load on any OpenAI-compatible server, and time it");
   add_bench_flags(bench_command, load);
 
   // CLI11 takes the arguments last first.

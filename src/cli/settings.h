@@ -31,7 +31,8 @@ struct PullSettings {
 /// The command line asked only for help or the version, which has been printed.
 struct NothingToDo {};
 
-using Command = std::variant<NothingToDo, ServeSettings, WorkerSettings, PullSettings, LoadSettings>;
+using Command =
+    std::variant<NothingToDo, ServeSettings, WorkerSettings, PullSettings, LoadSettings>;
 
 /// Reads the flags and the BATON_* variables. Throws `kInvalidArgument` for a mistake.
 Command parse_command_line(int count, const char* const* arguments);

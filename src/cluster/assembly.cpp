@@ -20,7 +20,8 @@ using namespace std::chrono_literals;
 
 class Assembler {
  public:
-  Assembler(const ModelFile& model, const EngineOptions& options) : model_(model), options_(options) {
+  Assembler(const ModelFile& model, const EngineOptions& options)
+      : model_(model), options_(options) {
     set_limits();
     for (const std::string& text : options.workers) {
       addresses_.push_back(Address::parse(text));
@@ -28,9 +29,11 @@ class Assembler {
         fail(ErrorKind::kInvalidArgument, "the worker {} is listed twice", text);
       }
     }
-    
-    ranges_ = place_layers(model.layers(), static_cast<int>(addresses_.size()), options.split, addresses_.empty() ? 1 : cut_period(model));
-    for (const LayerRange range : ranges_) slices_.emplace_back(model, range, result_.limits.step_rows);
+
+    ranges_ = place_layers(model.layers(), static_cast<int>(addresses_.size()), options.split,
+                           addresses_.empty() ? 1 : cut_period(model));
+    for (const LayerRange range : ranges_)
+      slices_.emplace_back(model, range, result_.limits.step_rows);
   }
 
   Assembly run() {
@@ -75,12 +78,15 @@ class Assembler {
   void set_limits() {
     // Stages feed row numbers as token ids, so a step has no more rows than there are tokens.
     const int step_rows = std::min(options_.step_tokens, model_.vocabulary_size());
-    const Survey whole = naming_model([&] { return survey_slice(Slice(model_, {0, model_.layers()}, step_rows)); });
+    const Survey whole =
+        naming_model([&] { return survey_slice(Slice(model_, {0, model_.layers()}, step_rows)); });
     state_bytes_ = whole.state_bytes;
-    result_.pool = plan_sequences(options_.parallel, whole.state_bytes,
-                                  options_.prefix_cache ? std::optional(options_.checkpoint_bytes) : std::nullopt);
+    result_.pool = plan_sequences(
+        options_.parallel, whole.state_bytes,
+        options_.prefix_cache ? std::optional(options_.checkpoint_bytes) : std::nullopt);
     result_.pool.can_truncate = whole.can_truncate;
-    result_.limits = {options_.context_tokens, result_.pool.sequences, step_rows, options_.cache_type_k, options_.cache_type_v};
+    result_.limits = {options_.context_tokens, result_.pool.sequences, step_rows,
+                      options_.cache_type_k, options_.cache_type_v};
     result_.link = {options_.link_delay, options_.link_megabits_per_second * 1e6 / 8};
   }
 
@@ -120,8 +126,11 @@ class Assembler {
     std::vector<StageMemory> stages;
     StageMemory local;
     for (std::size_t i = 0; i < ranges_.size(); ++i) {
-      const StageMemory& stage = stages.emplace_back(
-          StageMemory{devices[i].free_bytes, slices_[i].size() + (state_bytes_ * result_.limits.sequences * ranges_[i].size() / model_.layers()), layer_bytes * ranges_[i].size()});
+      const StageMemory& stage = stages.emplace_back(StageMemory{
+          devices[i].free_bytes,
+          slices_[i].size() +
+              (state_bytes_ * result_.limits.sequences * ranges_[i].size() / model_.layers()),
+          layer_bytes * ranges_[i].size()});
       if (!is_local(i)) continue;
       local.free_bytes = std::max(local.free_bytes, stage.free_bytes);
       local.weight_bytes += stage.weight_bytes;
@@ -134,7 +143,8 @@ class Assembler {
 
   void load_head() {
     result_.head = naming_model([&] {
-      return std::make_unique<Stage>(slices_.back(), StagePlace{addresses_.empty(), true}, result_.limits, options_.compute);
+      return std::make_unique<Stage>(slices_.back(), StagePlace{addresses_.empty(), true},
+                                     result_.limits, options_.compute);
     });
   }
 
@@ -152,9 +162,9 @@ class Assembler {
     };
     const auto load = [&](std::size_t i) {
       try {
-        i == addresses_.size()
-            ? load_head()
-            : result_.workers[i]->load(slices_[i], ranges_[i], result_.limits, result_.link, on_sent);
+        i == addresses_.size() ? load_head()
+                               : result_.workers[i]->load(slices_[i], ranges_[i], result_.limits,
+                                                          result_.link, on_sent);
       } catch (...) {
         const std::scoped_lock lock(mutex);
         if (!first_error) first_error = std::current_exception();
@@ -180,7 +190,8 @@ class Assembler {
 
 }  // namespace
 
-Assembly assemble(const ModelFile& model, const EngineOptions& options) { return Assembler(model, options).run();
+Assembly assemble(const ModelFile& model, const EngineOptions& options) {
+  return Assembler(model, options).run();
 }
 
 }  // namespace baton

@@ -28,7 +28,8 @@ class Inbox {
     wire_free_ = std::max(wire_free_, Clock::now());
     if (link_.bytes_per_second > 0) {
       const auto bytes = static_cast<double>(step.values.size() * sizeof(float));
-      wire_free_ += std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(bytes / link_.bytes_per_second));
+      wire_free_ += std::chrono::duration_cast<Clock::duration>(
+          std::chrono::duration<double>(bytes / link_.bytes_per_second));
     }
     step.arrived = wire_free_ + link_.delay;
     return steps_.push(std::move(step));

@@ -74,8 +74,8 @@ Device RemoteStage::greet() {
   return {std::string(welcome.device()), welcome.free_bytes()};
 }
 
-void RemoteStage::load(const ByteSource& slice, LayerRange layers, const StageLimits& limits, LinkLimits link,
-                       const std::function<void(std::size_t)>& on_sent) {
+void RemoteStage::load(const ByteSource& slice, LayerRange layers, const StageLimits& limits,
+                       LinkLimits link, const std::function<void(std::size_t)>& on_sent) {
   constexpr std::uint64_t kChunkBytes = 1 << 20;
   wire::Order order;
   wire::Load& load = *order.mutable_load();

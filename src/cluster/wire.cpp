@@ -64,11 +64,13 @@ Step decode(const wire::Step& message) {
     if (!wire::CacheOp::Kind_IsValid(op.kind())) {
       fail(ErrorKind::kInvalidArgument, "a step has an unknown cache operation");
     }
-    step.ops.push_back({static_cast<CacheOp::Kind>(op.kind()), SequenceId{op.sequence()}, SequenceId{op.source()}, op.length()});
+    step.ops.push_back({static_cast<CacheOp::Kind>(op.kind()), SequenceId{op.sequence()},
+                        SequenceId{op.source()}, op.length()});
   }
   for (const wire::StageTime& time : message.times()) {
     using std::chrono::nanoseconds;
-    step.times.push_back({nanoseconds(time.waiting_ns()), nanoseconds(time.ops_ns()), nanoseconds(time.rows_ns())});
+    step.times.push_back(
+        {nanoseconds(time.waiting_ns()), nanoseconds(time.ops_ns()), nanoseconds(time.rows_ns())});
   }
   for (const int sequence : message.not_dropped()) step.not_dropped.push_back(SequenceId{sequence});
   for (int i = 0; i < rows; ++i) {

@@ -54,6 +54,7 @@ void WorkerSession::serve() {
   computer_ = {};
   forwarder_ = {};
   stage_.reset();
+  return_freed_memory();
 }
 
 void WorkerSession::load(const wire::Load& order) {
@@ -70,7 +71,8 @@ void WorkerSession::load(const wire::Load& order) {
                            order.cache_type_k(), order.cache_type_v()};
   stage_.emplace(slice, StagePlace{.is_first = order.first_layer() == 0, .is_last = false}, limits,
                  options_.compute);
-  incoming_.slow_down({std::chrono::nanoseconds(order.link_delay_ns()), order.link_bytes_per_second()});
+  incoming_.slow_down(
+      {std::chrono::nanoseconds(order.link_delay_ns()), order.link_bytes_per_second()});
   log::info("holding layers [{}, {}), {}", order.first_layer(), order.end_layer(),
             format_bytes(slice.size()));
   report(ready());

@@ -18,12 +18,15 @@ std::string digest(std::string_view first, std::span<const char> second = {}) {
 
 CacheKeys::CacheKeys(const Request& request)
     : tenant(digest(request.tenant)),
-      prompt(digest(tenant, {reinterpret_cast<const char*>(request.prompt.data()), request.prompt.size() * sizeof(Token)})) {
+      prompt(digest(tenant, {reinterpret_cast<const char*>(request.prompt.data()),
+                             request.prompt.size() * sizeof(Token)})) {
   // A setting that is added to SamplingOptions stops this from compiling until it is in the key.
-  const auto& [temperature, top_k, top_p, min_p, repeat, frequency, presence, window, biases, seed] = request.sampling;
+  const auto& [temperature, top_k, top_p, min_p, repeat, frequency, presence, window, biases,
+               seed] = request.sampling;
   if (temperature > 0 && !seed) return;
-  output = digest(prompt, fmt::format("{} {} {} {} {} {} {} {} {} {}", temperature, top_k, top_p, min_p, repeat,
-                                      frequency, presence, window, biases, seed.value_or(0)));
+  output =
+      digest(prompt, fmt::format("{} {} {} {} {} {} {} {} {} {}", temperature, top_k, top_p, min_p,
+                                 repeat, frequency, presence, window, biases, seed.value_or(0)));
 }
 
 }  // namespace baton

@@ -25,13 +25,16 @@ void check_options(const EngineOptions& options) {
   check_range("the number of tokens in a step", options.step_tokens, 1, StageLimits::kMaxStepRows);
   check_range("the stage timeout in milliseconds", options.stage_timeout.count(), 100, 86'400'000);
   check_range("the wait for workers in milliseconds", options.worker_wait.count(), 0, 86'400'000);
-  for (const int size : options.chunk_tokens) check_range("a chunk's size", size, 1, options.step_tokens);
+  for (const int size : options.chunk_tokens)
+    check_range("a chunk's size", size, 1, options.step_tokens);
   if (options.admission_timeout) {
-    check_range("the admission timeout in milliseconds", options.admission_timeout->count(), 10, 86'400'000);
+    check_range("the admission timeout in milliseconds", options.admission_timeout->count(), 10,
+                86'400'000);
   }
   check_range("the link delay in microseconds", options.link_delay.count(), 0, 10'000'000);
   if (const double speed = options.link_megabits_per_second; speed != 0 && !(speed >= 0.01)) {
-    fail(ErrorKind::kInvalidArgument, "a link's speed must be 0 or at least 0.01 Mbit/s, not {}", speed);
+    fail(ErrorKind::kInvalidArgument, "a link's speed must be 0 or at least 0.01 Mbit/s, not {}",
+         speed);
   }
   cache_bytes_per_value(options.cache_type_k);
   cache_bytes_per_value(options.cache_type_v);

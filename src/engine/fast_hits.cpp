@@ -8,7 +8,8 @@ void FastHits::serve(Job& job) {
   const CacheKeys& keys = *job.keys();
   if (const std::vector<Token>& earlier = outputs_.find(keys.output); !earlier.empty()) {
     job.start_from_memory(CacheHit::kReplay);
-    for (auto token = earlier.begin(); token != earlier.end() && !job.has_ended(); ++token) job.emit(*token);
+    for (auto token = earlier.begin(); token != earlier.end() && !job.has_ended(); ++token)
+      job.emit(*token);
   } else if (const std::vector<float>& logits = logits_.find(keys.prompt); !logits.empty()) {
     job.start_from_memory(CacheHit::kFirstToken);
     job.advance(logits);
@@ -22,7 +23,8 @@ void FastHits::remember_logits(const Job& job, std::span<const float> logits) {
 void FastHits::remember_output(const Job& job) {
   const auto& keys = job.keys();
   if (!keys || keys->output.empty()) return;
-  if (job.output().size() > outputs_.find(keys->output).size()) outputs_.store(keys->output, job.output());
+  if (job.output().size() > outputs_.find(keys->output).size())
+    outputs_.store(keys->output, job.output());
 }
 
 }  // namespace baton

@@ -20,9 +20,8 @@ class FastHits {
   void remember_output(const Job& job);
 
  private:
-  /// About 30 prompts, with the largest vocabularies.
-  Recent<float> logits_{std::size_t{32} << 20};
-  Recent<Token> outputs_{std::size_t{2} << 20};
+  Recent<float> logits_{std::size_t{32} << 20, 256};
+  Recent<Token> outputs_{std::size_t{16} << 20, 1024};
 };
 
 }  // namespace baton

@@ -88,7 +88,8 @@ void Job::advance(std::span<const float> logits) {
     return;
   }
   try {
-    emit(sampler_.pick(logits, Position{summary_.prompt_tokens + static_cast<int>(output_.size())}));
+    emit(
+        sampler_.pick(logits, Position{summary_.prompt_tokens + static_cast<int>(output_.size())}));
   } catch (const std::exception& error) {
     fail(to_error(error));
   }

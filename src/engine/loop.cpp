@@ -13,17 +13,20 @@ constexpr int kCreditBytes = 64 << 20;
 /// Without an admission timeout, queued requests give up only if no step returns for this long.
 constexpr std::chrono::minutes kStalledRing{10};
 
-SchedulerLimits scheduler_limits(const ModelFile& model, const Assembly& stages, const EngineOptions& options) {
+SchedulerLimits scheduler_limits(const ModelFile& model, const Assembly& stages,
+                                 const EngineOptions& options) {
   const int step_rows = stages.limits.step_rows;
   const int credit_rows = kCreditBytes / static_cast<int>(sizeof(float)) / model.width();
   return {options.parallel,
           stages.pool,
-          {static_cast<int>(stages.statuses.size()), step_rows, std::max(step_rows, credit_rows), options.chunk_tokens}};
+          {static_cast<int>(stages.statuses.size()), step_rows, std::max(step_rows, credit_rows),
+           options.chunk_tokens}};
 }
 
 }  // namespace
 
-Loop::Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages, const EngineOptions& options)
+Loop::Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages,
+           const EngineOptions& options)
     : vocabulary_(vocabulary),
       context_tokens_(std::min(stages.limits.context_tokens, model.trained_context())),
       queue_limit_(options.queue.value_or(std::clamp(8 * options.parallel, 16, 256))),
@@ -45,13 +48,15 @@ Loop::~Loop() {
 Generation Loop::submit(Request request) {
   const RequestId id{next_id_++};
   request.cache_prompt = request.cache_prompt && caches_;
-  auto reader = std::make_shared<Generation::State>([events = events_, id] { events->push(Cancellation{id}); });
+  auto reader = std::make_shared<Generation::State>(
+      [events = events_, id] { events->push(Cancellation{id}); });
   auto job = std::make_unique<Job>(std::move(request), vocabulary_, context_tokens_, reader);
   {
     const std::scoped_lock lock(status_mutex_);
     if (!status_.problem.empty()) throw Error(ErrorKind::kUnavailable, status_.problem);
     if (accepted_ - running_limit_ >= queue_limit_) {
-      fail(ErrorKind::kOverloaded, "the server is busy: {} requests may run and {} may wait; try again shortly",
+      fail(ErrorKind::kOverloaded,
+           "the server is busy: {} requests may run and {} may wait; try again shortly",
            running_limit_, queue_limit_);
     }
     ++accepted_;
@@ -130,7 +135,7 @@ Clock::time_point Loop::expire_jobs() {
   for (auto place = jobs_.begin(); place != jobs_.end();) {
     const auto& [id, job] = *place++;
     Clock::time_point give_up = Clock::time_point::max();
-    if (!job->was_admitted() ) {
+    if (!job->was_admitted()) {
       give_up = admission_timeout_ ? job->arrival() + *admission_timeout_
                                    : std::max(job->arrival(), last_progress_) + kStalledRing;
     }
@@ -140,7 +145,8 @@ Clock::time_point Loop::expire_jobs() {
     }
     job->fail(now >= job->deadline()
                   ? Error(ErrorKind::kTimeout, "the request was not finished by its deadline")
-                  : Error(ErrorKind::kOverloaded, "the server is busy: the request waited too long for its turn"));
+                  : Error(ErrorKind::kOverloaded,
+                          "the server is busy: the request waited too long for its turn"));
     remove(id);
   }
   return next;
@@ -148,7 +154,8 @@ Clock::time_point Loop::expire_jobs() {
 
 void Loop::issue_steps() {
   while (std::optional<ScheduledStep> scheduled = scheduler_.next()) {
-    InFlight& sent = in_flight_.emplace_back(InFlight{Clock::now(), std::move(scheduled->sampled), {}});
+    InFlight& sent =
+        in_flight_.emplace_back(InFlight{Clock::now(), std::move(scheduled->sampled), {}});
     for (const auto& [id, cached] : scheduled->admitted) {
       jobs_.at(id)->admit(cached);
       if (cached > 0) sent.restored.push_back(id);

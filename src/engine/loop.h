@@ -21,7 +21,8 @@ namespace baton {
 class Loop {
  public:
   /// `model` and `vocabulary` must outlive the loop.
-  Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages, const EngineOptions& options);
+  Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages,
+       const EngineOptions& options);
   ~Loop();
 
   /// The most tokens that one request can hold.

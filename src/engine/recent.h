@@ -9,11 +9,12 @@
 
 namespace baton {
 
-/// The arrays that were stored or found most recently, up to a size in bytes.
+/// The arrays that were stored or found most recently, up to a size and a number.
 template <typename Value>
 class Recent {
  public:
-  explicit Recent(std::size_t budget_bytes) : budget_bytes_(budget_bytes) {}
+  Recent(std::size_t most_bytes, std::size_t most_entries)
+      : most_bytes_(most_bytes), most_entries_(most_entries) {}
 
   /// Empty if there is none. Valid until the next `store`.
   const std::vector<Value>& find(const std::string& key) {
@@ -28,17 +29,15 @@ class Recent {
     if (const auto found = index_.find(key); found != index_.end()) erase(found->second);
     index_[key] = entries_.emplace(entries_.begin(), key, std::move(values));
     bytes_ += bytes_of(entries_.front());
-    while (bytes_ > budget_bytes_) erase(std::prev(entries_.end()));
+    while (bytes_ > most_bytes_ || entries_.size() > most_entries_)
+      erase(std::prev(entries_.end()));
   }
 
  private:
   using Entry = std::pair<std::string, std::vector<Value>>;
   using Place = typename std::list<Entry>::iterator;
 
-  static std::size_t bytes_of(const Entry& entry) {
-    constexpr std::size_t kBookkeeping = 256;
-    return kBookkeeping + (2 * entry.first.size()) + (entry.second.size() * sizeof(Value));
-  }
+  static std::size_t bytes_of(const Entry& entry) { return entry.second.size() * sizeof(Value); }
 
   void erase(Place place) {
     bytes_ -= bytes_of(*place);
@@ -46,7 +45,8 @@ class Recent {
     entries_.erase(place);
   }
 
-  std::size_t budget_bytes_;
+  std::size_t most_bytes_;
+  std::size_t most_entries_;
   std::size_t bytes_ = 0;
   /// The most recent first.
   std::list<Entry> entries_;

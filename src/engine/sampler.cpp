@@ -98,7 +98,7 @@ Token Sampler::pick(std::span<const float> logits, Position position) {
     }
   }
   if (best == LLAMA_TOKEN_NULL) fail(ErrorKind::kInvalidArgument, "logit_bias bans every token");
-  
+
   return best;
 }
 

@@ -13,7 +13,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-
 /// How often a silent request looks whether its client is still there.
 constexpr auto kPollInterval = 20ms;
 
@@ -28,8 +27,9 @@ Reply wait_for_reply(Generation& generation, const CompletionFormat& format,
   return error_reply(499, "the client closed the connection");
 }
 
-void stream_reply(Generation& generation, const CompletionFormat& format, std::chrono::milliseconds keep_alive,
-                  const std::function<bool()>& client_gone, const Write& write) {
+void stream_reply(Generation& generation, const CompletionFormat& format,
+                  std::chrono::milliseconds keep_alive, const std::function<bool()>& client_gone,
+                  const Write& write) {
   std::string events = format.opening();
   Clock::time_point last_event = Clock::now();
   try {
@@ -58,7 +58,8 @@ Reply complete(Api api, const Service& service, const Incoming& incoming) {
   const auto generation =
       std::make_shared<Generation>(service.engine.generate(std::move(parsed.request)));
   if (!parsed.stream) return wait_for_reply(*generation, format, incoming);
-  return {.stream = [generation, format, keep_alive = service.options.keep_alive, client_gone = incoming.client_gone](const Write& write) {
+  return {.stream = [generation, format, keep_alive = service.options.keep_alive,
+                     client_gone = incoming.client_gone](const Write& write) {
     stream_reply(*generation, format, keep_alive, client_gone, write);
   }};
 }

@@ -7,7 +7,8 @@ namespace baton::http {
 std::string format_metrics(const EngineStatus& status) {
   std::string text;
   const auto declare = [&](std::string_view name, std::string_view help) {
-    text += fmt::format("# HELP baton_{0} {1}\n# TYPE baton_{0} {2}\n", name, help, name.ends_with("_total") ? "counter" : "gauge");
+    text += fmt::format("# HELP baton_{0} {1}\n# TYPE baton_{0} {2}\n", name, help,
+                        name.ends_with("_total") ? "counter" : "gauge");
   };
   const auto add = [&](std::string_view name, std::string_view help, auto value) {
     declare(name, help);

@@ -25,8 +25,12 @@ Json usage(const Summary& summary) {
 /// llama-server's fields.
 Json timings(const Summary& summary) {
   constexpr std::array kHits = {"none", "prefix", "first_token", "replay"};
-  Json fields = {{"cache_n", summary.cached_tokens}, {"cache_hit", kHits.at(static_cast<std::size_t>(summary.cache_hit))},
-   {"restore_ms", std::chrono::duration<double, std::milli>(summary.restore_time).count()}, {"draft_n", 0}, {"draft_n_accepted", 0}};
+  Json fields = {
+      {"cache_n", summary.cached_tokens},
+      {"cache_hit", kHits.at(static_cast<std::size_t>(summary.cache_hit))},
+      {"restore_ms", std::chrono::duration<double, std::milli>(summary.restore_time).count()},
+      {"draft_n", 0},
+      {"draft_n_accepted", 0}};
   const auto add = [&](const std::string& phase, int tokens, int timed,
                        std::chrono::nanoseconds time) {
     const double ms = std::chrono::duration<double, std::milli>(time).count();
@@ -100,7 +104,6 @@ std::string CompletionFormat::opening() const {
 }
 
 std::string CompletionFormat::piece(const std::string& text) const {
-  
   return event(serialize(Shapes{*this, true}.with_choice({{"content", text}}, nullptr)));
 }
 

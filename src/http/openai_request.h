@@ -1,7 +1,5 @@
 #pragma once
 
-
-
 #include "baton/engine.h"
 #include "http/exchange.h"
 

@@ -75,13 +75,16 @@ Reply cluster(const Service& service, const Incoming& /*incoming*/) {
                       {"state", stage.state},
                       {"device", stage.device},
                       {"bytes_received", stage.bytes_received},
-{"busy_seconds", std::chrono::duration<double>(stage.busy_time).count()}});
+                      {"busy_seconds", std::chrono::duration<double>(stage.busy_time).count()}});
   }
   return ok(
       {{"model", service.model_name()},
        {"stages", stages},
        {"requests", {{"running", status.running_requests}, {"queued", status.queued_requests}}},
-       {"kv_tokens", {{"total", status.kv_tokens}, {"used", status.kv_tokens_used}, {"cached", status.kv_tokens_idle}}},
+       {"kv_tokens",
+        {{"total", status.kv_tokens},
+         {"used", status.kv_tokens_used},
+         {"cached", status.kv_tokens_idle}}},
        {"tokens_computed", status.tokens_computed}});
 }
 

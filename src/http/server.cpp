@@ -5,6 +5,7 @@
 #include <httplib.h>
 
 #include <atomic>
+#include <future>
 #include <mutex>
 #include <thread>
 
@@ -18,8 +19,31 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kMaxBodyBytes = std::size_t{32} << 20;
-/// A request holds a thread while it waits or runs, so this is above the longest queue.
-constexpr std::size_t kMaxThreads = 4608;
+/// Above the most requests that can run and wait.
+constexpr std::size_t kMaxConnections = 4608;
+
+/// In a burst, the library's own pool can leave a connection queued behind streams that never end.
+class ThreadPerConnection final : public httplib::TaskQueue {
+ public:
+  /// False closes the connection.
+  bool enqueue(std::function<void()> serve) override {
+    std::erase_if(threads_, [](const auto& thread) {
+      return thread.wait_for(0s) == std::future_status::ready;
+    });
+    if (threads_.size() >= kMaxConnections) return false;
+    try {
+      threads_.push_back(std::async(std::launch::async, std::move(serve)));
+    } catch (const std::system_error&) {
+      return false;
+    }
+    return true;
+  }
+
+  void shutdown() override { threads_.clear(); }
+
+ private:
+  std::vector<std::future<void>> threads_;
+};
 
 void send(Reply reply, httplib::Response& response) {
   response.status = reply.status;
@@ -66,7 +90,7 @@ class Server::Impl {
  public:
   Impl(Address address, RouteOptions options)
       : address_(std::move(address)), options_(std::move(options)) {
-    server_.new_task_queue = [] { return new httplib::ThreadPool(4, kMaxThreads); };
+    server_.new_task_queue = [] { return new ThreadPerConnection; };
     server_.set_tcp_nodelay(true);
     server_.set_payload_max_length(kMaxBodyBytes);
     server_.set_read_timeout(60s);
@@ -135,7 +159,8 @@ class Server::Impl {
       return closed();
     };
     try {
-      return route.handle({ready_engine(), options_}, {std::move(body), api_key(request), client_gone});
+      return route.handle({ready_engine(), options_},
+                          {std::move(body), api_key(request), client_gone});
     } catch (const std::exception& error) {
       return error_reply(to_error(error));
     }

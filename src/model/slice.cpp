@@ -1,7 +1,5 @@
 #include "model/slice.h"
 
-
-
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -96,16 +94,20 @@ int cut_period(const ModelFile& model) {
     model.reject(fmt::format("{} cannot be split yet; serve it without workers", what));
   };
   const auto* const known = std::ranges::find(kSplittable, model.architecture(), &Splittable::name);
-  if (known == kSplittable.end()) refuse(fmt::format("the architecture '{}'", model.architecture()));
-  if (model.layers() >= known->too_deep) refuse(fmt::format("a {} model of {} layers", known->name, model.layers()));
-  if (model.parameter("nextn_predict_layers").value_or(0) > 0) refuse("a model with multi-token prediction layers");
+  if (known == kSplittable.end())
+    refuse(fmt::format("the architecture '{}'", model.architecture()));
+  if (model.layers() >= known->too_deep)
+    refuse(fmt::format("a {} model of {} layers", known->name, model.layers()));
+  if (model.parameter("nextn_predict_layers").value_or(0) > 0)
+    refuse("a model with multi-token prediction layers");
   if (known->period_key.empty()) return 1;
 
   const std::string key = fmt::format("{}.{}", known->name, known->period_key);
   const std::int64_t id = gguf_find_key(model.metadata(), key.c_str());
   if (id < 0) return known->period;
   const std::int64_t period = model.parameter(known->period_key).value_or(0);
-  if (gguf_get_kv_type(model.metadata(), id) == GGUF_TYPE_ARRAY || period < 1 || period > model.layers()) {
+  if (gguf_get_kv_type(model.metadata(), id) == GGUF_TYPE_ARRAY || period < 1 ||
+      period > model.layers()) {
     refuse(fmt::format("a model with such a {}", key));
   }
   return static_cast<int>(period);

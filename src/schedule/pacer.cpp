@@ -41,7 +41,8 @@ int Pacer::steps_in_flight() const {
   // sending more would only lengthen that queue.
   const double in_transit = step_ > Seconds::zero() ? std::ranges::min(transits_) / step_ : 0;
   // One more than fills the ring, so that the first stage never waits for the last.
-  return limits_.stages + 1 + static_cast<int>(std::clamp<double>(in_transit, 0, kMostStepsInTransit));
+  return limits_.stages + 1 +
+         static_cast<int>(std::clamp<double>(in_transit, 0, kMostStepsInTransit));
 }
 
 int Pacer::chunk_rows(const Prefill& prefill) const {
@@ -50,7 +51,9 @@ int Pacer::chunk_rows(const Prefill& prefill) const {
   }
   const bool measured = row_ > Seconds::zero();
   double rows = limits_.step_rows;
-  if (limits_.stages > 1) rows = std::min<double>(rows, divide_up(prefill.tokens, kChunksPerStage * (limits_.stages - 1)));
+  if (limits_.stages > 1)
+    rows =
+        std::min<double>(rows, divide_up(prefill.tokens, kChunksPerStage * (limits_.stages - 1)));
   if (prefill.delays_others) rows = std::min(rows, measured ? kLongestStall / row_ : 0);
   // On a GPU many rows take hardly longer than one, and small chunks would waste it.
   const double worthwhile = std::max<double>(kSmallestChunk, measured ? 3 * small_step_ / row_ : 0);

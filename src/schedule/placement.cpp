@@ -9,7 +9,8 @@
 
 namespace baton {
 
-std::vector<LayerRange> place_layers(int layers, int workers, std::span<const int> cuts, int period) {
+std::vector<LayerRange> place_layers(int layers, int workers, std::span<const int> cuts,
+                                     int period) {
   const int shares = layers / period;
   if (workers >= shares) {
     fail(ErrorKind::kInvalidArgument,
@@ -24,12 +25,14 @@ std::vector<LayerRange> place_layers(int layers, int workers, std::span<const in
   int begin = 0;
   for (int stage = 0; stage <= workers; ++stage) {
     // Rounding up leaves the head, which also has the output layer, the smallest share.
-    const int even = stage == workers ? layers : period * divide_up(shares * (stage + 1), workers + 1);
+    const int even =
+        stage == workers ? layers : period * divide_up(shares * (stage + 1), workers + 1);
     const int end = stage < std::ssize(cuts) ? cuts[stage] : even;
     if (end < begin + period || begin % period != 0) {
       fail(ErrorKind::kInvalidArgument,
-           "the split {0} does not fit the model: cuts must rise in steps of {1}, from {1} to at most {2}",
- fmt::join(cuts, ","), period, (shares - 1) * period);
+           "the split {0} does not fit the model: cuts must rise in steps of {1}, from {1} to at "
+           "most {2}",
+           fmt::join(cuts, ","), period, (shares - 1) * period);
     }
     ranges.push_back({begin, end});
     begin = end;
@@ -37,7 +40,8 @@ std::vector<LayerRange> place_layers(int layers, int workers, std::span<const in
   return ranges;
 }
 
-PoolLimits plan_sequences(int running, std::uint64_t state_bytes, std::optional<std::uint64_t> cache_bytes) {
+PoolLimits plan_sequences(int running, std::uint64_t state_bytes,
+                          std::optional<std::uint64_t> cache_bytes) {
   // Each id also costs a row of logits on the head, so there are not always as many as can be.
   std::uint64_t extra = std::min(std::max(64, 3 * running), StageLimits::kMaxSequences - running);
   if (state_bytes > 0) extra = std::min(extra, cache_bytes.value_or(0) / state_bytes);

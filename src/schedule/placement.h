@@ -12,11 +12,13 @@ namespace baton {
 
 /// Each stage's layers, the head last: at the `cuts` given, or evenly if there are none. Throws
 /// `kInvalidArgument` unless every cut is a multiple of `period`, and every stage gets that many.
-std::vector<LayerRange> place_layers(int layers, int workers, std::span<const int> cuts, int period = 1);
+std::vector<LayerRange> place_layers(int layers, int workers, std::span<const int> cuts,
+                                     int period = 1);
 
 /// How many sequence ids the stages need for `running` requests and a prefix cache, if there is
 /// one. On a recurrent model each costs `state_bytes`, and the cache's come out of `cache_bytes`.
-PoolLimits plan_sequences(int running, std::uint64_t state_bytes, std::optional<std::uint64_t> cache_bytes);
+PoolLimits plan_sequences(int running, std::uint64_t state_bytes,
+                          std::optional<std::uint64_t> cache_bytes);
 
 struct StageMemory {
   std::uint64_t free_bytes = 0;

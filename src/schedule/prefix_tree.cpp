@@ -37,7 +37,8 @@ PrefixTree::Node* PrefixTree::cut_path(Node* leaf, int length) {
   Node* node = leaf;
   while (node->start() >= length) node = node->parent;
   if (node->end == length) return node;
-  auto upper = std::make_unique<Node>(Node{.parent = node->parent, .end = length, .users = node->users});
+  auto upper =
+      std::make_unique<Node>(Node{.parent = node->parent, .end = length, .users = node->users});
   const auto cut = node->tokens.begin() + (length - node->start());
   upper->tokens.assign(node->tokens.begin(), cut);
   node->tokens = std::vector<Token>(cut, node->tokens.end());
@@ -130,7 +131,8 @@ bool PrefixTree::is_worth_keeping(SequenceId sequence) const {
   if (!holder.tenant || leaf.end == 0) return false;
   if (can_truncate_) return leaf.children.empty() && leaf.sequences.size() == 1;
   // One that is in use will move on from here.
-  return std::ranges::none_of(leaf.sequences, [&](SequenceId other) { return other != sequence && is_idle(other); });
+  return std::ranges::none_of(
+      leaf.sequences, [&](SequenceId other) { return other != sequence && is_idle(other); });
 }
 
 std::optional<SequenceId> PrefixTree::least_recently_used() const {

@@ -54,12 +54,16 @@ void Scheduler::preempt_until_all_fit() {
 }
 
 /// True if a running request is about to compute much more of this one's prompt than is cached.
-bool Scheduler::waits_for_shared_prefix(const Entry& entry, int cached) {
+bool Scheduler::waits_for_shared_prefix(Entry& entry, int cached) {
   const auto wanted = std::span(entry.prompt.tokens).first(entry.size() - 1);
   for (auto& [id, other] : running_) {
-    if (other.unsent() <= 1 || !entry.prompt.tenant || other.prompt.tenant != entry.prompt.tenant) continue;
-    const auto shared = static_cast<int>(std::ranges::mismatch(wanted, other.prompt.tokens).in1 - wanted.begin());
-    if (shared <= other.sent || shared < cached + kWorthSharing) continue;
+    if (other.unsent() <= 1 || !entry.prompt.tenant || other.prompt.tenant != entry.prompt.tenant)
+      continue;
+    const auto shared =
+        static_cast<int>(std::ranges::mismatch(wanted, other.prompt.tokens).in1 - wanted.begin());
+    const bool is_worth_it = shared >= cached + kWorthSharing || shared == entry.awaited_prefix;
+    if (shared <= std::max(other.sent, cached) || !is_worth_it) continue;
+    entry.awaited_prefix = shared;
     if (pool_.needs_checkpoints()) other.checkpoints.insert(shared);
     return true;
   }
@@ -75,7 +79,8 @@ void Scheduler::plan_checkpoints(Entry& entry, const PrefixTree::Match& match) c
   const int interval = std::max(256, entry.size() / 8);
   for (int length = interval; length < entry.size(); length += interval) lengths.insert(length);
   for (const int length : lengths) {
-    if (length >= match.length + kWorthSharing && length < entry.size()) entry.checkpoints.insert(length);
+    if (length >= match.length + kWorthSharing && length < entry.size())
+      entry.checkpoints.insert(length);
   }
 }
 
@@ -85,10 +90,10 @@ bool Scheduler::admit_one(ScheduledStep& scheduled) {
   PrefixTree::Match best_match;
   std::int64_t best_claim = 0;
   for (auto candidate = waiting_.begin(); candidate != waiting_.end(); ++candidate) {
-    const Entry& entry = candidate->second;
+    Entry& entry = candidate->second;
     // The last token is always computed, for its logits.
-    const PrefixTree::Match match =
-        pool_.tree().find(entry.prompt.tenant, std::span(entry.prompt.tokens).first(entry.size() - 1));
+    const PrefixTree::Match match = pool_.tree().find(
+        entry.prompt.tenant, std::span(entry.prompt.tokens).first(entry.size() - 1));
     const std::int64_t claim = match.length + (kTokensPerStepWaited * (steps_ - entry.arrival));
     if (best != waiting_.end() && claim <= best_claim) continue;
     if (waits_for_shared_prefix(entry, match.length)) continue;
@@ -133,7 +138,8 @@ int Scheduler::add_rows(RequestId id, Entry& entry, int count, ScheduledStep& sc
 void Scheduler::add_decoding(int room, ScheduledStep& scheduled) {
   const int stages = pacer_.limits().stages;
   if (std::ranges::count(in_flight_, true, &InFlight::decodes) >= stages) return;
-  const auto decoding = std::ranges::count_if(running_, [](const auto& item) { return item.second.unsent() <= 1; });
+  const auto decoding =
+      std::ranges::count_if(running_, [](const auto& item) { return item.second.unsent() <= 1; });
   room = std::min(room, divide_up(static_cast<int>(decoding), stages));
   for (auto& [id, entry] : running_) {
     if (entry.unsent() == 1) room -= add_rows(id, entry, room, scheduled);

@@ -77,6 +77,9 @@ class Scheduler {
     /// Its last token is in flight, so the next is not known yet.
     bool awaits_token = false;
 
+    /// The length up to which it has chosen to wait for another request to compute its tokens.
+    int awaited_prefix = 0;
+
     // While it runs:
     SequenceId sequence{};
     /// How many of the tokens are cached or have entered the ring.
@@ -101,7 +104,7 @@ class Scheduler {
   int unsent() const;
   void preempt_until_all_fit();
   bool admit_one(ScheduledStep& scheduled);
-  bool waits_for_shared_prefix(const Entry& entry, int cached);
+  bool waits_for_shared_prefix(Entry& entry, int cached);
   void plan_checkpoints(Entry& entry, const PrefixTree::Match& match) const;
   int add_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled);
   void add_decoding(int room, ScheduledStep& scheduled);

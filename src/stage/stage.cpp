@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/fail.h"
+#include "base/machine.h"
 #include "base/text.h"
 #include "kernels/kernels.h"
 #include "model/llama_runtime.h"
@@ -93,6 +94,7 @@ class Stage::Impl {
     }
     context_ = make_context(*model_, params);
     warm_up();
+    return_freed_memory();
   }
 
   void run(Step& step) {
@@ -118,7 +120,8 @@ class Stage::Impl {
     }
     // libllama aborts on copying a part of a sequence, or gets it wrong.
     llama_memory_seq_cp(memory, raw(op.source), raw(op.sequence), -1, -1);
-    if (!cut_to(op.length)) fail(ErrorKind::kInternal, "a prefix of {} tokens could not be restored", op.length);
+    if (!cut_to(op.length))
+      fail(ErrorKind::kInternal, "a prefix of {} tokens could not be restored", op.length);
   }
 
   void compute(Step& step, const LlamaGuard& guard) {
@@ -131,7 +134,7 @@ class Stage::Impl {
     if (place_.is_last) collect_logits(step);
   }
 
- /// libllama asks about each node before computing it, and calls again after those we want.
+  /// libllama asks about each node before computing it, and calls again after those we want.
   static bool on_node(ggml_tensor* node, bool asking, void* user) noexcept {
     Impl& self = *static_cast<Impl*>(user);
     try {
@@ -158,9 +161,9 @@ class Stage::Impl {
     };
     const auto known = [&](SequenceId id) { return raw(id) >= 0 && raw(id) < limits_.sequences; };
     for (const CacheOp& op : step.ops) {
- require(known(op.sequence) && known(op.source), "names an unknown sequence");
- require(op.length >= 0, "forks a negative length");
-}
+      require(known(op.sequence) && known(op.source), "names an unknown sequence");
+      require(op.length >= 0, "forks a negative length");
+    }
     require(std::cmp_less_equal(step.rows.size(), limits_.step_rows), "has too many rows");
     const int positions = llama_model_n_ctx_train(model_.get());
     for (const Row& row : step.rows) {

@@ -80,7 +80,8 @@ Survey survey_slice(const ByteSource& slice, llama_context_params params) {
   const Nodes nodes(ggml_graph_nodes(graph), static_cast<std::size_t>(ggml_graph_n_nodes(graph)));
   return {mark_norm_input(nodes, "blk.0.attn_norm.weight"),
           mark_norm_input(nodes, "output_norm.weight"), kernels::packable_weights(*graph),
-          !llama_model_is_recurrent(model.get()) && !llama_model_is_hybrid(model.get()) && llama_model_n_swa(model.get()) == 0,
+          !llama_model_is_recurrent(model.get()) && !llama_model_is_hybrid(model.get()) &&
+              llama_model_n_swa(model.get()) == 0,
           recurrent_state_bytes(nodes)};
 }
 

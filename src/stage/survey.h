@@ -42,6 +42,6 @@ struct Survey {
 /// Builds the slice's graph on the CPU, without reading its weights. Throws `kBadModel` for a
 /// model that libllama rejects or that does not generate text one token after another.
 Survey survey_slice(const ByteSource& slice,
- llama_context_params params = llama_context_default_params());
+                    llama_context_params params = llama_context_default_params());
 
 }  // namespace baton

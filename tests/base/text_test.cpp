@@ -17,6 +17,13 @@ TEST(Text, ALogLineCannotBeForgedOrSteerATerminal) {
   EXPECT_EQ(printable("a\nb\x1B[2J\u009B\u00E9"), "a\\x0Ab\\x1B[2J\\x9B\u00E9");
 }
 
+TEST(Text, SizesAreReadAsPeopleWriteThem) {
+  for (const char* text : {"1.5G", "1.5 GB", "1.5GiB", "1536m", " 1610612736 B"})
+    EXPECT_EQ(parse_bytes(text), 1536U << 20) << text;
+  for (const char* text : {"", "G", "-1G", "1,5G", "1.2.3", "8X", "8Gi B", "99999999999T"})
+    EXPECT_EQ(parse_bytes(text), std::nullopt) << text;
+}
+
 TEST(Text, BracketsInStringsAreNotNesting) {
   const std::string deep(kMaxJsonDepth + 1, '[');
   EXPECT_TRUE(json_nests_too_deep(deep));

@@ -37,6 +37,8 @@ def forcing(data):
         "temperature": 0,
         "max_tokens": len(data),
         "prompt": [1],
+        # A replay would bring all the tokens at once.
+        "cache_prompt": False,
     }
 
 
@@ -167,6 +169,10 @@ class Server(Process):
 
     def cluster(self):
         return self.http.get("/v1/cluster").json()
+
+    def metrics(self):
+        lines = self.http.get("/metrics").text.splitlines()
+        return {line.split()[0]: float(line.split()[1]) for line in lines if line[0] != "#"}
 
     def wait_for_requests(self, running, queued=0):
         wait_until(lambda: self.cluster()["requests"] == {"running": running, "queued": queued})

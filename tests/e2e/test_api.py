@@ -9,7 +9,7 @@ HELLO = [{"role": "user", "content": "hello"}]
 
 def test_a_chat_stream_adds_up_to_the_unstreamed_reply(server):
     request = {"model": "any", "messages": HELLO, "max_tokens": 30, "seed": 3}
-    request["extra_body"] = {"ignore_eos": True}
+    request["extra_body"] = {"ignore_eos": True, "cache_prompt": False}
     whole = server.openai.chat.completions.create(**request)
     chunks = list(server.openai.chat.completions.create(**request, stream=True))
     assert whole.choices[0].message.content
@@ -37,7 +37,7 @@ def test_a_chat_is_the_completion_of_its_template(server):
 
 
 def test_seeds_repeat_and_differ(server):
-    request = {"prompt": "a", "max_tokens": 20, "ignore_eos": True}
+    request = {"prompt": "a", "max_tokens": 20, "ignore_eos": True, "cache_prompt": False}
     assert server.text(**request, seed=1) == server.text(**request, seed=1)
     assert server.text(**request, seed=1) != server.text(**request, seed=2)
     assert server.text(**request) != server.text(**request)

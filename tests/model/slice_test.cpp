@@ -31,8 +31,10 @@ TEST(Slice, HoldsOnlyItsLayersAndTheLastOneVocabulary) {
 }
 
 TEST(Slice, ArchitecturesThatAreNotKnownToSplitExactlyAreRefused) {
-  EXPECT_THAT([] { check_splittable(ModelFile(zoo_model("gemma3"))); },
-              fails_with(ErrorKind::kBadModel, "'gemma3' cannot be split"));
+  EXPECT_THAT([] { cut_period(ModelFile(zoo_model("gpt-oss"))); },
+              fails_with(ErrorKind::kBadModel, "'gpt-oss' cannot be split"));
+  EXPECT_THAT([] { cut_period(ModelFile(zoo_model("gemma3+27b"))); },
+              fails_with(ErrorKind::kBadModel, "of 62 layers"));
 }
 
 }  // namespace

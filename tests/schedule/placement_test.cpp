@@ -26,6 +26,20 @@ TEST(Placement, CutsMustGiveEveryStageALayer) {
               fails_with(ErrorKind::kInvalidArgument, "at most 2 workers"));
 }
 
+TEST(Placement, CutsFollowTheLayersPattern) {
+  EXPECT_THAT(place_layers(26, 1, {}, 6), ElementsAre(LayerRange{0, 12}, LayerRange{12, 26}));
+  for (const int cut : {7, 24}) {
+    EXPECT_THAT([&] { place_layers(26, 1, std::vector{cut}, 6); },
+                fails_with(ErrorKind::kInvalidArgument, "steps of 6, from 6 to at most 18"));
+  }
+}
+
+TEST(Placement, RecurrentCheckpointsStayWithinTheirBudget) {
+  EXPECT_EQ(plan_sequences(4, 100, 1050).sequences, 4 + 10);
+  EXPECT_EQ(plan_sequences(4, 100, std::nullopt).sequences, 4);
+  EXPECT_EQ(plan_sequences(250, 0, 0).sequences, 256);
+}
+
 TEST(Placement, TheTightestStageSetsTheContext) {
   const std::vector<StageMemory> stages = {{1 << 30, 0, 1024}, {1 << 30, 1 << 29, 1 << 15}};
   EXPECT_EQ(fitting_context(stages, 131072), 8192);

@@ -1,37 +1,130 @@
 #include "schedule/scheduler.h"
 
+#include <numeric>
+
 #include "support/testing.h"
 
 namespace baton {
 namespace {
 
-TEST(Scheduler, APromptsChunksShareStepsWithDecodingAndOnlyTheLastIsSampled) {
-  Scheduler scheduler({.cells = 100, .running = 2, .step_rows = 4, .stages = 1});
-  const auto next = [&] {
-    ScheduledStep step = scheduler.next().value_or(ScheduledStep{});
-    EXPECT_FALSE(scheduler.next()) << "one stage has one step in flight";
-    scheduler.step_done();
-    return step;
-  };
-  scheduler.add(RequestId{0}, {1});
-  next();
-  scheduler.append(RequestId{0}, 2);
-  scheduler.add(RequestId{1}, {10, 11, 12, 13, 14});
-  const ScheduledStep first = next();
-  EXPECT_THAT(first.step.tokens, testing::ElementsAre(2, 10, 11, 12));
-  EXPECT_THAT(first.sampled, testing::ElementsAre(RequestId{0}));
-  scheduler.append(RequestId{0}, 3);
-  const ScheduledStep second = next();
-  EXPECT_THAT(second.step.tokens, testing::ElementsAre(3, 13, 14));
-  EXPECT_THAT(second.sampled, testing::ElementsAre(RequestId{0}, RequestId{1}));
+using testing::ElementsAre;
+
+SchedulerLimits limits(int running, int step_rows, int stages = 1) {
+  return {running,
+          {.cells = 10000, .sequences = 40, .idle_sequences = 20},
+          {stages, step_rows, 100 * step_rows, {}}};
 }
 
-TEST(Scheduler, KeepsOneStepInFlightForEachStage) {
-  Scheduler scheduler({.cells = 100, .running = 1, .step_rows = 4, .stages = 3});
-  scheduler.add(RequestId{0}, std::vector<Token>(40));
-  int steps = 0;
-  while (scheduler.next()) ++steps;
-  EXPECT_EQ(steps, 3);
+/// `count` tokens that count up from `first`, after those of `start`.
+Prompt prompt(Token first, int count, std::vector<Token> start = {}) {
+  start.resize(start.size() + count);
+  std::iota(start.end() - count, start.end(), first);
+  return {start, "tenant", {}};
+}
+
+ScheduledStep round_trip(Scheduler& scheduler) {
+  const std::optional<ScheduledStep> scheduled = scheduler.next();
+  if (!scheduled) return {};
+  scheduler.step_done(scheduled->step, {});
+  return *scheduled;
+}
+
+/// Ends each request at its first token, and returns how many rows that took.
+std::size_t run_out(Scheduler& scheduler) {
+  std::size_t rows = 0;
+  while (scheduler.running() + scheduler.waiting() > 0) {
+    const ScheduledStep scheduled = round_trip(scheduler);
+    rows += scheduled.step.rows.size();
+    for (const RequestId id : scheduled.sampled) scheduler.remove(id);
+  }
+  return rows;
+}
+
+TEST(Scheduler, APromptsChunksShareStepsWithDecodingAndOnlyTheLastIsSampled) {
+  Scheduler scheduler(limits(2, 4));
+  scheduler.add(RequestId{0}, prompt(1, 1));
+  round_trip(scheduler);
+  scheduler.append(RequestId{0}, 2);
+  scheduler.add(RequestId{1}, prompt(10, 5));
+  const ScheduledStep first = round_trip(scheduler);
+  EXPECT_THAT(first.step.tokens, ElementsAre(2, 10, 11, 12));
+  EXPECT_THAT(first.sampled, ElementsAre(RequestId{0}));
+  scheduler.append(RequestId{0}, 3);
+  const ScheduledStep second = round_trip(scheduler);
+  EXPECT_THAT(second.step.tokens, ElementsAre(3, 13, 14));
+  EXPECT_THAT(second.sampled, ElementsAre(RequestId{0}, RequestId{1}));
+}
+
+TEST(Scheduler, OnePromptsChunksFillEveryStageAtOnce) {
+  for (const auto& [stages, expected] : {std::pair(1, 1), {3, 4}}) {
+    Scheduler scheduler(limits(1, 512, stages));
+    scheduler.add(RequestId{0}, prompt(0, 2048));
+    int steps = 0;
+    while (scheduler.next()) ++steps;
+    EXPECT_EQ(steps, expected);
+  }
+}
+
+TEST(Scheduler, DecodingRequestsFormOneGroupForEachStage) {
+  Scheduler scheduler(limits(8, 64, 2));
+  for (unsigned id = 0; id < 8; ++id) scheduler.add(RequestId{id}, prompt(1, 1));
+  std::vector<std::size_t> groups;
+  while (const auto scheduled = scheduler.next()) groups.push_back(scheduled->sampled.size());
+  EXPECT_THAT(groups, ElementsAre(4, 4));
+}
+
+TEST(Scheduler, AShortPromptDoesNotWaitForALongOne) {
+  Scheduler scheduler(limits(2, 64));
+  scheduler.add(RequestId{0}, prompt(0, 5000));
+  scheduler.add(RequestId{1}, prompt(9000, 20));
+  EXPECT_THAT(round_trip(scheduler).sampled, ElementsAre(RequestId{1}));
+}
+
+TEST(Scheduler, RequestsThatArriveTogetherComputeTheirSharedPrefixOnce) {
+  for (const bool can_truncate : {true, false}) {
+    SchedulerLimits settings = limits(8, 64, 2);
+    settings.pool.can_truncate = can_truncate;
+    Scheduler scheduler(settings);
+    for (int id = 0; id < 8; ++id) {
+      scheduler.add(static_cast<RequestId>(id), prompt(1000 * (id + 1), 10, prompt(0, 333).tokens));
+    }
+    EXPECT_EQ(run_out(scheduler), 333 + (8 * 10));
+  }
+}
+
+TEST(Scheduler, CachedRequestsGoFirstButCannotStarveAnother) {
+  Scheduler scheduler(limits(1, 2048));
+  scheduler.add(RequestId{0}, prompt(0, 1000));
+  run_out(scheduler);
+  const RequestId uncached{1};
+  scheduler.add(uncached, prompt(5000, 10));
+  std::vector<RequestId> order;
+  for (std::uint64_t id = 2; id < 100 && std::ranges::count(order, uncached) == 0; ++id) {
+    scheduler.add(RequestId{id}, prompt(0, 1000));
+    scheduler.remove(order.emplace_back(round_trip(scheduler).sampled.at(0)));
+  }
+  EXPECT_EQ(order.front(), RequestId{2});
+  EXPECT_EQ(order.back(), uncached);
+}
+
+TEST(Scheduler, CheckpointsAreKeptAtBoundariesAndIntervalsAndAfterDecoding) {
+  SchedulerLimits settings = limits(1, 512);
+  settings.pool.can_truncate = false;
+  Scheduler scheduler(settings);
+  scheduler.add(RequestId{0}, {prompt(0, 1000).tokens, "tenant", {100}});
+  while (round_trip(scheduler).sampled.empty()) {
+  }
+  scheduler.append(RequestId{0}, 1000);
+  round_trip(scheduler);
+  scheduler.remove(RequestId{0});
+  for (const auto& [shared, reusable] :
+       {std::pair(99, 0), {120, 100}, {600, 512}, {1000, 999}, {1001, 1001}}) {
+    EXPECT_EQ(scheduler.pool()
+                  .tree()
+                  .find("tenant", prompt(-5, 5, prompt(0, shared).tokens).tokens)
+                  .length,
+              reusable);
+  }
 }
 
 }  // namespace

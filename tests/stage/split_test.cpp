@@ -106,7 +106,11 @@ float drift(const std::vector<float>& actual, const std::vector<float>& expected
   return difference / std::ranges::max(expected);
 }
 
-const std::vector<std::vector<int>> kCuts = {{6}, {1}, {11}, {4, 8}, {1, 2}};
+/// In the middle and at both ends, for two and three stages.
+std::vector<std::vector<int>> cuts_of(const ModelFile& model) {
+  const int period = cut_period(model);
+  return {{6}, {period}, {12 - period}, {4, 8}, {period, 2 * period}};
+}
 
 std::string model_name(const testing::TestParamInfo<std::string>& model) {
   return test_name(model.param);
@@ -118,14 +122,14 @@ TEST_P(Split, GivesPlainLibllamasLogitsBitForBit) {
   const ModelFile model(zoo_model(GetParam()));
   const std::vector<float> whole = logits_of_libllama(model.file().path());
   EXPECT_EQ(drift(logits_of_stages(model, {}, false), whole), 0);
-  for (const auto& cuts : kCuts)
+  for (const auto& cuts : cuts_of(model))
     EXPECT_EQ(drift(logits_of_stages(model, cuts, false), whole), 0) << cuts[0];
 }
 
 TEST_P(Split, GivesTheWholeModelsLogitsBitForBitOnTheKernels) {
   const ModelFile model(zoo_model(GetParam()));
   const std::vector<float> whole = logits_of_stages(model, {}, true);
-  for (const auto& cuts : kCuts)
+  for (const auto& cuts : cuts_of(model))
     EXPECT_EQ(drift(logits_of_stages(model, cuts, true), whole), 0) << cuts[0];
 }
 
@@ -143,7 +147,7 @@ TEST_P(Split, IsExactWithQuantizedWeightsInPanels) {
 
 INSTANTIATE_TEST_SUITE_P(, Split,
                          testing::Values("llama", "llama+tied", "llama+experts", "qwen2", "qwen3",
-                                         "gpt2"),
+                                         "gpt2", "gemma3", "qwen35", "mamba2"),
                          model_name);
 
 class WholeModel : public testing::TestWithParam<std::string> {};

@@ -1,0 +1,195 @@
+// Drives the scheduler with random traffic, and applies its steps to a plain model of a KV cache.
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "schedule/scheduler.h"
+#include "support/testing.h"
+
+namespace baton {
+namespace {
+
+struct Cell {
+  Token token = 0;
+  /// The tenant of the first request that was seen to read it.
+  std::optional<Tenant> reader;
+};
+using Sequence = std::vector<std::shared_ptr<Cell>>;
+
+struct Client {
+  std::vector<Token> tokens;
+  Tenant tenant;
+  int tokens_left = 0;
+};
+
+class Simulation {
+ public:
+  explicit Simulation(unsigned seed) : dice_(seed), limits_(random_limits()), scheduler_(limits_) {}
+
+  void run() {
+    for (int tick = 0; tick < 600 && !testing::Test::HasFailure(); ++tick) {
+      if (dice_.one_in(5) && clients_.size() < 20) arrive();
+      if (dice_.one_in(20) && !clients_.empty()) leave(dice_.pick(clients_).first);
+      if (dice_.one_in(2)) issue();
+      if (dice_.one_in(2) && !ring_.empty()) come_back();
+    }
+    for (int tick = 0; !testing::Test::HasFailure() && (issue() || !ring_.empty()); ++tick) {
+      ASSERT_LT(tick, 100'000) << "the requests never finish";
+      come_back();
+    }
+    ASSERT_TRUE(clients_.empty()) << "a request starved";
+    EXPECT_EQ(scheduler_.cells_held(), 0);
+    EXPECT_EQ(scheduler_.pool().tree().cells(), cells());
+    EXPECT_EQ(scheduler_.pool().tree().idle_sequences(), std::ssize(cache_));
+    EXPECT_LE(std::ssize(cache_), limits_.pool.idle_sequences);
+    EXPECT_EQ(scheduler_.pool().busy_sequences(), std::ssize(retired_));
+  }
+
+  int tokens_cached() const { return tokens_cached_; }
+  std::uint64_t preemptions() const { return scheduler_.preemptions(); }
+
+ private:
+  SchedulerLimits random_limits() {
+    const int running = dice_.between(1, 6);
+    const int idle = dice_.pick(std::array{0, 1, 3, 20});
+    const int step_rows = dice_.between(1, 64);
+    return {running,
+            {dice_.between(60, 500), running + idle + dice_.between(0, 3), idle, dice_.one_in(2)},
+            {dice_.between(1, 4), step_rows, step_rows * dice_.between(1, 5), {}}};
+  }
+
+  /// Half of the prompts start as an earlier one did. Two kinds of token make chance matches too.
+  void arrive() {
+    Client client{.tenant = dice_.pick(std::array<Tenant, 4>{"a", "a", "b", std::nullopt})};
+    if (!history_.empty() && dice_.one_in(2)) client.tokens = dice_.pick(history_);
+    if (dice_.one_in(2))
+      client.tokens.resize(dice_.between(0, static_cast<int>(client.tokens.size())));
+    for (int i = dice_.between(client.tokens.empty() ? 1 : 0, 80); i > 0; --i)
+      client.tokens.push_back(dice_.between(0, 1));
+    client.tokens.resize(std::min<std::size_t>(client.tokens.size(), limits_.pool.cells));
+    const int size = static_cast<int>(client.tokens.size());
+    client.tokens_left = std::min(dice_.between(0, 70), limits_.pool.cells - size);
+    history_.push_back(client.tokens);
+    scheduler_.add(RequestId{next_id_},
+                   {client.tokens, client.tenant, {dice_.between(-5, size + 5)}});
+    clients_[RequestId{next_id_++}] = client;
+  }
+
+  void leave(RequestId id) {
+    history_.push_back(clients_.at(id).tokens);
+    scheduler_.remove(id);
+    clients_.erase(id);
+  }
+
+  int cells() const {
+    std::set<const Cell*> distinct;
+    for (const auto& [id, sequence] : cache_) {
+      for (const auto& cell : sequence) distinct.insert(cell.get());
+    }
+    return static_cast<int>(distinct.size());
+  }
+
+  void check_usable(SequenceId id) const {
+    EXPECT_LT(raw(id), limits_.pool.sequences);
+    EXPECT_FALSE(retired_.contains(id));
+  }
+
+  void apply(const CacheOp& op, Step& step) {
+    check_usable(op.sequence);
+    if (op.kind == CacheOp::Kind::kDrop) {
+      cache_.erase(op.sequence);
+      if (!dice_.one_in(50) || std::ssize(retired_) + 1 == limits_.pool.sequences) return;
+      retired_.insert(op.sequence);
+      step.not_dropped.push_back(op.sequence);
+      return;
+    }
+    const Sequence& source = cache_.at(op.source);
+    ASSERT_FALSE(cache_.contains(op.sequence));
+    ASSERT_TRUE(limits_.pool.can_truncate ? op.length <= std::ssize(source)
+                                          : op.length == std::ssize(source));
+    cache_[op.sequence].assign(source.begin(), source.begin() + op.length);
+  }
+
+  /// A sampled row must see its own request's tokens, in cells that no other tenant has read.
+  static void check_sample(const Sequence& sequence, const Client& client) {
+    std::vector<Token> seen;
+    for (const auto& cell : sequence) {
+      seen.push_back(cell->token);
+      ASSERT_EQ(cell->reader.value_or(client.tenant), client.tenant);
+      cell->reader = client.tenant;
+    }
+    ASSERT_EQ(seen, client.tokens);
+  }
+
+  bool issue() {
+    std::optional<ScheduledStep> scheduled = scheduler_.next();
+    if (!scheduled) return false;
+    Step& step = scheduled->step;
+    for (const CacheOp& op : step.ops) apply(op, step);
+    for (const auto& [id, cached] : scheduled->admitted) {
+      tokens_cached_ += cached;
+      EXPECT_TRUE(cached == 0 || clients_.at(id).tenant);
+    }
+    auto sampled = scheduled->sampled.begin();
+    for (std::size_t i = 0; i < step.rows.size(); ++i) {
+      check_usable(step.rows[i].sequence);
+      Sequence& sequence = cache_[step.rows[i].sequence];
+      EXPECT_EQ(raw(step.rows[i].position), std::ssize(sequence));
+      sequence.push_back(std::make_shared<Cell>(Cell{step.tokens[i]}));
+      if (step.rows[i].sampled) check_sample(sequence, clients_.at(*sampled++));
+    }
+    EXPECT_LE(cells(), limits_.pool.cells) << "a stage overflows";
+    EXPECT_LE(std::ssize(step.rows), limits_.pace.step_rows);
+    EXPECT_LE(scheduler_.running(), limits_.running);
+    ring_.push_back(std::move(*scheduled));
+    std::size_t in_flight = 0;
+    for (const ScheduledStep& sent : ring_) in_flight += sent.step.rows.size();
+    EXPECT_LE(in_flight, limits_.pace.rows_in_flight);
+    return true;
+  }
+
+  void come_back() {
+    const ScheduledStep done = std::move(ring_.front());
+    ring_.pop_front();
+    scheduler_.step_done(done.step, {});
+    for (const RequestId id : done.sampled) {
+      const auto client = clients_.find(id);
+      if (client == clients_.end()) continue;
+      if (client->second.tokens_left-- == 0) {
+        leave(id);
+      } else {
+        scheduler_.append(id, client->second.tokens.emplace_back(dice_.between(0, 1)));
+      }
+    }
+  }
+
+  Dice dice_;
+  SchedulerLimits limits_;
+  Scheduler scheduler_;
+  std::map<RequestId, Client> clients_;
+  std::vector<std::vector<Token>> history_;
+  std::map<SequenceId, Sequence> cache_;
+  std::set<SequenceId> retired_;
+  std::deque<ScheduledStep> ring_;
+  std::uint64_t next_id_ = 0;
+  int tokens_cached_ = 0;
+};
+
+TEST(Scheduler, UnderRandomTrafficNoCellLeaksNothingStarvesAndNoStageOverflows) {
+  std::int64_t tokens_cached = 0;
+  std::uint64_t preemptions = 0;
+  for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Simulation simulation(seed);
+    simulation.run();
+    tokens_cached += simulation.tokens_cached();
+    preemptions += simulation.preemptions();
+  }
+  EXPECT_GT(tokens_cached, 10'000);
+  EXPECT_GT(preemptions, 100);
+}
+
+}  // namespace
+}  // namespace baton
