@@ -21,6 +21,9 @@ AGENT_CONTEXT = CONVERSATIONS * 3072
 
 
 def compare_stages(one: Server, two: Server, repeats: int) -> None:
+    for server in one, two:
+        # The first large step is slowed by the page faults of its buffers.
+        prefill(server, 512)
     print(table_head("Two stages", "One stage"))
     for title, measure, weight in [
         ("prefill, 2,048 tokens", partial(prefill, tokens=PROMPT_TOKENS), 1),

@@ -131,8 +131,17 @@ HWY_INLINE void add_group(const std::array<Strip, R>& strips, std::size_t g,
   }
 }
 
-/// How far ahead in a panel to ask for weights. The hardware's prefetcher alone stops at pages.
-constexpr std::size_t kPrefetchBytes = 2048;
+/// Asks for the weights some way ahead of group `g`. The hardware's prefetcher stops at pages.
+template <typename F, std::size_t R>
+HWY_INLINE void prefetch_group(const std::array<Strip, R>& strips, std::size_t g) {
+  constexpr std::size_t kAhead = 1024;
+  constexpr std::size_t kGroupBytes = F::kBytes * kPanelRows * F::kGroup / F::kValues;
+  BATON_UNROLL for (std::size_t r = 0; r < R; r += kPanelRows / kLanes) {
+    BATON_UNROLL for (std::size_t line = 0; line < kGroupBytes; line += 64) {
+      hwy::Prefetch(strips[r].block + kAhead + (g * kGroupBytes) + line);
+    }
+  }
+}
 
 /// Multiplies R strips, `stride` rows apart from `row` on, by C columns. Where there are fewer of
 /// either, the last is repeated.
@@ -153,16 +162,15 @@ HWY_NOINLINE void multiply_tile(const Rows& rows, std::size_t row, std::size_t s
     inputs[c] = columns[std::min(c, columns.size() - 1)].blocks;
   }
 
+  // With few columns the unpacking is most of the work, and unrolling makes its shifts constant.
   constexpr std::size_t kGroups = F::kValues / F::kGroup;
-  constexpr std::size_t kGroupBytes = F::kBytes * kPanelRows / kGroups;
+  constexpr std::size_t kUnrolled = C == 1 ? kGroups : 1;
   for (std::size_t at = 0; at < rows.length; at += F::kValues) {
-    _Pragma("GCC unroll 1") for (std::size_t g = 0; g < kGroups; ++g) {
-      BATON_UNROLL for (std::size_t r = 0; r < R; r += kPanelRows / kLanes) {
-        BATON_UNROLL for (std::size_t line = 0; line < kGroupBytes; line += 64) {
-          hwy::Prefetch(strips[r].block + kPrefetchBytes + (g * kGroupBytes) + line);
-        }
+    _Pragma("GCC unroll 1") for (std::size_t first = 0; first < kGroups; first += kUnrolled) {
+      BATON_UNROLL for (std::size_t i = 0; i < kUnrolled; ++i) {
+        prefetch_group<F>(strips, first + i);
+        add_group<F>(strips, first + i, inputs, at + ((first + i) * F::kGroup), sums);
       }
-      add_group<F>(strips, g, inputs, at + (g * F::kGroup), sums);
     }
     BATON_UNROLL for (Strip& strip : strips) strip.block += F::kBytes * kPanelRows;
   }

@@ -6,7 +6,7 @@ namespace baton {
 namespace {
 
 /// Below this a chunk's cost is mostly that of reading the weights, on any machine.
-constexpr int kSmallestChunk = 32;
+constexpr int kSmallestChunk = 16;
 /// How long one stage may keep decoding requests waiting for a chunk.
 constexpr std::chrono::milliseconds kLongestStall{200};
 /// With n chunks, s stages gain at most sn/(n+s-1). This many for each further stage loses 6%.

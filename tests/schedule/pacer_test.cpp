@@ -19,7 +19,7 @@ void observe(Pacer& pacer, std::size_t rows, std::chrono::nanoseconds each_stage
 TEST(Pacer, APromptIsCutFineEnoughToKeepBothStagesBusy) {
   const Pacer pacer = two_stages();
   EXPECT_EQ(pacer.chunk_rows({.tokens = 2048}), 128);
-  EXPECT_EQ(pacer.chunk_rows({.tokens = 100}), 32);
+  EXPECT_EQ(pacer.chunk_rows({.tokens = 100}), 16);
   EXPECT_EQ(pacer.chunk_rows({.tokens = 100'000}), 512);
 }
 
