@@ -27,7 +27,7 @@ def compare_stages(one: Server, two: Server, repeats: int) -> None:
     print(table_head("Two stages", "One stage"))
     for title, measure, weight in [
         ("prefill, 2,048 tokens", partial(prefill, tokens=PROMPT_TOKENS), 1),
-        ("decode, 32 clients", partial(decode_together, clients=32), 1),
+        ("decode, 32 clients", partial(decode_together, clients=32), 2),
         ("decode", partial(decode, after=8), 3),
     ]:
         result = Result("Q4_0", title)

@@ -40,8 +40,10 @@ class Workload:
 
 
 WORKLOADS = {
-    "prefill": Workload("prefill, 1,024 tokens", partial(prefill, tokens=1024)),
-    "decode": Workload("decode", partial(decode, after=8), weight=3),
-    "clients": Workload("decode, 8 clients", partial(decode_together, clients=8), clients=8),
+    "prefill": Workload("prefill, 1,024 tokens", partial(prefill, tokens=1024), weight=2),
+    "decode": Workload("decode", partial(decode, after=8), weight=5),
+    "clients": Workload(
+        "decode, 8 clients", partial(decode_together, clients=8), clients=8, weight=2
+    ),
     "long": Workload("decode after 4,096 tokens", partial(decode, after=4096)),
 }

@@ -103,12 +103,17 @@ class Generation {
   Generation& operator=(Generation&& other) noexcept;
   ~Generation();
 
+  /// Waits up to `patience` for the request to leave the queue. Throws if it failed there.
+  bool wait_until_started(std::chrono::milliseconds patience);
+
   /// Waits up to `patience` for news; the output is empty if there was none. After handing over
   /// all that came before a failure, it throws that `Error`. For one thread at a time.
   Output next(std::chrono::milliseconds patience = std::chrono::hours(1));
 
   /// Waits for the end, and returns all that `next` has not.
   Output wait();
+  /// Waits up to `patience` for the end, without being woken for each token. True if it has come.
+  bool wait_until_ended(std::chrono::milliseconds patience);
 
   /// Stops the work after the steps in flight, with `kCancelled`. For any thread.
   void cancel();

@@ -77,7 +77,9 @@ class Assembler {
 
   void set_limits() {
     // Stages feed row numbers as token ids, so a step has no more rows than there are tokens.
-    const int step_rows = std::min(options_.step_tokens, model_.vocabulary_size());
+    // With no more rows than requests, those that decode would leave none for a new prompt.
+    const int step_rows =
+        std::min(std::max(options_.step_tokens, options_.parallel + 1), model_.vocabulary_size());
     const Survey whole =
         naming_model([&] { return survey_slice(Slice(model_, {0, model_.layers()}, step_rows)); });
     state_bytes_ = whole.state_bytes;
@@ -85,6 +87,11 @@ class Assembler {
         options_.parallel, whole.state_bytes,
         options_.prefix_cache ? std::optional(options_.checkpoint_bytes) : std::nullopt);
     result_.pool.can_truncate = whole.can_truncate;
+    if (options_.prefix_cache && result_.pool.idle_sequences == 0) {
+      log::warning(
+          "the prefix cache can keep nothing once a request ends; lower -np or raise "
+          "--checkpoint-memory");
+    }
     result_.limits = {options_.context_tokens, result_.pool.sequences, step_rows,
                       options_.cache_type_k, options_.cache_type_v};
     result_.link = {options_.link_delay, options_.link_megabits_per_second * 1e6 / 8};

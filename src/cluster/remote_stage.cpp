@@ -7,9 +7,10 @@ namespace baton {
 
 class RemoteStage::Impl {
  public:
-  Impl(Address where, std::uint64_t ring_id, std::chrono::milliseconds silence)
+  Impl(Address where, std::uint64_t ring_id, std::chrono::milliseconds timeout)
       : address(std::move(where)),
         ring(ring_id),
+        silence(timeout),
         channel(open_channel(address, silence)),
         stub(wire::Worker::NewStub(channel)),
         feed(channel) {}
@@ -41,6 +42,7 @@ class RemoteStage::Impl {
 
   Address address;
   std::uint64_t ring;
+  std::chrono::milliseconds silence;
   std::shared_ptr<grpc::Channel> channel;
   std::unique_ptr<wire::Worker::Stub> stub;
   grpc::ClientContext session_context;
@@ -103,6 +105,7 @@ void RemoteStage::load(const ByteSource& slice, LayerRange layers, const StageLi
 void RemoteStage::link(const std::optional<Address>& next) {
   wire::Order order;
   order.mutable_link()->set_next_address(next ? next->to_string() : "");
+  order.mutable_link()->set_silence_ms(static_cast<std::uint32_t>(impl_->silence.count()));
   impl_->session->Write(order);
   impl_->await_answer();
   if (next) return;

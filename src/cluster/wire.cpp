@@ -118,6 +118,11 @@ bool StepSender::open(std::uint64_t ring) {
   return stream_->Write(header) && stream_->Read(&ready);
 }
 
+void StepSender::wait_until_broken() {
+  for (wire::Ready ready; stream_->Read(&ready);) {
+  }
+}
+
 bool StepSender::send(const Step& step) {
   wire::FeedMessage message;
   encode(step, *message.mutable_step());

@@ -43,6 +43,8 @@ class StepSender {
   bool open(std::uint64_t ring);
   /// False once the stream is broken. For one thread at a time.
   bool send(const Step& step);
+  /// Waits until the stream is broken, which `send` would notice only with a step to send.
+  void wait_until_broken();
   /// Breaks the stream. For any thread.
   void cancel() { context_.TryCancel(); }
 

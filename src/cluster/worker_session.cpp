@@ -9,9 +9,6 @@
 namespace baton {
 namespace {
 
-/// The head watches every worker itself, so this only frees a thread in the end.
-constexpr std::chrono::seconds kNextWorkerSilence{600};
-
 wire::Report ready() {
   wire::Report report;
   report.mutable_ready();
@@ -53,6 +50,7 @@ void WorkerSession::serve() {
   if (next_) next_->cancel();
   computer_ = {};
   forwarder_ = {};
+  link_watcher_ = {};
   stage_.reset();
   return_freed_memory();
 }
@@ -80,10 +78,15 @@ void WorkerSession::load(const wire::Load& order) {
 
 void WorkerSession::link(const wire::Link& order) {
   if (const std::string& address = order.next_address(); !address.empty()) {
-    next_.emplace(open_channel(Address::parse(address), kNextWorkerSilence));
-    if (!next_->open(ring_))
+    StepSender& next = next_.emplace(
+        open_channel(Address::parse(address), std::chrono::milliseconds(order.silence_ms())));
+    if (!next.open(ring_))
       fail(ErrorKind::kUnavailable, "it cannot reach the next worker, {}", address);
-    forwarder_ = std::jthread([this, address] { forward_steps(address); });
+    forwarder_ = std::jthread([this, &next] { forward_steps(next); });
+    link_watcher_ = std::jthread([this, &next, address] {
+      next.wait_until_broken();
+      report_failure(fmt::format("the link to {} broke", address), true);
+    });
   }
   computer_ = std::jthread([this] { compute_steps(); });
   report(ready());
@@ -109,11 +112,9 @@ void WorkerSession::compute_steps() {
   }
 }
 
-void WorkerSession::forward_steps(const std::string& address) {
+void WorkerSession::forward_steps(StepSender& next) {
   while (const std::optional<Step> step = outgoing_.pop()) {
-    if (next_ && next_->send(*step)) continue;
-    report_failure(fmt::format("the link to {} broke", address), true);
-    return;
+    if (!next.send(*step)) return;
   }
 }
 
@@ -126,7 +127,8 @@ void WorkerSession::report_failure(const std::string& message, bool next_is_lost
   incoming_.close();
   const std::scoped_lock lock(stream_mutex_);
   if (reports_ == nullptr) return;
-  log::error("{}", message);
+  // The next worker also goes when the whole ring is shut down.
+  log::write(next_is_lost ? log::Level::kInfo : log::Level::kError, message);
   wire::Report report;
   report.mutable_failure()->set_message(valid_utf8(message));
   report.mutable_failure()->set_next_is_lost(next_is_lost);

@@ -38,7 +38,7 @@ class WorkerSession {
   void load(const wire::Load& order);
   void link(const wire::Link& order);
   void compute_steps();
-  void forward_steps(const std::string& address);
+  void forward_steps(StepSender& next);
   void report(const wire::Report& report);
   void report_failure(const std::string& message, bool next_is_lost = false);
 
@@ -54,6 +54,7 @@ class WorkerSession {
   std::optional<StepSender> next_;
   std::jthread computer_;
   std::jthread forwarder_;
+  std::jthread link_watcher_;
 };
 
 }  // namespace baton

@@ -6,6 +6,11 @@
 namespace baton {
 namespace {
 
+/// Keeps the clock's arithmetic from overflowing.
+std::chrono::milliseconds bounded(std::chrono::milliseconds patience) {
+  return std::min<std::chrono::milliseconds>(patience, std::chrono::days(365));
+}
+
 void extend(Output& output, const Output& more) {
   output.text += more.text;
   output.tokens.insert(output.tokens.end(), more.tokens.begin(), more.tokens.end());
@@ -14,12 +19,29 @@ void extend(Output& output, const Output& more) {
 
 }  // namespace
 
+void Generation::State::start() {
+  {
+    const std::scoped_lock lock(mutex_);
+    started_ = true;
+  }
+  changed_.notify_one();
+}
+
+bool Generation::State::wait_until_started(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, bounded(patience),
+                    [this] { return started_ || unread_.summary || error_; });
+  if (error_ && !started_) throw Error(*error_);
+  return started_ || unread_.summary;
+}
+
 void Generation::State::deliver(const Output& output) {
   {
     const std::scoped_lock lock(mutex_);
     extend(unread_, output);
   }
   changed_.notify_one();
+  if (output.summary) ended_.notify_one();
 }
 
 void Generation::State::fail(const Error& error) {
@@ -28,12 +50,17 @@ void Generation::State::fail(const Error& error) {
     error_ = error;
   }
   changed_.notify_one();
+  ended_.notify_one();
+}
+
+bool Generation::State::wait_until_ended(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  return ended_.wait_for(lock, bounded(patience), [this] { return unread_.summary || error_; });
 }
 
 Output Generation::State::take(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  // The bound keeps the clock's arithmetic from overflowing.
-  changed_.wait_for(lock, std::min<std::chrono::milliseconds>(patience, std::chrono::days(365)),
+  changed_.wait_for(lock, bounded(patience),
                     [this] { return !unread_.tokens.empty() || unread_.summary || error_; });
   if (error_ && unread_.tokens.empty()) throw Error(*error_);
   return std::exchange(unread_, {.text = {}, .tokens = {}, .summary = unread_.summary});
@@ -56,12 +83,20 @@ Generation& Generation::operator=(Generation&& other) noexcept {
 
 Generation::~Generation() { cancel(); }
 
+bool Generation::wait_until_started(std::chrono::milliseconds patience) {
+  return state_->wait_until_started(patience);
+}
+
 Output Generation::next(std::chrono::milliseconds patience) { return state_->take(patience); }
 
 Output Generation::wait() {
   Output all;
   while (!all.summary) extend(all, next());
   return all;
+}
+
+bool Generation::wait_until_ended(std::chrono::milliseconds patience) {
+  return state_->wait_until_ended(patience);
 }
 
 void Generation::cancel() {

@@ -17,9 +17,12 @@ class Generation::State {
   /// `on_cancel` may be called from any thread, even after the engine has gone.
   explicit State(std::function<void()> on_cancel) : on_cancel_(std::move(on_cancel)) {}
 
+  void start();
   void deliver(const Output& output);
   void fail(const Error& error);
 
+  bool wait_until_started(std::chrono::milliseconds patience);
+  bool wait_until_ended(std::chrono::milliseconds patience);
   Output take(std::chrono::milliseconds patience);
   void cancel();
 
@@ -27,6 +30,8 @@ class Generation::State {
   std::function<void()> on_cancel_;
   std::mutex mutex_;
   std::condition_variable changed_;
+  std::condition_variable ended_;
+  bool started_ = false;
   Output unread_;
   std::optional<Error> error_;
 };

@@ -70,6 +70,7 @@ Prompt Job::to_compute() const {
 
 void Job::start_from_memory(CacheHit hit) {
   started_ = Clock::now();
+  reader_->start();
   summary_.cache_hit = hit;
   summary_.cached_tokens = summary_.prompt_tokens;
 }
@@ -79,6 +80,7 @@ void Job::admit(int cached) {
   summary_.cached_tokens = std::min(cached, summary_.prompt_tokens);
   if (started_) return;
   started_ = Clock::now();
+  reader_->start();
   if (cached > 0) summary_.cache_hit = CacheHit::kPrefix;
 }
 

@@ -135,7 +135,7 @@ Clock::time_point Loop::expire_jobs() {
   for (auto place = jobs_.begin(); place != jobs_.end();) {
     const auto& [id, job] = *place++;
     Clock::time_point give_up = Clock::time_point::max();
-    if (!job->was_admitted()) {
+    if (!job->has_started()) {
       give_up = admission_timeout_ ? job->arrival() + *admission_timeout_
                                    : std::max(job->arrival(), last_progress_) + kStalledRing;
     }

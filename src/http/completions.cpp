@@ -18,13 +18,11 @@ constexpr auto kPollInterval = 20ms;
 
 Reply wait_for_reply(Generation& generation, const CompletionFormat& format,
                      const Incoming& incoming) {
-  std::string text;
-  while (!incoming.client_gone()) {
-    const Output output = generation.next(kPollInterval);
-    text += output.text;
-    if (output.summary) return {200, format.whole(text, *output.summary)};
+  while (!generation.wait_until_ended(kPollInterval)) {
+    if (incoming.client_gone()) return error_reply(499, "the client closed the connection");
   }
-  return error_reply(499, "the client closed the connection");
+  const Output output = generation.wait();
+  return {200, format.whole(output.text, output.summary.value_or(Summary{}))};
 }
 
 void stream_reply(Generation& generation, const CompletionFormat& format,
@@ -58,7 +56,14 @@ Reply complete(Api api, const Service& service, const Incoming& incoming) {
   const auto generation =
       std::make_shared<Generation>(service.engine.generate(std::move(parsed.request)));
   if (!parsed.stream) return wait_for_reply(*generation, format, incoming);
-  return {.stream = [generation, format, keep_alive = service.options.keep_alive,
+  // While it can, a request that fails in the queue gets a status, which clients act on.
+  const std::chrono::milliseconds keep_alive = service.options.keep_alive;
+  const Clock::time_point until =
+      keep_alive > 0ms ? Clock::now() + keep_alive : Clock::time_point::max();
+  while (!generation->wait_until_started(kPollInterval) && Clock::now() < until &&
+         !incoming.client_gone()) {
+  }
+  return {.stream = [generation, format, keep_alive,
                      client_gone = incoming.client_gone](const Write& write) {
     stream_reply(*generation, format, keep_alive, client_gone, write);
   }};

@@ -131,15 +131,33 @@ HWY_INLINE void add_group(const std::array<Strip, R>& strips, std::size_t g,
   }
 }
 
-/// Asks for the weights some way ahead of group `g`. The hardware's prefetcher stops at pages.
+/// Which weights to ask for while a tile is computed. The hardware's prefetcher stops at pages.
+struct Lookahead {
+  /// From the start of the strips' panels.
+  std::size_t offset;
+  /// How far the offset moves with each group.
+  std::size_t advance;
+};
+
+template <typename F>
+constexpr std::size_t kGroupBytes = F::kBytes * kPanelRows * F::kGroup / F::kValues;
+
+/// One pass over a panel looks just ahead of itself. Several passes each fetch a share of the
+/// next panel, or memory would be idle in all but the first.
+template <typename F>
+Lookahead lookahead(const Rows& rows, std::size_t pass, std::size_t passes) {
+  if (passes == 1) return {1024, kGroupBytes<F>};
+  const std::size_t panel_bytes = kPanelRows * rows.row_bytes;
+  return {panel_bytes + (panel_bytes * pass / passes), divide_up(kGroupBytes<F>, passes)};
+}
+
 template <typename F, std::size_t R>
-HWY_INLINE void prefetch_group(const std::array<Strip, R>& strips, std::size_t g) {
-  constexpr std::size_t kAhead = 1024;
-  constexpr std::size_t kGroupBytes = F::kBytes * kPanelRows * F::kGroup / F::kValues;
+HWY_INLINE void prefetch_group(std::array<const std::uint8_t*, R>& places, std::size_t advance) {
   BATON_UNROLL for (std::size_t r = 0; r < R; r += kPanelRows / kLanes) {
-    BATON_UNROLL for (std::size_t line = 0; line < kGroupBytes; line += 64) {
-      hwy::Prefetch(strips[r].block + kAhead + (g * kGroupBytes) + line);
+    BATON_UNROLL for (std::size_t line = 0; line < kGroupBytes<F>; line += 64) {
+      hwy::Prefetch(places[r] + line);
     }
+    places[r] += advance;
   }
 }
 
@@ -147,8 +165,9 @@ HWY_INLINE void prefetch_group(const std::array<Strip, R>& strips, std::size_t g
 /// either, the last is repeated.
 template <typename F, std::size_t R, std::size_t C>
 HWY_NOINLINE void multiply_tile(const Rows& rows, std::size_t row, std::size_t stride,
-                                std::span<const Column> columns) {
+                                std::span<const Column> columns, Lookahead ahead) {
   std::array<std::size_t, R> first_rows;
+  std::array<const std::uint8_t*, R> later;
   std::array<Strip, R> strips;
   std::array<const InputBlock*, C> inputs;
   Grid<FloatVec, R, C> sums;
@@ -156,6 +175,7 @@ HWY_NOINLINE void multiply_tile(const Rows& rows, std::size_t row, std::size_t s
     first_rows[r] = std::min(row + (r * stride), rows.end - kLanes);
     strips[r] = {rows.data + (rows_in_panels(first_rows[r]) * rows.row_bytes),
                  first_rows[r] % kPanelRows};
+    later[r] = strips[r].block + ahead.offset;
     BATON_UNROLL for (std::size_t c = 0; c < C; ++c) sums[r][c] = hn::Zero(Floats());
   }
   BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
@@ -168,7 +188,7 @@ HWY_NOINLINE void multiply_tile(const Rows& rows, std::size_t row, std::size_t s
   for (std::size_t at = 0; at < rows.length; at += F::kValues) {
     _Pragma("GCC unroll 1") for (std::size_t first = 0; first < kGroups; first += kUnrolled) {
       BATON_UNROLL for (std::size_t i = 0; i < kUnrolled; ++i) {
-        prefetch_group<F>(strips, first + i);
+        prefetch_group<F>(later, ahead.advance);
         add_group<F>(strips, first + i, inputs, at + ((first + i) * F::kGroup), sums);
       }
     }
@@ -193,17 +213,20 @@ void multiply_as(const Rows& rows, std::span<const Column> columns) {
   const std::size_t stride =
       kWholePanels ? round_up((rows.end - rows.begin) / kStrips, kLanes) : kLanes;
   const std::size_t end = kWholePanels ? rows.begin + stride : rows.end;
+  const std::size_t passes = divide_up(columns.size(), kWidest);
   for (std::size_t row = rows.begin; row < end; row += kWholePanels ? kLanes : kStrips * kLanes) {
-    for (std::span<const Column> rest = columns; !rest.empty();) {
+    std::span<const Column> rest = columns;
+    for (std::size_t pass = 0; pass < passes; ++pass) {
       const auto tile = rest.first(std::min(rest.size(), rest.size() == 8 ? 4 : kWidest));
+      const Lookahead ahead = lookahead<F>(rows, pass, passes);
       if (tile.size() > 4) {
-        multiply_tile<F, kStrips, kWidest>(rows, row, stride, tile);
+        multiply_tile<F, kStrips, kWidest>(rows, row, stride, tile, ahead);
       } else if (tile.size() > 2) {
-        multiply_tile<F, kStrips, 4>(rows, row, stride, tile);
+        multiply_tile<F, kStrips, 4>(rows, row, stride, tile, ahead);
       } else if (tile.size() == 2) {
-        multiply_tile<F, kStrips, 2>(rows, row, stride, tile);
+        multiply_tile<F, kStrips, 2>(rows, row, stride, tile, ahead);
       } else {
-        multiply_tile<F, kStrips, 1>(rows, row, stride, tile);
+        multiply_tile<F, kStrips, 1>(rows, row, stride, tile, ahead);
       }
       rest = rest.subspan(tile.size());
     }

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "base/large_stack.h"
 #include "base/text.h"
 #include "model/llama_runtime.h"
 
@@ -34,6 +35,27 @@ void check_array_types(const ModelFile& model) {
       model.reject(fmt::format("{} is not an array of 32-bit numbers", key.name));
     }
   }
+}
+
+/// True if the text may end in one of Unicode's spaces beyond ASCII.
+bool may_be_space(std::string_view end) {
+  return end.ends_with("\u0085") || end.ends_with("\u00A0") || end == "\u1680" || end == "\u205F" ||
+         end == "\u3000" || (end.starts_with("\xE2\x80") && end.size() == 3);
+}
+
+/// The most bytes between two places where a word surely ends. No match spans more than two such.
+std::size_t longest_word(std::string_view text) {
+  std::size_t longest = 0;
+  std::size_t start = 0;
+  for (std::size_t i = 1; i < text.size(); ++i) {
+    const std::string_view before =
+        text.substr(i - std::min<std::size_t>(i, 3), std::min<std::size_t>(i, 3));
+    const bool after_word = static_cast<unsigned char>(text[i - 1]) > ' ' && text[i - 1] != '/' &&
+                            !may_be_space(before);
+    if (after_word && (text[i] == ' ' || text[i] == '\n' || text[i] == '\r')) start = i;
+    longest = std::max(longest, i + 1 - start);
+  }
+  return longest;
 }
 
 }  // namespace
@@ -69,9 +91,29 @@ std::vector<Token> Vocabulary::tokenize(std::string_view text, TokenizeOptions o
     fail(ErrorKind::kInvalidArgument, "cannot tokenize {} at once", format_bytes(text.size()));
   }
   const std::string valid = valid_utf8(text);
-  std::vector<Token> tokens(valid.size() + 4);
+  // Many BPE tokenizers find words with std::regex, which recurses for each character of a match.
+  constexpr std::size_t kSafeOnAnyStack = 256;
+  constexpr std::size_t kLongestWord = std::size_t{256} << 10;
+  constexpr std::size_t kStackPerByte = 4096;
+  const std::size_t word =
+      llama_vocab_type(vocab_) == LLAMA_VOCAB_TYPE_BPE ? longest_word(valid) : 0;
+  if (word <= kSafeOnAnyStack) return tokenize_here(valid, options);
+  if (word > kLongestWord) {
+    fail(ErrorKind::kInvalidArgument,
+         "the text runs for {} without a space or a line break; the limit is {}",
+         format_bytes(word), format_bytes(kLongestWord));
+  }
+  std::vector<Token> tokens;
+  run_on_large_stack((word + 2048) * kStackPerByte,
+                     [&] { tokens = tokenize_here(valid, options); });
+  return tokens;
+}
+
+std::vector<Token> Vocabulary::tokenize_here(const std::string& text,
+                                             TokenizeOptions options) const {
+  std::vector<Token> tokens(text.size() + 4);
   const auto attempt = [&] {
-    return llama_tokenize(vocab_, valid.data(), static_cast<std::int32_t>(valid.size()),
+    return llama_tokenize(vocab_, text.data(), static_cast<std::int32_t>(text.size()),
                           tokens.data(), static_cast<std::int32_t>(tokens.size()),
                           options.add_special, options.parse_special);
   };

@@ -33,6 +33,7 @@ class Vocabulary {
   std::size_t longest_piece() const { return longest_piece_; }
 
  private:
+  std::vector<Token> tokenize_here(const std::string& text, TokenizeOptions options) const;
   std::string spell(Token token, bool special) const;
 
   llama_model_ptr model_;

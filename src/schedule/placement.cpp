@@ -28,7 +28,7 @@ std::vector<LayerRange> place_layers(int layers, int workers, std::span<const in
     const int even =
         stage == workers ? layers : period * divide_up(shares * (stage + 1), workers + 1);
     const int end = stage < std::ssize(cuts) ? cuts[stage] : even;
-    if (end < begin + period || begin % period != 0) {
+    if (end > layers || end < begin + period || begin % period != 0) {
       fail(ErrorKind::kInvalidArgument,
            "the split {0} does not fit the model: cuts must rise in steps of {1}, from {1} to at "
            "most {2}",

@@ -178,8 +178,8 @@ void Scheduler::take_checkpoints() {
 std::optional<ScheduledStep> Scheduler::next() {
   int credit = pacer_.limits().rows_in_flight;
   for (const InFlight& step : in_flight_) credit -= step.rows;
-  const int room = pacer_.limits().step_rows;
-  if (std::ssize(in_flight_) >= pacer_.steps_in_flight() || credit < room) return std::nullopt;
+  const int room = std::min(pacer_.limits().step_rows, credit);
+  if (std::ssize(in_flight_) >= pacer_.steps_in_flight() || room == 0) return std::nullopt;
 
   ScheduledStep scheduled;
   const std::vector<Row>& rows = scheduled.step.rows;

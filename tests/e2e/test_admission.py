@@ -28,7 +28,8 @@ def test_asking_for_64000_tokens_does_not_shut_others_out():
         assert server.complete(prompt="b", max_tokens=1)["usage"]["completion_tokens"] == 1
 
 
-def test_a_request_that_waits_too_long_is_a_429_while_health_and_metrics_answer():
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_that_waits_too_long_is_a_429_while_health_and_metrics_answer(stream):
     with Server("-m", zoo("llama"), "-np", 1, "--admission-timeout", 2, "--queue", 200) as server:
         with ExitStack() as connections:
             for _ in range(150):
@@ -36,7 +37,7 @@ def test_a_request_that_waits_too_long_is_a_429_while_health_and_metrics_answer(
             server.wait_for_requests(1, 149)
             assert server.http.get("/health").status_code == 200
             assert server.metrics()["baton_requests_queued"] == 149
-            reply = server.http.post("/v1/completions", json=ENDLESS)
+            reply = server.http.post("/v1/completions", json=ENDLESS | {"stream": stream})
         assert (reply.status_code, reply.headers["retry-after"]) == (429, "1")
         assert "waited too long" in reply.text
 
@@ -58,6 +59,15 @@ def test_a_stream_gets_real_events_while_it_is_queued_and_in_prefill(path):
             choice = event["choices"][0]
             assert choice.get("text", choice.get("delta", {}).get("content")) == ""
         assert len(later) > 6 and later[-1] == "data: [DONE]"
+
+
+def test_a_step_size_below_the_number_of_requests_starves_none():
+    with Server("-m", zoo("llama"), "-ub", 2, "-np", 4) as server, ExitStack() as connections:
+        for _ in range(3):
+            connections.enter_context(server.send(**ENDLESS))
+        server.wait_for_requests(3)
+        server.complete(prompt="the rain in Spain", max_tokens=3)
+        server.wait_for_requests(3)
 
 
 def test_a_slowed_link_cannot_be_faster_than_its_limits():

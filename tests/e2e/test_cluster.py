@@ -2,9 +2,12 @@
 
 import re
 import signal
+import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import openai
@@ -101,6 +104,30 @@ def test_a_lost_worker_fails_its_requests_and_is_named(victim, how):
             assert health.status_code == 503 and re.search(named, health.text)
             assert server.http.post("/v1/completions", json={"prompt": "a"}).status_code == 503
             assert server.cluster()["stages"][victim]["state"] == "lost"
+
+
+def test_a_link_that_breaks_between_two_live_workers_is_noticed():
+    def pump(source, target):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                target.sendall(data)
+
+    def tunnel_one_connection():
+        near = listener.accept()[0]
+        far = socket.create_connection(("127.0.0.1", int(second.address.split(":")[1])))
+        for ends in (near, far), (far, near):
+            threading.Thread(target=pump, args=ends, daemon=True).start()
+        return near
+
+    with Worker() as first, Worker() as second, socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        tunnel = f"127.0.0.1:{listener.getsockname()[1]}"
+        flags = ["--workers", f"{first.address},{tunnel}", "-c", 256]
+        with Server("-m", zoo("llama"), *flags, wait=False) as server:
+            _from_head, from_first = tunnel_one_connection(), tunnel_one_connection()
+            server.wait_for_log("serving ")
+            from_first.shutdown(socket.SHUT_RDWR)
+            wait_until(lambda: f"the link to {tunnel} broke" in server.http.get("/health").text)
 
 
 def test_stopping_the_head_answers_its_requests():

@@ -2,6 +2,7 @@
 
 import json
 import random
+import struct
 
 import pytest
 from harness import Server, pull, refusal
@@ -63,6 +64,24 @@ def test_gpt2_continues_a_text_on_two_stages_and_needs_a_prompt():
             "> 1024 maximum"
             in server.http.post("/v1/completions", json={"prompt": [1] * 1025}).text
         )
+
+
+def test_an_endless_word_cannot_overflow_the_tokenizers_stack(tmp_path):
+    def text(value):
+        return struct.pack("<Q", len(value)) + value
+
+    # Mistral's way of finding words goes through std::regex. The name keeps the header's length.
+    data = pull(write_tiny_llama(tmp_path / "model"), "--cache-dir", tmp_path).read_bytes()
+    data = data.replace(text(b"llama-bpe"), text(b"tekken"))
+    model = tmp_path / "tekken.gguf"
+    model.write_bytes(data.replace(text(b"model"), text(b"model..."), 1))
+    with Server("-m", model) as server:
+        for piece in "a", "!", " ", "/\n", "\u2003 ", "\u00a0\n":
+            content = "!" + piece * 60_000
+            tokens = server.post("/tokenize", content=content)["tokens"]
+            assert server.post("/detokenize", tokens=tokens)["content"] == content
+        reply = server.http.post("/tokenize", json={"content": "a" * 300_000})
+        assert reply.status_code == 400 and "without a space" in reply.text
 
 
 def test_a_conversion_is_kept_until_its_source_changes(tmp_path):

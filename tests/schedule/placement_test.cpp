@@ -16,7 +16,8 @@ TEST(Placement, EvenSharesLeaveTheHeadTheSmallest) {
 TEST(Placement, CutsMustGiveEveryStageALayer) {
   EXPECT_THAT(place_layers(12, 2, std::vector{1, 11}),
               ElementsAre(LayerRange{0, 1}, LayerRange{1, 11}, LayerRange{11, 12}));
-  for (const std::vector<int>& cuts : {std::vector{0, 4}, {4, 4}, {8, 4}, {4, 12}, {4, 99}}) {
+  for (const std::vector<int>& cuts :
+       {std::vector{0, 4}, {4, 4}, {8, 4}, {4, 12}, {4, 2147483647}}) {
     EXPECT_THAT([&] { place_layers(12, 2, cuts); },
                 fails_with(ErrorKind::kInvalidArgument, "at most 11"));
   }

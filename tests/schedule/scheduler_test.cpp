@@ -66,7 +66,10 @@ TEST(Scheduler, OnePromptsChunksFillEveryStageAtOnce) {
 }
 
 TEST(Scheduler, DecodingRequestsFormOneGroupForEachStage) {
-  Scheduler scheduler(limits(8, 64, 2));
+  SchedulerLimits settings = limits(8, 64, 2);
+  // Small steps take only their own share of the credit.
+  settings.pace.rows_in_flight = 64;
+  Scheduler scheduler(settings);
   for (unsigned id = 0; id < 8; ++id) scheduler.add(RequestId{id}, prompt(1, 1));
   std::vector<std::size_t> groups;
   while (const auto scheduled = scheduler.next()) groups.push_back(scheduled->sampled.size());
