@@ -38,7 +38,8 @@ void read_event(const Json& event, std::chrono::duration<double> elapsed, TimedR
 }  // namespace
 
 template <typename OnData>
-void ChatClient::call(const std::string& route, std::string body, const OnData& on_data) const {
+void ChatClient::call(const std::string& route, const std::string& body,
+                      const OnData& on_data) const {
   std::string refusal;
   try {
     const long status = http_call(
@@ -46,7 +47,7 @@ void ChatClient::call(const std::string& route, std::string body, const OnData& 
          .token = api_key_,
          .on_data = [&](long /*status*/,
                         std::span<const char> data) { on_data({data.data(), data.size()}); },
-         .body = std::move(body),
+         .body = body,
          .refusal = &refusal});
     if (status / 100 != 2)
       fail(ErrorKind::kUnavailable, "{}{} answered {}: {}", url_, route, status, refusal);

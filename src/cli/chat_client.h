@@ -32,7 +32,7 @@ class ChatClient {
 
  private:
   template <typename OnData>
-  void call(const std::string& route, std::string body, const OnData& on_data) const;
+  void call(const std::string& route, const std::string& body, const OnData& on_data) const;
 
   std::string url_;
   std::string api_key_;

@@ -64,9 +64,10 @@ Json percentiles(std::vector<double> seconds) {
   std::ranges::sort(seconds);
   Json found = Json::object();
   for (const std::size_t percent : {50, 90, 99}) {
-    if (!seconds.empty())
+    if (!seconds.empty()) {
       found[fmt::format("p{}", percent)] =
           1000 * seconds[divide_up(percent * seconds.size(), 100) - 1];
+    }
   }
   return found;
 }
@@ -132,9 +133,10 @@ std::string run_load_test(const LoadSettings& settings) {
 
   const Clock::time_point start = Clock::now();
   std::vector<std::future<std::vector<TimedReply>>> clients(settings.clients);
-  for (auto& running : clients)
+  for (auto& running : clients) {
     running = std::async(std::launch::async,
                          [&] { return converse(client, workload, system, settings); });
+  }
   std::vector<TimedReply> replies;
   for (auto& running : clients) std::ranges::move(running.get(), std::back_inserter(replies));
 

@@ -37,15 +37,21 @@ class Flags {
 
   template <typename Value, typename Store>
   CLI::Option* add_with(const std::string& names, const Store& store, const std::string& help) {
-    const std::function<void(const Value&)> function = store;
-    return finish(command_.add_option_function<Value>(names, function, help));
+    CLI::Option* const option = command_.add_option(names)->description(help);
+    return finish(option->type_name(std::is_arithmetic_v<Value> ? "NUMBER" : "TEXT")
+                      ->each([store](const std::string& text) {
+                        Value value{};
+                        if (!CLI::detail::lexical_cast(text, value))
+                          throw CLI::ValidationError(text + " is not a number");
+                        store(value);
+                      }));
   }
 
   template <typename Duration>
   CLI::Option* add_seconds(const std::string& names, Duration& value, const std::string& help) {
-    const auto store = [&value, names](double seconds) {
+    const auto store = [&value](double seconds) {
       if (std::isnan(seconds) || seconds < 0 || seconds > 86400)
-        throw CLI::ValidationError(names, "must be from 0 to 86400 seconds");
+        throw CLI::ValidationError("must be from 0 to 86400 seconds");
       value = std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
     };
     return add_with<double>(names, store, help)->type_name("SECONDS");
@@ -59,9 +65,9 @@ class Flags {
   }
 
   void add_size(const std::string& names, std::uint64_t& value, const std::string& help) {
-    const auto store = [&value, names](const std::string& text) {
+    const auto store = [&value](const std::string& text) {
       const std::optional<std::uint64_t> bytes = parse_bytes(text);
-      if (!bytes) throw CLI::ValidationError(names, "must be a size, such as 512M or 1.5GiB");
+      if (!bytes) throw CLI::ValidationError("must be a size, such as 512M or 1.5GiB");
       value = *bytes;
     };
     add_with<std::string>(names, store, help)->type_name("SIZE")->default_str(format_bytes(value));

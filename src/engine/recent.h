@@ -35,7 +35,7 @@ class Recent {
 
  private:
   using Entry = std::pair<std::string, std::vector<Value>>;
-  using Place = typename std::list<Entry>::iterator;
+  using Place = std::list<Entry>::iterator;
 
   static std::size_t bytes_of(const Entry& entry) { return entry.second.size() * sizeof(Value); }
 

@@ -51,9 +51,10 @@ int Pacer::chunk_rows(const Prefill& prefill) const {
   }
   const bool measured = row_ > Seconds::zero();
   double rows = limits_.step_rows;
-  if (limits_.stages > 1)
+  if (limits_.stages > 1) {
     rows =
         std::min<double>(rows, divide_up(prefill.tokens, kChunksPerStage * (limits_.stages - 1)));
+  }
   if (prefill.delays_others) rows = std::min(rows, measured ? kLongestStall / row_ : 0);
   // On a GPU many rows take hardly longer than one, and small chunks would waste it.
   const double worthwhile = std::max<double>(kSmallestChunk, measured ? 3 * small_step_ / row_ : 0);
