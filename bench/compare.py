@@ -48,7 +48,7 @@ def compare(model: str, name: str, args: argparse.Namespace) -> tuple[Result, in
     result = Result(Path(model).stem, workload.title)
     repeats = args.repeats * (workload.weight if args.peer else 1)
     with (
-        Server([BATON, "serve", *flags, "--prefix-cache", "off"]) as ours,
+        Server([BATON, "serve", *flags, "--prefix-cache", "off", "--speculate", "off"]) as ours,
         Server([args.peer or "llama-server", *flags, "--cache-ram", 0]) as theirs,
     ):
         for server in ours, theirs:

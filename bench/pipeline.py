@@ -101,7 +101,7 @@ def main() -> None:
         parser.error("--repeats must be at least 1, and the agent loop needs --peer")
 
     model = ["-m", str(model_path("Q4_0")), "-ngl", "0", "-c", str(AGENT_CONTEXT)]
-    serve = [str(BATON), "serve", *model, "-t", "1", "-np", "32"]
+    serve = [str(BATON), "serve", *model, "-t", "1", "-np", "32", "--speculate", "off"]
     with Server([*serve, "--local-workers", 1]) as two:
         if args.only in (None, "stages"):
             with Server(serve) as one:

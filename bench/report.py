@@ -27,8 +27,8 @@ def spread(values: list[float], digits: int) -> str:
     return f"{middle} ({min(values):.{digits}f}-{max(values):.{digits}f})"
 
 
-def table_head(ours: str, theirs: str) -> str:
-    return f"| Model | Workload | {ours} | {theirs} | Ratio | |\n" + "| --- " * 6 + "|"
+def table_head(ours: str, theirs: str, first: str = "Model") -> str:
+    return f"| {first} | Workload | {ours} | {theirs} | Ratio | |\n" + "| --- " * 6 + "|"
 
 
 def table_row(result: Result) -> str:

@@ -60,6 +60,13 @@ class Server:
             return False
         return True
 
+    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        request = urllib.request.Request(
+            self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
+        )
+        with DIRECT.open(request) as reply:
+            return dict(json.load(reply))
+
     def complete(
         self,
         prompt: list[int],
@@ -77,13 +84,7 @@ class Server:
             "cache_prompt": cache,
             "logit_bias": HIGH_BYTES | ({str(force): 100} if force else {}),
         }
-        request = urllib.request.Request(
-            self.url + "/v1/completions",
-            json.dumps(body).encode(),
-            {"Content-Type": "application/json"},
-        )
-        with DIRECT.open(request) as reply:
-            timings: dict[str, Any] = json.load(reply)["timings"]
+        timings: dict[str, Any] = self.post("/v1/completions", body)["timings"]
         if timings["predicted_n"] != tokens or not (cache or timings["prompt_n"] == len(prompt)):
             sys.exit(f"error: {self.command[0]} did not do the work asked of it: {timings}")
         return timings

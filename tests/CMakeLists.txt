@@ -5,11 +5,21 @@ include(GoogleTest)
 set(zoo_dir ${PROJECT_BINARY_DIR}/zoo)
 file(MAKE_DIRECTORY ${zoo_dir})
 # With one expert of two, rounding can flip the router, and two right engines then differ widely.
-set(flags_for_gpt-oss --set expert_used_count=2)
+set(made_as_gpt-oss gpt-oss --set expert_used_count=2)
+set(made_as_qwen35+mtp qwen35 --mtp)
+set(made_as_qwen35moe+mtp qwen35moe --mtp --set expert_used_count=2)
+# A tensor's values follow from its name, so a shallower model is the start of the deeper one.
+foreach(name llama gemma3 qwen35)
+  set(made_as_${name}+draft ${name} --layers 8)
+endforeach()
 foreach(name llama llama+tied llama+experts qwen2 qwen3 gpt2 gemma3 gemma3+27b gpt-oss mamba2 qwen35
-    t5)
+    t5 qwen35+mtp qwen35moe+mtp llama+draft gemma3+draft qwen35+draft)
+  if(NOT made_as_${name})
+    set(made_as_${name} ${name})
+  endif()
+  list(INSERT made_as_${name} 1 ${zoo_dir}/${name}.gguf)
   add_custom_command(OUTPUT ${zoo_dir}/${name}.gguf
-    COMMAND Python::Interpreter zoo/make_model.py ${name} ${zoo_dir}/${name}.gguf ${flags_for_${name}}
+    COMMAND Python::Interpreter zoo/make_model.py ${made_as_${name}}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     DEPENDS zoo/make_model.py zoo/architectures.json)
   list(APPEND zoo_models ${zoo_dir}/${name}.gguf)

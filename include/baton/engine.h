@@ -82,6 +82,8 @@ struct EngineStatus {
   std::uint64_t requests_ended = 0;
   std::uint64_t tokens_cached = 0;
   std::uint64_t tokens_generated = 0;
+  std::uint64_t tokens_drafted = 0;
+  std::uint64_t tokens_accepted = 0;
   std::uint64_t preemptions = 0;
 };
 

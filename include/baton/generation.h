@@ -33,6 +33,13 @@ struct SamplingOptions {
   std::optional<std::uint64_t> seed;
 };
 
+/// What the application calls a request. Baton only passes these on.
+struct RequestIds {
+  /// Empty: the engine gives it a number.
+  std::string request;
+  std::string session;
+};
+
 struct Request {
   std::vector<Token> prompt;
   /// Clamped to the context that remains. 0 processes the prompt and emits nothing.
@@ -53,6 +60,11 @@ struct Request {
   /// Lengths of the prompt at which a later request is likely to part from it, such as the ends
   /// of messages. A model that can reuse a prefix only from a checkpoint keeps one at each.
   std::vector<int> boundaries;
+  RequestIds ids;
+  /// The output must match this grammar, in llama.cpp's GBNF. Empty: any output.
+  std::string grammar;
+  /// Asks for `Output::logprobs`, each with this many alternatives; at most 20.
+  std::optional<int> logprobs;
 };
 
 enum class FinishReason { kStop, kLength, kCancelled };
@@ -81,6 +93,23 @@ struct Summary {
   int cached_tokens = 0;
   /// What the stages spent on the cache operations of the step that restored them.
   std::chrono::nanoseconds restore_time{};
+  /// The guesses that were sent round the ring, and how many of them were right.
+  int drafted_tokens = 0;
+  int accepted_tokens = 0;
+};
+
+struct Logprob {
+  Token token = 0;
+  /// They may be part of a character.
+  std::string bytes;
+  /// The natural logarithm of the model's own probability, before any sampling setting.
+  float logprob = 0;
+};
+
+struct TokenLogprobs {
+  Logprob chosen;
+  /// The likeliest first.
+  std::vector<Logprob> top;
 };
 
 /// What a generation has produced since it was last asked.
@@ -90,6 +119,8 @@ struct Output {
   std::vector<Token> tokens;
   /// Present once the generation has ended.
   std::optional<Summary> summary;
+  /// If they were asked for, one for each of `tokens` but an end token.
+  std::vector<TokenLogprobs> logprobs;
 };
 
 /// A request in progress. Destroying it cancels the request. It may outlive its engine.

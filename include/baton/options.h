@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "baton/speculation.h"
+
 namespace baton {
 
 /// What a slow start is busy with. `total_bytes` is 0 where the work has no size.
@@ -74,6 +76,7 @@ struct EngineOptions {
   /// To try out a slow network: each link's added one-way delay, and its speed (0: no limit).
   std::chrono::microseconds link_delay{};
   double link_megabits_per_second = 0;
+  SpeculationOptions speculation;
   /// Told about downloads, conversions and transfers while the engine starts.
   ProgressCallback on_progress;
 };

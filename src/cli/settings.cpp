@@ -20,6 +20,7 @@ const std::map<std::string_view, std::string_view> kSpellings = {
     {"-np", "--parallel"},
     {"-ngl", "--gpu-layers"},
     {"-hf", "--hf-repo"},
+    {"-md", "--model-draft"},
     {"-ub", "--ubatch-size"},
     {"-ctk", "--cache-type-k"},
     {"-ctv", "--cache-type-v"},
@@ -115,6 +116,23 @@ void add_compute_flags(Flags& flags, ComputeOptions& compute) {
   flags.add_verbose();
 }
 
+void add_speculation_flags(Flags& flags, SpeculationOptions& speculation) {
+  static const std::map<std::string, SpeculationMode> kModes = {
+      {"off", SpeculationMode::kOff}, {"auto", SpeculationMode::kAuto}, {"lookup", SpeculationMode::kLookup},
+      {"draft", SpeculationMode::kDraft}, {"mtp", SpeculationMode::kMtp}};
+  const auto store = [&speculation](const std::string& word) {
+    if (!kModes.contains(word)) throw CLI::ValidationError("must be off, auto, lookup, draft or mtp");
+    speculation.mode = kModes.at(word);
+  };
+  flags.add_with<std::string>("--speculate", store, "Who guesses tokens ahead: off, auto, lookup, draft or mtp")->default_str("auto");
+  flags.add("--model-draft", speculation.draft_model,
+            "(-md) A smaller model with the same vocabulary, to guess with; given as -m is");
+  flags.add("--speculate-window", speculation.window,
+            "Always send this many guesses of a request in a step; 0 adapts");
+  flags.add("--speculate-depth", speculation.depth,
+            "The most windows of a request in flight; 0 adapts");
+}
+
 void add_serve_flags(CLI::App& command, ServeSettings& serve) {
   Flags flags(command);
   EngineOptions& engine = serve.engine;
@@ -175,6 +193,7 @@ void add_serve_flags(CLI::App& command, ServeSettings& serve) {
       ->check(CLI::Range(0.0, 10'000.0));
   flags.add("--link-mbps", engine.link_megabits_per_second,
             "Limit every link's steps to this many megabits a second; 0 for no limit");
+  add_speculation_flags(flags, engine.speculation);
   add_compute_flags(flags, engine.compute);
 }
 

@@ -18,10 +18,22 @@ namespace {
 
 using namespace std::chrono_literals;
 
+bool uses_prediction_layer(const ModelFile& model, const EngineOptions& options) {
+  const SpeculationMode mode = options.speculation.mode;
+  // The layer needs a sequence id of its own.
+  const bool can = can_predict(model) && options.parallel < StageLimits::kMaxSequences;
+  if (mode == SpeculationMode::kMtp && !can) {
+    fail(ErrorKind::kInvalidArgument,
+         "--speculate mtp needs a qwen35 or qwen35moe model with one multi-token-prediction layer, "
+         "and -np below {}; use --speculate auto", StageLimits::kMaxSequences);
+  }
+  return can && (mode == SpeculationMode::kMtp || mode == SpeculationMode::kAuto);
+}
+
 class Assembler {
  public:
-  Assembler(const ModelFile& model, const EngineOptions& options)
-      : model_(model), options_(options) {
+  Assembler(const ModelFile& model, const ModelFile* draft, const EngineOptions& options)
+      : model_(model), draft_(draft), options_(options), predicts_(uses_prediction_layer(model, options)) {
     set_limits();
     for (const std::string& text : options.workers) {
       addresses_.push_back(Address::parse(text));
@@ -30,8 +42,9 @@ class Assembler {
       }
     }
 
-    ranges_ = place_layers(model.layers(), static_cast<int>(addresses_.size()), options.split,
+    ranges_ = place_layers(model.main_layers(), static_cast<int>(addresses_.size()), options.split,
                            addresses_.empty() ? 1 : cut_period(model));
+    ranges_.back().end = model.layers();
     for (const LayerRange range : ranges_)
       slices_.emplace_back(model, range, result_.limits.step_rows);
   }
@@ -83,9 +96,11 @@ class Assembler {
     const Survey whole =
         naming_model([&] { return survey_slice(Slice(model_, {0, model_.layers()}, step_rows)); });
     state_bytes_ = whole.state_bytes;
-    result_.pool = plan_sequences(
-        options_.parallel, whole.state_bytes,
-        options_.prefix_cache ? std::optional(options_.checkpoint_bytes) : std::nullopt);
+    const bool guesses = options_.speculation.mode != SpeculationMode::kOff;
+    result_.pool = plan_sequences({options_.parallel, options_.prefix_cache,
+                                   guesses && !whole.can_truncate, whole.state_bytes,
+                                   options_.checkpoint_bytes,
+                                   StageLimits::kMaxSequences - (predicts_ ? 1 : 0)});
     result_.pool.can_truncate = whole.can_truncate;
     if (options_.prefix_cache && result_.pool.idle_sequences == 0) {
       log::warning(
@@ -94,6 +109,7 @@ class Assembler {
     }
     result_.limits = {options_.context_tokens, result_.pool.sequences, step_rows,
                       options_.cache_type_k, options_.cache_type_v};
+    if (options_.workers.empty()) return;
     result_.link = {options_.link_delay, options_.link_megabits_per_second * 1e6 / 8};
   }
 
@@ -123,9 +139,11 @@ class Assembler {
   }
 
   int default_context(const std::vector<Device>& devices) const {
-    const double layer_bytes = static_cast<double>(model_.kv_values_per_layer()) *
-                               std::max(cache_bytes_per_value(result_.limits.cache_type_k),
+    const double value_bytes = std::max(cache_bytes_per_value(result_.limits.cache_type_k),
                                         cache_bytes_per_value(result_.limits.cache_type_v));
+    const auto kv_bytes = [&](const ModelFile& model, int layers) {
+      return value_bytes * static_cast<double>(model.kv_values_per_layer() * layers);
+    };
     // Workers on loopback may well share this machine, and then each has reported all its memory.
     const auto is_local = [&](std::size_t i) {
       return i == addresses_.size() || addresses_[i].is_loopback();
@@ -133,11 +151,15 @@ class Assembler {
     std::vector<StageMemory> stages;
     StageMemory local;
     for (std::size_t i = 0; i < ranges_.size(); ++i) {
-      const StageMemory& stage = stages.emplace_back(StageMemory{
+      StageMemory& stage = stages.emplace_back(StageMemory{
           devices[i].free_bytes,
           slices_[i].size() +
               (state_bytes_ * result_.limits.sequences * ranges_[i].size() / model_.layers()),
-          layer_bytes * ranges_[i].size()});
+          kv_bytes(model_, ranges_[i].size())});
+      if (draft_ != nullptr && i == addresses_.size()) {
+        stage.weight_bytes += draft_->file().size();
+        stage.kv_bytes_per_token += kv_bytes(*draft_, draft_->layers());
+      }
       if (!is_local(i)) continue;
       local.free_bytes = std::max(local.free_bytes, stage.free_bytes);
       local.weight_bytes += stage.weight_bytes;
@@ -151,7 +173,7 @@ class Assembler {
   void load_head() {
     result_.head = naming_model([&] {
       return std::make_unique<Stage>(slices_.back(), StagePlace{addresses_.empty(), true},
-                                     result_.limits, options_.compute);
+                                     result_.limits, options_.compute, predicts_ ? &model_ : nullptr);
     });
   }
 
@@ -187,7 +209,9 @@ class Assembler {
   }
 
   const ModelFile& model_;
+  const ModelFile* draft_;
   const EngineOptions& options_;
+  const bool predicts_;
   std::vector<Address> addresses_;
   std::vector<LayerRange> ranges_;
   std::vector<Slice> slices_;
@@ -197,8 +221,8 @@ class Assembler {
 
 }  // namespace
 
-Assembly assemble(const ModelFile& model, const EngineOptions& options) {
-  return Assembler(model, options).run();
+Assembly assemble(const ModelFile& model, const ModelFile* draft, const EngineOptions& options) {
+  return Assembler(model, draft, options).run();
 }
 
 }  // namespace baton

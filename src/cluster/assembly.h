@@ -23,6 +23,7 @@ struct Assembly {
 };
 
 /// Reaches the workers, places the layers, sizes the KV pool, and loads all stages at once.
-Assembly assemble(const ModelFile& model, const EngineOptions& options);
+/// `draft`, unless it is null, is a model for which the head must keep room.
+Assembly assemble(const ModelFile& model, const ModelFile* draft, const EngineOptions& options);
 
 }  // namespace baton

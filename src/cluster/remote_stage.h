@@ -9,7 +9,7 @@
 
 #include "base/address.h"
 #include "base/file.h"
-#include "cluster/inbox.h"
+#include "cluster/slow_link.h"
 #include "stage/device.h"
 #include "stage/stage.h"
 

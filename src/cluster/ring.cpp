@@ -9,15 +9,14 @@
 
 namespace baton {
 
-Ring::Ring(const ModelFile& model, Assembly stages, Listener listener)
-    : model_(model), stages_(std::move(stages)), listener_(std::move(listener)) {
-  const std::size_t head = stages_.workers.size();
-  start(head, [this] { compute_steps(); });
+Ring::Ring(const ModelFile& model, HeadStage& head, Assembly stages, Listener listener)
+    : model_(model), head_(head), stages_(std::move(stages)), listener_(std::move(listener)) {
+  const std::size_t last = stages_.workers.size();
+  start(last, [this] { compute_steps(); });
   if (stages_.workers.empty()) return;
-  to_head_.slow_down(stages_.link);
-  start(head, [this] { send_steps(); });
-  start(head - 1, [this] { receive_steps(); });
-  for (std::size_t i = 0; i < head; ++i) {
+  start(last, [this] { send_steps(); });
+  start(last - 1, [this] { receive_steps(); });
+  for (std::size_t i = 0; i < last; ++i) {
     start(i, [this, i] {
       const RemoteStage::Loss loss = stages_.workers[i]->wait_for_loss();
       lose(loss.next_is_lost ? i + 1 : i, loss.reason);
@@ -43,8 +42,13 @@ void Ring::start(std::size_t stage, std::function<void()> work) {
   });
 }
 
-void Ring::submit(Step step) {
-  stages_.workers.empty() ? to_head_.push(std::move(step)) : to_workers_.push(std::move(step));
+void Ring::submit(Step step, bool awaits_verdicts) {
+  head_.expect(step, awaits_verdicts);
+  if (stages_.workers.empty()) {
+    head_.push(std::move(step));
+  } else {
+    to_workers_.push(std::move(step));
+  }
 }
 
 // A link breaks only when its worker's session does. Whoever watches the session has the reason.
@@ -58,15 +62,14 @@ void Ring::send_steps() {
 
 void Ring::receive_steps() {
   while (std::optional<Step> step = stages_.workers.back()->receive())
-    to_head_.push(std::move(*step));
+    head_.push(std::move(*step));
 }
 
 void Ring::compute_steps() {
-  while (std::optional<Step> step = to_head_.pop()) {
-    stages_.head->run(*step);
-    count_busy_time(*step);
-    listener_.on_step(std::move(*step));
-  }
+  head_.run([this](Step step) {
+    count_busy_time(step);
+    listener_.on_step(std::move(step));
+  });
 }
 
 void Ring::count_busy_time(const Step& step) {
@@ -95,7 +98,7 @@ void Ring::lose(std::size_t stage, std::string_view reason) {
 
 void Ring::stop() {
   to_workers_.close();
-  to_head_.close();
+  head_.close();
   for (const auto& worker : stages_.workers) worker->cancel();
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/channel.h"
 #include "cluster/assembly.h"
+#include "cluster/head_stage.h"
 
 namespace baton {
 
@@ -22,12 +23,12 @@ class Ring {
     std::function<void(const Error&)> on_failure;
   };
 
-  /// `model` must outlive the ring.
-  Ring(const ModelFile& model, Assembly stages, Listener listener);
+  /// `model` and `head`, which has the assembly's last stage, must outlive the ring.
+  Ring(const ModelFile& model, HeadStage& head, Assembly stages, Listener listener);
   ~Ring();
 
-  /// Never blocks.
-  void submit(Step step);
+  /// Never blocks. For `awaits_verdicts`, see `HeadStage::expect`.
+  void submit(Step step, bool awaits_verdicts);
 
   std::vector<StageStatus> statuses() const;
 
@@ -42,12 +43,12 @@ class Ring {
   void stop();
 
   const ModelFile& model_;
+  HeadStage& head_;
   Assembly stages_;
   Listener listener_;
   mutable std::mutex mutex_;
   bool stopped_ = false;
   Channel<Step> to_workers_;
-  Inbox to_head_;
   std::vector<std::jthread> threads_;
 };
 

@@ -23,10 +23,11 @@ CacheKeys::CacheKeys(const Request& request)
   // A setting that is added to SamplingOptions stops this from compiling until it is in the key.
   const auto& [temperature, top_k, top_p, min_p, repeat, frequency, presence, window, biases,
                seed] = request.sampling;
-  if (temperature > 0 && !seed) return;
+  // Only tokens are remembered, not their probabilities.
+  if ((temperature > 0 && !seed) || request.logprobs) return;
   output =
-      digest(prompt, fmt::format("{} {} {} {} {} {} {} {} {} {}", temperature, top_k, top_p, min_p,
-                                 repeat, frequency, presence, window, biases, seed.value_or(0)));
+      digest(prompt, fmt::format("{} {} {} {} {} {} {} {} {} {} {}", temperature, top_k, top_p, min_p,
+                                 repeat, frequency, presence, window, biases, seed.value_or(0), request.grammar));
 }
 
 }  // namespace baton

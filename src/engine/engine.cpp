@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "chat/chat_template.h"
 #include "engine/loop.h"
+#include "engine/speculation/proposers.h"
 #include "model/source.h"
 
 namespace baton {
@@ -36,6 +37,12 @@ void check_options(const EngineOptions& options) {
     fail(ErrorKind::kInvalidArgument, "a link's speed must be 0 or at least 0.01 Mbit/s, not {}",
          speed);
   }
+  check_range("the speculation window", options.speculation.window, 0, 63);
+  check_range("the speculation depth", options.speculation.depth, 0, 32);
+  if (const auto& timeout = options.speculation.source_timeout) {
+    check_range("the proposal source's timeout in milliseconds", timeout->count(), 1, 60'000);
+  }
+  check_speculation(options.speculation);
   cache_bytes_per_value(options.cache_type_k);
   cache_bytes_per_value(options.cache_type_v);
   find_device(options.compute);
@@ -56,13 +63,15 @@ struct Engine::Parts {
       : model(local.path),
         vocabulary(model),
         chat(model.text("tokenizer.chat_template")),
-        loop(model, vocabulary, assemble(model, options), options),
+        draft(open_draft_model(options, vocabulary)),
+        loop(model, draft.get(), vocabulary, assemble(model, draft.get(), options), options),
         info{local.name, model.architecture(), model.layers(), vocabulary.size(),
              loop.context_tokens()} {}
 
   ModelFile model;
   Vocabulary vocabulary;
   ChatTemplate chat;
+  std::unique_ptr<ModelFile> draft;
   Loop loop;
   ModelInfo info;
 };

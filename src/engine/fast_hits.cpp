@@ -8,8 +8,7 @@ void FastHits::serve(Job& job) {
   const CacheKeys& keys = *job.keys();
   if (const std::vector<Token>& earlier = outputs_.find(keys.output); !earlier.empty()) {
     job.start_from_memory(CacheHit::kReplay);
-    for (auto token = earlier.begin(); token != earlier.end() && !job.has_ended(); ++token)
-      job.emit(*token);
+    job.replay(earlier);
   } else if (const std::vector<float>& logits = logits_.find(keys.prompt); !logits.empty()) {
     job.start_from_memory(CacheHit::kFirstToken);
     job.advance(logits);

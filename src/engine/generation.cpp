@@ -14,6 +14,7 @@ std::chrono::milliseconds bounded(std::chrono::milliseconds patience) {
 void extend(Output& output, const Output& more) {
   output.text += more.text;
   output.tokens.insert(output.tokens.end(), more.tokens.begin(), more.tokens.end());
+  output.logprobs.insert(output.logprobs.end(), more.logprobs.begin(), more.logprobs.end());
   output.summary = more.summary;
 }
 

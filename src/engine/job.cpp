@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "engine/logprobs.h"
 
 namespace baton {
 namespace {
@@ -26,6 +27,9 @@ Request prepared(Request request, const Vocabulary& vocabulary, int context_toke
   if (request.stop.size() > kMaxStops || std::ranges::any_of(request.stop, too_long)) {
     fail(ErrorKind::kInvalidArgument, "stop may have at most {} texts of {} bytes each", kMaxStops,
          kMaxStopBytes);
+  }
+  if (const int top = request.logprobs.value_or(0); top < 0 || top > kMostTopLogprobs) {
+    fail(ErrorKind::kInvalidArgument, "logprobs may have from 0 to {} alternatives, not {}", kMostTopLogprobs, top);
   }
   check_sampling(request.sampling);
   for (const Token token : request.prompt) vocabulary.check(token, "the prompt");
@@ -55,6 +59,7 @@ Job::Job(Request request, const Vocabulary& vocabulary, int context_tokens,
       text_(request_.stop),
       reader_(std::move(reader)),
       summary_{.prompt_tokens = static_cast<int>(request_.prompt.size())} {
+  if (!request_.grammar.empty()) grammar_.emplace(vocabulary, request_.grammar);
   if (request_.timeout && *request_.timeout < std::chrono::days(365)) {
     deadline_ = arrival_ + *request_.timeout;
   }
@@ -66,6 +71,13 @@ Prompt Job::to_compute() const {
   Prompt prompt{request_.prompt, keys_ ? Tenant(keys_->tenant) : std::nullopt, request_.boundaries};
   prompt.tokens.insert(prompt.tokens.end(), output_.begin(), output_.end());
   return prompt;
+}
+
+Subject Job::subject(RequestId id) const {
+  Subject subject{id, request_.ids, request_.tenant, keys_ ? Tenant(keys_->tenant) : std::nullopt, request_.sampling};
+  if (subject.ids.request.empty()) subject.ids.request = std::to_string(raw(id));
+  subject.sampling.seed = sampler_.seed();
+  return subject;
 }
 
 void Job::start_from_memory(CacheHit hit) {
@@ -84,25 +96,39 @@ void Job::admit(int cached) {
   if (cached > 0) summary_.cache_hit = CacheHit::kPrefix;
 }
 
-void Job::advance(std::span<const float> logits) {
+void Job::advance(std::span<const float> logits, std::optional<Token> guess) {
   if (wants_no_tokens()) {
     finish(FinishReason::kLength);
     return;
   }
   try {
-    emit(
-        sampler_.pick(logits, Position{summary_.prompt_tokens + static_cast<int>(output_.size())}));
+    const Position position{summary_.prompt_tokens + static_cast<int>(output_.size())};
+    const Token token = sampler_.pick(logits, position, grammar_ ? &*grammar_ : nullptr).token;
+    if (token == guess) ++summary_.accepted_tokens;
+    emit(token, logits);
   } catch (const std::exception& error) {
     fail(to_error(error));
   }
 }
 
-void Job::emit(Token token) {
+void Job::replay(std::span<const Token> tokens) {
+  try {
+    for (auto token = tokens.begin(); token != tokens.end() && !has_ended(); ++token) emit(*token, {});
+  } catch (const std::exception& error) {
+    fail(to_error(error));
+  }
+}
+
+void Job::emit(Token token, std::span<const float> logits) {
   if (!first_token_) first_token_ = Clock::now();
+  const bool is_end = std::ranges::count(request_.stop_tokens, token) > 0;
+  if (grammar_ && !is_end) grammar_->accept(token);
   sampler_.accept(token);
   output_.push_back(token);
-  const bool is_end = std::ranges::count(request_.stop_tokens, token) > 0;
   Output output{is_end ? "" : text_.push(vocabulary_.piece(token)), {token}, std::nullopt};
+  if (request_.logprobs && !is_end) {
+    output.logprobs = {find_logprobs(logits, token, *request_.logprobs, vocabulary_)};
+  }
   const bool stops = is_end || text_.stopped();
   if (stops || std::ssize(output_) == max_tokens_) {
     finish(stops ? FinishReason::kStop : FinishReason::kLength, std::move(output));

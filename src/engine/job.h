@@ -10,6 +10,7 @@
 #include "engine/cache_keys.h"
 #include "engine/generation_state.h"
 #include "engine/sampler.h"
+#include "engine/speculation/proposer.h"
 #include "model/vocabulary.h"
 #include "schedule/scheduler.h"
 
@@ -30,6 +31,10 @@ class Job {
   const std::optional<CacheKeys>& keys() const { return keys_; }
   /// The prompt and the output so far.
   Prompt to_compute() const;
+  /// What proposers may know of it.
+  Subject subject(RequestId id) const;
+  /// The most tokens that the ring may have to compute for it, which the last is not.
+  int longest() const { return summary_.prompt_tokens + max_tokens_ - 1; }
   const std::vector<Token>& output() const { return output_; }
   const Summary& summary() const { return summary_; }
   bool wants_no_tokens() const { return max_tokens_ == 0; }
@@ -44,20 +49,26 @@ class Job {
   void admit(int cached);
   void add_restore_time(std::chrono::nanoseconds time) { summary_.restore_time += time; }
 
-  /// Samples a token and emits it, or fails.
-  void advance(std::span<const float> logits);
-  /// Hands the next token to the reader. That may end the job.
-  void emit(Token token);
+  void count_guess() { ++summary_.drafted_tokens; }
+
+  /// Samples a token and emits it, or fails. `guess` is the one for it that has been sent, if any.
+  void advance(std::span<const float> logits, std::optional<Token> guess = std::nullopt);
+  /// Emits the tokens that an equal request got, until it ends or fails.
+  void replay(std::span<const Token> tokens);
 
   void finish(FinishReason reason, Output last = {});
   void fail(const Error& error);
 
  private:
+  /// Hands the next token to the reader. That may end the job. Logprobs need the `logits`.
+  void emit(Token token, std::span<const float> logits);
+
   Request request_;
   const Vocabulary& vocabulary_;
   int max_tokens_;
   std::optional<CacheKeys> keys_;
   Sampler sampler_;
+  std::optional<Grammar> grammar_;
   TextStream text_;
   /// Null once the job has ended.
   std::shared_ptr<Generation::State> reader_;

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "engine/speculation/proposers.h"
 
 namespace baton {
 namespace {
@@ -20,12 +21,12 @@ SchedulerLimits scheduler_limits(const ModelFile& model, const Assembly& stages,
   return {options.parallel,
           stages.pool,
           {static_cast<int>(stages.statuses.size()), step_rows, std::max(step_rows, credit_rows),
-           options.chunk_tokens}};
+           options.chunk_tokens, options.speculation.window, options.speculation.depth}};
 }
 
 }  // namespace
 
-Loop::Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages,
+Loop::Loop(const ModelFile& model, const ModelFile* draft, const Vocabulary& vocabulary, Assembly stages,
            const EngineOptions& options)
     : vocabulary_(vocabulary),
       context_tokens_(std::min(stages.limits.context_tokens, model.trained_context())),
@@ -34,8 +35,13 @@ Loop::Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages
       caches_(options.prefix_cache),
       admission_timeout_(options.admission_timeout),
       scheduler_(scheduler_limits(model, stages, options)),
+      head_(model, std::move(stages.head), stages.link),
+      speculator_(scheduler_,
+                  make_proposers(options, vocabulary, draft, stages.limits, head_,
+                                 [this](Answer answer) { events_->push(std::move(answer)); }),
+                  options.speculation),
       status_{.kv_tokens = stages.limits.context_tokens},
-      ring_(model, std::move(stages),
+      ring_(model, head_, std::move(stages),
             {.on_step = [this](Step step) { events_->push(std::move(step)); },
              .on_failure = [this](const Error& error) { events_->push(error); }}),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
@@ -72,7 +78,9 @@ void Loop::run(const std::stop_token& stop) {
       std::visit([this](auto& which) { handle(which); }, event);
     }
     next_deadline = expire_jobs();
-    if (!failure_) issue_steps();
+    if (!failure_) next_deadline = std::min(next_deadline, issue_steps());
+    for (const auto& [step, row] : scheduler_.take_needless_rows()) head_.skip(step, row);
+    head_.acknowledge(steps_returned_);
     publish_status();
   }
 }
@@ -81,7 +89,7 @@ void Loop::handle(Arrival& arrival) {
   Job& job = *jobs_.emplace(arrival.id, std::move(arrival.job)).first->second;
   failure_ ? job.fail(*failure_) : fast_hits_.serve(job);
   scheduler_.add(arrival.id, job.to_compute());
-  if (job.has_ended()) remove(arrival.id);
+  job.has_ended() ? remove(arrival.id) : speculator_.add(job.subject(arrival.id), job.longest());
 }
 
 void Loop::handle(const Cancellation& cancellation) {
@@ -95,16 +103,36 @@ void Loop::handle(const Step& step) {
   const InFlight sent = std::move(in_flight_.front());
   in_flight_.pop_front();
   record(step, sent);
-  const auto width = static_cast<std::size_t>(vocabulary_.size());
-  for (std::size_t i = 0; i < sent.sampled.size(); ++i) {
-    const RequestId id = sent.sampled[i];
-    Job* const job = find_job(id);
-    if (job == nullptr) continue;
-    const auto logits = std::span(step.values).subspan(i * width, width);
-    if (job->output().empty()) fast_hits_.remember_logits(*job, logits);
-    job->advance(logits);
-    job->has_ended() ? remove(id) : scheduler_.append(id, job->output().back());
+  const auto is_computed = [&](const ScheduledStep::Sample& sample) { return step.rows[sample.row].sampled; };
+  const auto count = static_cast<std::size_t>(std::ranges::count_if(sent.sampled, is_computed));
+  std::size_t index = 0;
+  const auto part_of = [&](std::span<const float> all) {
+    return all.subspan(index * (all.size() / count), all.size() / count);
+  };
+  for (const ScheduledStep::Sample& sample : sent.sampled) {
+    if (!is_computed(sample)) continue;
+    if (scheduler_.awaits(sample)) {
+      const std::span<const float> state = part_of(step.states);
+      advance(sample.id, part_of(step.values),
+              {steps_returned_, step.rows[sample.row], {state.begin(), state.end()}});
+    }
+    ++index;
   }
+}
+
+/// The one verifier: a token is always sampled from the model's own logits. If it is the guess
+/// that went round the ring behind it, the next logits are already on their way.
+void Loop::advance(RequestId id, std::span<const float> logits, Foothold foothold) {
+  Job& job = *jobs_.at(id);
+  const Trail& trail = scheduler_.trail(id);
+  const std::size_t before = job.output().size();
+  if (before == 0) fast_hits_.remember_logits(job, logits);
+  job.advance(logits, trail.guesses_sent() > 0 ? std::optional(trail.guesses().front().token) : std::nullopt);
+  if (job.output().size() > before) {
+    speculator_.verify(id, job.output().back(), std::move(foothold));
+    scheduler_.append(id, job.output().back());
+  }
+  if (job.has_ended()) remove(id);
 }
 
 void Loop::handle(const Error& error) {
@@ -118,6 +146,7 @@ void Loop::handle(const Error& error) {
 
 void Loop::record(const Step& step, const InFlight& sent) {
   last_progress_ = Clock::now();
+  ++steps_returned_;
   scheduler_.step_done(step, last_progress_ - sent.submitted);
   for (const SequenceId sequence : step.not_dropped) {
     log::warning("sequence {} is retired, because a stage could not free its cells", raw(sequence));
@@ -152,19 +181,28 @@ Clock::time_point Loop::expire_jobs() {
   return next;
 }
 
-void Loop::issue_steps() {
-  while (std::optional<ScheduledStep> scheduled = scheduler_.next()) {
-    InFlight& sent =
-        in_flight_.emplace_back(InFlight{Clock::now(), std::move(scheduled->sampled), {}});
-    for (const auto& [id, cached] : scheduled->admitted) {
-      jobs_.at(id)->admit(cached);
-      if (cached > 0) sent.restored.push_back(id);
-    }
-    const std::size_t rows = scheduled->step.rows.size();
-    ring_.submit(std::move(scheduled->step));
-    const std::scoped_lock lock(status_mutex_);
-    status_.tokens_computed += rows;
+Clock::time_point Loop::issue_steps() {
+  while (true) {
+    if (const std::optional<Clock::time_point> until = speculator_.top_up()) return *until;
+    std::optional<ScheduledStep> scheduled = scheduler_.next();
+    if (!scheduled) return Clock::time_point::max();
+    issue(std::move(*scheduled));
   }
+}
+
+void Loop::issue(ScheduledStep scheduled) {
+  InFlight& sent = in_flight_.emplace_back(InFlight{Clock::now(), std::move(scheduled.sampled), {}});
+  for (const auto& [id, cached] : scheduled.admitted) {
+    jobs_.at(id)->admit(cached);
+    if (cached > 0) sent.restored.push_back(id);
+  }
+  for (const ScheduledStep::Sample& sample : sent.sampled) {
+    if (raw(sample.position) >= scheduler_.trail(sample.id).size()) jobs_.at(sample.id)->count_guess();
+  }
+  const std::size_t rows = scheduled.step.rows.size();
+  ring_.submit(std::move(scheduled.step), scheduled.follows_guesses);
+  const std::scoped_lock lock(status_mutex_);
+  status_.tokens_computed += rows;
 }
 
 Job* Loop::find_job(RequestId id) {
@@ -174,12 +212,15 @@ Job* Loop::find_job(RequestId id) {
 
 void Loop::remove(RequestId id) {
   const std::unique_ptr<Job> job = std::move(jobs_.extract(id).mapped());
+  speculator_.remove(id, scheduler_.trail(id).tokens());
   scheduler_.remove(id);
   fast_hits_.remember_output(*job);
   const std::scoped_lock lock(status_mutex_);
   --accepted_;
   ++status_.requests_ended;
   status_.tokens_cached += job->summary().cached_tokens;
+  status_.tokens_drafted += job->summary().drafted_tokens;
+  status_.tokens_accepted += job->summary().accepted_tokens;
   status_.tokens_generated += job->output().size();
 }
 

@@ -12,6 +12,7 @@
 #include "cluster/ring.h"
 #include "engine/fast_hits.h"
 #include "engine/job.h"
+#include "engine/speculation/speculator.h"
 #include "schedule/scheduler.h"
 
 namespace baton {
@@ -20,8 +21,8 @@ namespace baton {
 /// as an event. The public methods are for any thread.
 class Loop {
  public:
-  /// `model` and `vocabulary` must outlive the loop.
-  Loop(const ModelFile& model, const Vocabulary& vocabulary, Assembly stages,
+  /// The models and `vocabulary` must outlive the loop. `draft` may be null.
+  Loop(const ModelFile& model, const ModelFile* draft, const Vocabulary& vocabulary, Assembly stages,
        const EngineOptions& options);
   ~Loop();
 
@@ -42,12 +43,12 @@ class Loop {
     RequestId id;
   };
   /// A `Step` has come back from the ring, and an `Error` has ended the ring.
-  using Event = std::variant<Arrival, Cancellation, Step, Error>;
+  using Event = std::variant<Arrival, Cancellation, Step, Answer, Error>;
 
   /// What the loop keeps of a step while it is in the ring.
   struct InFlight {
     Clock::time_point submitted;
-    std::vector<RequestId> sampled;
+    std::vector<ScheduledStep::Sample> sampled;
     /// The requests whose prefixes it restores.
     std::vector<RequestId> restored;
   };
@@ -56,11 +57,15 @@ class Loop {
   void handle(Arrival& arrival);
   void handle(const Cancellation& cancellation);
   void handle(const Step& step);
+  void handle(const Answer& answer) { speculator_.take(answer); }
   void handle(const Error& error);
+  void advance(RequestId id, std::span<const float> logits, Foothold foothold);
   void record(const Step& step, const InFlight& sent);
   /// Fails the jobs that have waited or run too long, and returns when the next one will have.
   Clock::time_point expire_jobs();
-  void issue_steps();
+  /// Fills the ring. If it has to wait for a proposer, returns when it should try again.
+  Clock::time_point issue_steps();
+  void issue(ScheduledStep scheduled);
   Job* find_job(RequestId id);
   void remove(RequestId id);
   void publish_status();
@@ -76,9 +81,12 @@ class Loop {
   std::atomic<std::uint64_t> next_id_{0};
 
   Scheduler scheduler_;
+  HeadStage head_;
+  Speculator speculator_;
   FastHits fast_hits_;
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
   std::deque<InFlight> in_flight_;
+  std::int64_t steps_returned_ = 0;
   Clock::time_point last_progress_ = Clock::now();
   std::optional<Error> failure_;
 

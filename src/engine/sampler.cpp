@@ -70,36 +70,50 @@ Sampler::Sampler(const SamplingOptions& options, std::span<const Token> history,
   }
 }
 
-Token Sampler::pick(std::span<const float> logits, Position position) {
+Sampler::Pick Sampler::pick(std::span<const float> logits, Position position, Grammar* grammar) {
   thread_local std::vector<llama_token_data> candidates;
-  candidates.resize(logits.size());
-  bool all_numbers = true;
-  for (std::size_t id = 0; id < logits.size(); ++id) {
-    candidates[id] = {static_cast<Token>(id), logits[id], 0};
-    all_numbers &= logits[id] < kInfinity;
-  }
-  if (!all_numbers)
-    fail(ErrorKind::kInternal, "the model's logits are not numbers; its weights may be damaged");
-  for (const auto& [token, bias] : options_.logit_bias) candidates[token].logit += bias;
+  const auto all_tokens = [&] {
+    candidates.resize(logits.size());
+    bool all_numbers = true;
+    for (std::size_t id = 0; id < logits.size(); ++id) {
+      candidates[id] = {static_cast<Token>(id), logits[id], 0};
+      all_numbers &= logits[id] < kInfinity;
+    }
+    if (!all_numbers)
+      fail(ErrorKind::kInternal, "the model's logits are not numbers; its weights may be damaged");
+    for (const auto& [token, bias] : options_.logit_bias) candidates[token].logit += bias;
+    return llama_token_data_array{candidates.data(), candidates.size(), -1, false};
+  };
+  std::optional<Pick> best = pick_from(all_tokens(), position);
+  if (!best) fail(ErrorKind::kInvalidArgument, "logit_bias bans every token");
+  // As in llama-server, the grammar sifts the whole vocabulary only if it must, since that is slow.
+  if (grammar == nullptr || grammar->allows(best->token)) return *best;
+  llama_token_data_array allowed = all_tokens();
+  grammar->sift(allowed);
+  best = allowed.size > 0 ? pick_from(allowed, position) : std::nullopt;
+  if (!best) fail(ErrorKind::kInvalidArgument, "the grammar allows no token that is not banned");
+  return *best;
+}
 
-  llama_token_data_array kept{candidates.data(), candidates.size(), -1, false};
+std::optional<Sampler::Pick> Sampler::pick_from(llama_token_data_array kept, Position position) {
   llama_sampler_apply(filters_.get(), &kept);
-
   const std::uint64_t key = mix(mix(seed_) ^ static_cast<std::uint64_t>(raw(position)));
   Token best = LLAMA_TOKEN_NULL;
   double best_score = -std::numeric_limits<double>::infinity();
+  double second_score = best_score;
   for (const llama_token_data& candidate : std::span(kept.data, kept.size)) {
     double score = candidate.logit;
     if (options_.temperature > 0)
       score = (score / options_.temperature) + gumbel_noise(key, candidate.id);
+    if (!(score > second_score)) continue;
+    second_score = std::min(score, best_score);
     if (score > best_score) {
       best = candidate.id;
       best_score = score;
     }
   }
-  if (best == LLAMA_TOKEN_NULL) fail(ErrorKind::kInvalidArgument, "logit_bias bans every token");
-
-  return best;
+  if (best == LLAMA_TOKEN_NULL) return std::nullopt;
+  return Pick{best, best_score - second_score};
 }
 
 }  // namespace baton

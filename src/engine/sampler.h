@@ -3,11 +3,13 @@
 #include <llama-cpp.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "base/types.h"
 #include "baton/generation.h"
+#include "chat/grammar.h"
 
 namespace baton {
 
@@ -23,12 +25,23 @@ class Sampler {
   /// `history` is the prompt, which the penalties count too.
   Sampler(const SamplingOptions& options, std::span<const Token> history, int context_tokens);
 
-  /// The token for `position`. Throws if the logits are not numbers.
-  Token pick(std::span<const float> logits, Position position);
+  struct Pick {
+    Token token = 0;
+    /// How far its score was ahead of the next best. A small change of logits flips only a small lead.
+    double lead = 0;
+  };
+
+  std::uint64_t seed() const { return seed_; }
+
+  /// The token for `position`, which `grammar` allows unless that is null. Throws if the logits are
+  /// not numbers.
+  Pick pick(std::span<const float> logits, Position position, Grammar* grammar = nullptr);
   /// Adds a token of the output to the history.
   void accept(Token token) { llama_sampler_accept(filters_.get(), token); }
 
  private:
+  std::optional<Pick> pick_from(llama_token_data_array kept, Position position);
+
   SamplingOptions options_;
   std::uint64_t seed_;
   llama_sampler_ptr filters_;

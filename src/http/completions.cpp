@@ -16,16 +16,15 @@ using namespace std::chrono_literals;
 /// How often a silent request looks whether its client is still there.
 constexpr auto kPollInterval = 20ms;
 
-Reply wait_for_reply(Generation& generation, const CompletionFormat& format,
+Reply wait_for_reply(Generation& generation, CompletionFormat format,
                      const Incoming& incoming) {
   while (!generation.wait_until_ended(kPollInterval)) {
     if (incoming.client_gone()) return error_reply(499, "the client closed the connection");
   }
-  const Output output = generation.wait();
-  return {200, format.whole(output.text, output.summary.value_or(Summary{}))};
+  return {200, format.whole(generation.wait())};
 }
 
-void stream_reply(Generation& generation, const CompletionFormat& format,
+void stream_reply(Generation& generation, CompletionFormat format,
                   std::chrono::milliseconds keep_alive, const std::function<bool()>& client_gone,
                   const Write& write) {
   std::string events = format.opening();
@@ -33,8 +32,8 @@ void stream_reply(Generation& generation, const CompletionFormat& format,
   try {
     while (!client_gone() && (events.empty() || write(std::exchange(events, {})))) {
       const Output output = generation.next(kPollInterval);
-      if (!output.text.empty() || (keep_alive > 0ms && Clock::now() - last_event >= keep_alive)) {
-        events = format.piece(output.text);
+      if (!output.text.empty() || !output.logprobs.empty() || (keep_alive > 0ms && Clock::now() - last_event >= keep_alive)) {
+        events = format.piece(output);
         last_event = Clock::now();
       }
       if (!output.summary) continue;
@@ -52,7 +51,7 @@ void stream_reply(Generation& generation, const CompletionFormat& format,
 Reply complete(Api api, const Service& service, const Incoming& incoming) {
   CompletionRequest parsed = parse_completion(api, incoming, service.engine);
   parsed.request.timeout = service.options.request_timeout;
-  const CompletionFormat format(api, service.model_name(), parsed.include_usage);
+  const CompletionFormat format(api, service.model_name(), parsed);
   const auto generation =
       std::make_shared<Generation>(service.engine.generate(std::move(parsed.request)));
   if (!parsed.stream) return wait_for_reply(*generation, format, incoming);

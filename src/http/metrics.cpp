@@ -26,6 +26,8 @@ std::string format_metrics(const EngineStatus& status) {
   add("tokens_computed_total", "Tokens that have entered the ring.", status.tokens_computed);
   add("tokens_cached_total", "Prompt tokens that came from a cache.", status.tokens_cached);
   add("tokens_generated_total", "Tokens of output.", status.tokens_generated);
+  add("tokens_drafted_total", "Guesses that were sent round the ring.", status.tokens_drafted);
+  add("tokens_accepted_total", "Those of them that were right.", status.tokens_accepted);
   declare("stage_busy_seconds_total", "Time that each stage has spent on steps.");
   for (std::size_t i = 0; i < status.stages.size(); ++i) {
     text += fmt::format("baton_stage_busy_seconds_total{{stage=\"{}\"}} {}\n", i,

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "http/json.h"
+#include "http/openai_logprobs.h"
 
 namespace baton::http {
 namespace {
@@ -29,8 +30,8 @@ Json timings(const Summary& summary) {
       {"cache_n", summary.cached_tokens},
       {"cache_hit", kHits.at(static_cast<std::size_t>(summary.cache_hit))},
       {"restore_ms", std::chrono::duration<double, std::milli>(summary.restore_time).count()},
-      {"draft_n", 0},
-      {"draft_n_accepted", 0}};
+      {"draft_n", summary.drafted_tokens},
+      {"draft_n_accepted", summary.accepted_tokens}};
   const auto add = [&](const std::string& phase, int tokens, int timed,
                        std::chrono::nanoseconds time) {
     const double ms = std::chrono::duration<double, std::milli>(time).count();
@@ -71,8 +72,8 @@ struct CompletionFormat::Shapes {
   }
 
   /// `message` is the chat API's form of the text.
-  Json with_choice(Json message, Json reason) const {
-    Json choice = {{"index", 0}, {"logprobs", nullptr}, {"finish_reason", std::move(reason)}};
+  Json with_choice(Json message, Json reason, Json logprobs = nullptr) const {
+    Json choice = {{"index", 0}, {"logprobs", std::move(logprobs)}, {"finish_reason", std::move(reason)}};
     if (format.api_ == Api::kText) {
       choice["text"] = message.value("content", "");
     } else {
@@ -82,16 +83,19 @@ struct CompletionFormat::Shapes {
   }
 };
 
-CompletionFormat::CompletionFormat(Api api, std::string model, bool include_usage)
+CompletionFormat::CompletionFormat(Api api, std::string model, const CompletionRequest& request)
     : api_(api),
       model_(std::move(model)),
-      include_usage_(include_usage),
+      include_usage_(request.include_usage),
+ has_logprobs_(request.request.logprobs.has_value()),
       id_(random_id(api)),
       created_(std::time(nullptr)) {}
 
-std::string CompletionFormat::whole(const std::string& text, const Summary& summary) const {
+std::string CompletionFormat::whole(const Output& output) {
+  const Summary summary = output.summary.value_or(Summary{});
   Json reply = Shapes{*this, false}.with_choice(
-      {{"role", "assistant"}, {"content", text}, {"refusal", nullptr}}, finish_reason(summary));
+      {{"role", "assistant"}, {"content", output.text}, {"refusal", nullptr}}, finish_reason(summary),
+      has_logprobs_ ? format_logprobs(api_, output.logprobs, text_offset_) : nullptr);
   reply["usage"] = usage(summary);
   reply["timings"] = timings(summary);
   return serialize(reply);
@@ -103,8 +107,9 @@ std::string CompletionFormat::opening() const {
       Shapes{*this, true}.with_choice({{"role", "assistant"}, {"content", ""}}, nullptr)));
 }
 
-std::string CompletionFormat::piece(const std::string& text) const {
-  return event(serialize(Shapes{*this, true}.with_choice({{"content", text}}, nullptr)));
+std::string CompletionFormat::piece(const Output& output) {
+  return event(serialize(Shapes{*this, true}.with_choice({{"content", output.text}}, nullptr,
+      has_logprobs_ ? format_logprobs(api_, output.logprobs, text_offset_) : nullptr)));
 }
 
 std::string CompletionFormat::closing(const Summary& summary) const {

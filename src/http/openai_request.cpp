@@ -13,9 +13,8 @@ namespace {
 const Json& unsupported_fields() {
   static const Json fields = Json::parse(R"({
     "n": [1], "best_of": [1], "echo": [false], "suffix": [""],
-    "logprobs": [false], "top_logprobs": [0],
     "tools": [[]], "functions": [[]], "tool_choice": ["none", "auto"],
-    "response_format": [{"type": "text"}, {}], "grammar": [""], "json_schema": [],
+    "response_format": [{"type": "text"}, {}], "json_schema": [],
     "modalities": [["text"]]
   })");
   return fields;
@@ -116,6 +115,16 @@ std::optional<int> parse_max_tokens(const Field& body) {
   return std::nullopt;
 }
 
+/// The chat API has a switch and a count, and the text API only a count.
+std::optional<int> parse_logprobs(Api api, const Field& body) {
+  const Field logprobs = body["logprobs"];
+  if (api == Api::kText && logprobs.json().is_number()) return logprobs.integer(0);
+  const int top = body["top_logprobs"].integer(0);
+  if (logprobs.flag(false)) return top;
+  if (top != 0) body["top_logprobs"].reject("needs logprobs to be true");
+  return std::nullopt;
+}
+
 }  // namespace
 
 CompletionRequest parse_completion(Api api, const Incoming& incoming, const Engine& engine) {
@@ -126,6 +135,8 @@ CompletionRequest parse_completion(Api api, const Incoming& incoming, const Engi
                                       : parse_prompt(body["prompt"], engine);
   request.sampling = parse_sampling(body);
   request.max_tokens = parse_max_tokens(body);
+  request.logprobs = parse_logprobs(api, body);
+  if (body["grammar"].present()) request.grammar = body["grammar"].text();
   request.cache_prompt = body["cache_prompt"].flag(true);
   // `prompt_cache_key` is not part of it: agents send a new one for each thread of one user.
   const Field salt = body["cache_salt"];

@@ -128,6 +128,9 @@ void ModelFile::check_model() {
   }
   constexpr int kMost = std::numeric_limits<int>::max();
   layers_ = required_parameter("block_count", kMaxLayers);
+  const std::int64_t predicting = parameter("nextn_predict_layers").value_or(0);
+  if (predicting < 0 || predicting >= layers_) reject("it has no layers but prediction layers");
+  main_layers_ = layers_ - static_cast<int>(predicting);
   trained_context_ = required_parameter("context_length", kMost);
   required_parameter("embedding_length", kMost);
   // libllama divides by the number of KV heads.

@@ -40,6 +40,8 @@ class ModelFile {
 
   const std::string& architecture() const { return architecture_; }
   int layers() const { return layers_; }
+  /// The layers that every token goes through. The rest, at the end, predict further tokens.
+  int main_layers() const { return main_layers_; }
   /// The floats in a hidden state.
   int width() const { return static_cast<int>(embedding().info->ne[0]); }
   int vocabulary_size() const { return static_cast<int>(embedding().info->ne[1]); }
@@ -67,6 +69,7 @@ class ModelFile {
   std::vector<StoredTensor> tensors_;
   std::string architecture_;
   int layers_ = 0;
+  int main_layers_ = 0;
   int trained_context_ = 0;
 };
 

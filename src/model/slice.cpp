@@ -32,7 +32,10 @@ constexpr auto kSplittable = std::to_array<Splittable>({
     {"mamba2"},
     {"gemma3", "attention.sliding_window_pattern", 6, 62},
     {"qwen35", "full_attention_interval", 4},
+    {"qwen35moe", "full_attention_interval", 4},
 });
+
+constexpr std::array<std::string_view, 2> kPredicting = {"qwen35", "qwen35moe"};
 
 /// Keys that may hold one value for each layer in those architectures.
 constexpr std::array<std::string_view, 3> kPerLayerKeys = {
@@ -89,6 +92,11 @@ std::optional<std::string> name_in_slice(const ModelFile& model, const StoredTen
 
 }  // namespace
 
+bool can_predict(const ModelFile& model) {
+  return model.layers() - model.main_layers() == 1 &&
+         std::ranges::count(kPredicting, model.architecture()) > 0;
+}
+
 int cut_period(const ModelFile& model) {
   const auto refuse = [&](const std::string& what) {
     model.reject(fmt::format("{} cannot be split yet; serve it without workers", what));
@@ -98,8 +106,8 @@ int cut_period(const ModelFile& model) {
     refuse(fmt::format("the architecture '{}'", model.architecture()));
   if (model.layers() >= known->too_deep)
     refuse(fmt::format("a {} model of {} layers", known->name, model.layers()));
-  if (model.parameter("nextn_predict_layers").value_or(0) > 0)
-    refuse("a model with multi-token prediction layers");
+  if (model.main_layers() < model.layers() && !can_predict(model))
+    refuse("a model with such multi-token-prediction layers");
   if (known->period_key.empty()) return 1;
 
   const std::string key = fmt::format("{}.{}", known->name, known->period_key);
@@ -125,6 +133,7 @@ Slice::Slice(const ModelFile& model, LayerRange layers, int step_rows) : file_(m
                      is_last ? model.vocabulary_size() : step_rows);
 
   if (!is_last) {
+    gguf_remove_key(header.get(), (model.architecture() + ".nextn_predict_layers").c_str());
     const std::array<std::int64_t, 2> shape = {model.width(), step_rows};
     header.add_tensor(std::string(kEmbeddingTensor), GGML_TYPE_F16, shape);
   }

@@ -14,6 +14,9 @@ namespace baton {
 /// at least as many. Throws for a model of which that is not known.
 int cut_period(const ModelFile& model);
 
+/// Whether the model has a multi-token-prediction layer that libllama can run.
+bool can_predict(const ModelFile& model);
+
 /// A range of a model's layers, as the bytes of a small GGUF model of its own. Only the header is
 /// made; the tensors are read from the model's file, which must outlive the slice.
 ///

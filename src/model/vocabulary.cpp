@@ -86,6 +86,21 @@ void Vocabulary::check(Token token, std::string_view where) const {
   }
 }
 
+std::optional<std::string> Vocabulary::difference_from(const Vocabulary& other) const {
+  const Vocabulary& larger = size() > other.size() ? *this : other;
+  const int shared = std::min(size(), other.size());
+  for (Token token = shared; token < larger.size(); ++token) {
+    if ((llama_vocab_get_attr(larger.vocab_, token) & LLAMA_TOKEN_ATTR_UNUSED) == 0)
+      return fmt::format("it has {} tokens instead of {}", size(), other.size());
+  }
+  for (Token token = 0; token < shared; ++token) {
+    const std::string_view own = llama_vocab_get_text(vocab_, token);
+    const std::string_view theirs = llama_vocab_get_text(other.vocab_, token);
+    if (own != theirs) return fmt::format("its token {} is '{}' instead of '{}'", token, own, theirs);
+  }
+  return std::nullopt;
+}
+
 std::vector<Token> Vocabulary::tokenize(std::string_view text, TokenizeOptions options) const {
   if (text.size() > std::numeric_limits<std::int32_t>::max() / 4) {
     fail(ErrorKind::kInvalidArgument, "cannot tokenize {} at once", format_bytes(text.size()));

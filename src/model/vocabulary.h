@@ -2,6 +2,7 @@
 
 #include <llama-cpp.h>
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,6 +18,7 @@ class Vocabulary {
  public:
   explicit Vocabulary(const ModelFile& model);
 
+  const llama_vocab* get() const { return vocab_; }
   int size() const { return llama_vocab_n_tokens(vocab_); }
   /// Throws `kInvalidArgument`, naming `where` it stands, unless the token is in the vocabulary.
   void check(Token token, std::string_view where) const;
@@ -26,6 +28,9 @@ class Vocabulary {
   std::string piece(Token token) const { return spell(token, false); }
   /// The tokens' bytes, with special tokens spelled out.
   std::string detokenize(std::span<const Token> tokens) const;
+
+  /// How it differs from another, in words, unless the two differ only in unused tokens at the end.
+  std::optional<std::string> difference_from(const Vocabulary& other) const;
 
   /// The tokens with which the model ends a generation.
   const std::vector<Token>& end_tokens() const { return end_tokens_; }

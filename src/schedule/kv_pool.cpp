@@ -31,9 +31,33 @@ SequenceId KvPool::open(const Tenant& tenant, const PrefixTree::Match& match) {
   return sequence;
 }
 
-void KvPool::extend(SequenceId sequence, std::span<const Token> tokens) {
-  while (tree_.cells() + std::ssize(tokens) > limits_.cells) evict_one();
+void KvPool::take_cells(int count) {
+  unsettled_ += count;
+  while (tree_.cells() + unsettled_ > limits_.cells) evict_one();
+}
+
+void KvPool::settle(SequenceId sequence, std::span<const Token> tokens) {
+  unsettled_ -= static_cast<int>(tokens.size());
   tree_.extend(sequence, tokens);
+}
+
+void KvPool::truncate(SequenceId sequence) {
+  ops_.push_back({CacheOp::Kind::kTruncate, sequence, {}, tree_.length(sequence)});
+}
+
+SequenceId KvPool::lend_copy(SequenceId source) {
+  const SequenceId copy = take_id();
+  ops_.push_back({CacheOp::Kind::kCopy, copy, source});
+  return copy;
+}
+
+void KvPool::replace(SequenceId sequence, SequenceId copy, int length) {
+  ops_.push_back({CacheOp::Kind::kFork, sequence, copy, length});
+}
+
+void KvPool::take_back(SequenceId copy) {
+  ops_.push_back({CacheOp::Kind::kTruncate, copy});
+  free_.push_back(copy);
 }
 
 void KvPool::checkpoint(SequenceId sequence) {

@@ -29,19 +29,34 @@ class KvPool {
   explicit KvPool(PoolLimits limits);
 
   const PrefixTree& tree() const { return tree_; }
+  bool can_truncate() const { return limits_.can_truncate; }
   bool needs_checkpoints() const { return !limits_.can_truncate && limits_.idle_sequences > 0; }
+  int cells_in_use() const { return tree_.cells_in_use() + unsettled_; }
   /// The cells that are free, or that eviction could free.
-  int room() const { return limits_.cells - tree_.cells_in_use(); }
+  int room() const { return limits_.cells - cells_in_use(); }
 
   /// Whether `open` can be called. If not, an id is on its way back.
   bool can_open();
   SequenceId open(const Tenant& tenant, const PrefixTree::Match& match);
-  /// The tokens must fit in `room`, and go into the step that takes the next operations.
-  void extend(SequenceId sequence, std::span<const Token> tokens);
+  /// For rows of the step that takes the next operations. They must fit in `room`.
+  void take_cells(int count);
+  /// Enters tokens whose cells have been taken into the tree.
+  void settle(SequenceId sequence, std::span<const Token> tokens);
+  /// For cells that will never be settled, and that the next operations free.
+  void give_back_cells(int count) { unsettled_ -= count; }
   /// Keeps the sequence's present state, if an id is to be had.
   void checkpoint(SequenceId sequence);
   /// Keeps the sequence as a prefix for later requests, if it could be of use to any.
   void close(SequenceId sequence);
+
+  // For undoing guesses.
+  /// Cuts a sequence back to what the tree has of it.
+  void truncate(SequenceId sequence);
+  bool can_lend() const { return !free_.empty(); }
+  /// A copy of `source` that stands outside the tree.
+  SequenceId lend_copy(SequenceId source);
+  void replace(SequenceId sequence, SequenceId copy, int length);
+  void take_back(SequenceId copy);
 
   bool has_ops() const { return !ops_.empty(); }
   /// Call once for each step.
@@ -66,6 +81,7 @@ class KvPool {
   /// For each step in flight, the sequences that it drops.
   std::deque<std::vector<SequenceId>> dropping_;
   int being_dropped_ = 0;
+  int unsettled_ = 0;
 };
 
 }  // namespace baton

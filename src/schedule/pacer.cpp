@@ -1,6 +1,7 @@
 #include "schedule/pacer.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace baton {
 namespace {
@@ -12,6 +13,10 @@ constexpr std::chrono::milliseconds kLongestStall{200};
 /// With n chunks, s stages gain at most sn/(n+s-1). This many for each further stage loses 6%.
 constexpr int kChunksPerStage = 16;
 constexpr int kMostStepsInTransit = 16;
+constexpr int kSmallestWindow = 4;
+constexpr int kLargestWindow = 32;
+/// A guess costs more than a prompt's row does: it has logits, and is sampled.
+constexpr double kGuessRows = 1.5;
 
 template <typename Duration>
 void blend(Duration& average, Duration sample) {
@@ -21,28 +26,75 @@ void blend(Duration& average, Duration sample) {
 }  // namespace
 
 void Pacer::observe(const Step& step, std::chrono::nanoseconds trip) {
-  if (step.rows.empty()) return;
+  if (step.rows.empty() || step.is_partial) return;
   Seconds slowest{};
+  Seconds everywhere{};
   for (const StageTime& time : step.times) {
     slowest = std::max<Seconds>(slowest, time.rows);
+    everywhere += time.rows;
     trip -= time.waiting + time.ops + time.rows;
   }
   const int rows = static_cast<int>(step.rows.size());
-  if (rows <= 4) blend(small_step_, slowest);
-  if (rows >= kSmallestChunk) blend(row_, slowest / rows);
+  if (rows <= 4) {
+    blend(small_step_, slowest);
+    blend(small_step_everywhere_, everywhere);
+  }
+  if (rows >= kSmallestChunk) {
+    blend(row_, slowest / rows);
+    blend(row_everywhere_, everywhere / rows);
+  }
   blend(step_, slowest);
   transits_.emplace_back(trip);
   if (transits_.size() > 64) transits_.pop_front();
 }
 
+/// The shortest transit is the links' latency. Longer ones queued behind other steps, and sending
+/// more would only lengthen that queue.
+Seconds Pacer::latency() const {
+  return transits_.empty() ? Seconds() : std::max(Seconds(), std::ranges::min(transits_));
+}
+
+double Pacer::steps_in_transit() const {
+  return step_ > Seconds::zero() ? std::min<double>(latency() / step_, kMostStepsInTransit) : 0;
+}
+
 int Pacer::steps_in_flight() const {
-  if (limits_.stages == 1) return 1;
-  // The shortest transit is the links' latency. Longer ones queued behind other steps, and
-  // sending more would only lengthen that queue.
-  const double in_transit = step_ > Seconds::zero() ? std::ranges::min(transits_) / step_ : 0;
   // One more than fills the ring, so that the first stage never waits for the last.
-  return limits_.stages + 1 +
-         static_cast<int>(std::clamp<double>(in_transit, 0, kMostStepsInTransit));
+  return limits_.stages == 1 ? 1 : std::max(limits_.depth, filling_steps()) + 1;
+}
+
+int Pacer::filling_steps() const {
+  return limits_.stages + static_cast<int>(std::lround(steps_in_transit()));
+}
+
+Seconds Pacer::row_everywhere() const {
+  // Until it is measured, as on a slow CPU.
+  return row_everywhere_ > Seconds::zero() ? row_everywhere_ : small_step_everywhere_ / 4;
+}
+
+Seconds Pacer::trip(int group) const {
+  return latency() + std::max(small_step_everywhere_, group * row_everywhere());
+}
+
+int Pacer::window() const {
+  if (limits_.window > 0) return limits_.window;
+  if (row_ == Seconds::zero()) return kSmallestWindow;
+  // Large enough that reading the weights is not most of its cost, and that few fill the links.
+  const double rows = std::max(2 * small_step_, latency() / 4) / row_;
+  return static_cast<int>(std::clamp<double>(rows, kSmallestWindow, kLargestWindow));
+}
+
+int Pacer::depth() const { return limits_.depth > 0 ? limits_.depth : filling_steps(); }
+
+double Pacer::least_chance(int group) const {
+  if (limits_.window > 0) return 0;
+  if (row_everywhere() == Seconds::zero()) return 1;
+  return kGuessRows * group * row_everywhere() / trip(group);
+}
+
+double Pacer::least_chance_alone() const {
+  if (limits_.window > 0) return 0;
+  return small_step_ > Seconds::zero() ? small_step_ / trip(1) : 1;
 }
 
 int Pacer::chunk_rows(const Prefill& prefill) const {

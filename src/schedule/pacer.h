@@ -16,10 +16,15 @@ struct PaceLimits {
   int rows_in_flight = 0;
   /// The sizes of a prompt's chunks, the last repeating. Empty: they adapt.
   std::vector<int> chunks;
+  /// As in `SpeculationOptions`.
+  int window = 0;
+  int depth = 0;
 };
 
+using Seconds = std::chrono::duration<double>;
+
 /// Learns how fast the stages and links are from the steps that come back, and so decides how
-/// many steps to keep in flight and how large a chunk of prompt to put in one.
+/// many steps to keep in flight and how large a chunk of prompt or a window of guesses to put in one.
 class Pacer {
  public:
   struct Prefill {
@@ -41,8 +46,22 @@ class Pacer {
   int steps_in_flight() const;
   int chunk_rows(const Prefill& prefill) const;
 
+  /// What a step with one row for each of `group` requests takes to come back, if it waits nowhere.
+  Seconds trip(int group) const;
+  /// The most guesses of one request in a step, and the most such steps in flight.
+  int window() const;
+  int depth() const;
+  /// How likely a guess must be to pay for its row, in a step with `group` requests. A right one
+  /// saves one of them a trip, and any delays them all.
+  double least_chance(int group) const;
+  /// The same for a guess that needs a step of its own.
+  double least_chance_alone() const;
+
  private:
-  using Seconds = std::chrono::duration<double>;
+  Seconds latency() const;
+  double steps_in_transit() const;
+  int filling_steps() const;
+  Seconds row_everywhere() const;
 
   PaceLimits limits_;
   // Of the slowest stage, as moving averages; 0 until measured.
@@ -52,6 +71,9 @@ class Pacer {
   Seconds row_{};
   /// What the latest steps took, whatever their size.
   Seconds step_{};
+  // Of all stages together.
+  Seconds small_step_everywhere_{};
+  Seconds row_everywhere_{};
   /// The time that the latest steps spent between stages.
   std::deque<Seconds> transits_;
 };

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "stage/stage.h"
 
 namespace baton {
 
@@ -40,15 +39,17 @@ std::vector<LayerRange> place_layers(int layers, int workers, std::span<const in
   return ranges;
 }
 
-PoolLimits plan_sequences(int running, std::uint64_t state_bytes,
-                          std::optional<std::uint64_t> cache_bytes) {
+PoolLimits plan_sequences(const SequenceNeeds& needs) {
   // Each id also costs a row of logits on the head, so there are not always as many as can be.
-  std::uint64_t extra = std::min(std::max(64, 3 * running), StageLimits::kMaxSequences - running);
-  if (state_bytes > 0) extra = std::min(extra, cache_bytes.value_or(0) / state_bytes);
+  std::uint64_t extra = std::min(std::max(64, 3 * needs.running), needs.most - needs.running);
+  if (needs.state_bytes > 0) {
+    extra = needs.caches || needs.copies ? std::min(extra, needs.budget_bytes / needs.state_bytes) : 0;
+  }
   // An id is free only once its drop has been round the ring, so a few are kept in hand.
-  const int spare = std::min(4, static_cast<int>(extra) / 4);
-  const int idle = cache_bytes ? static_cast<int>(extra) - spare : 0;
-  return {.sequences = running + idle + spare, .idle_sequences = idle};
+  const int count = static_cast<int>(extra);
+  const int spare = needs.copies ? std::min(8, needs.caches ? count / 3 : count) : std::min(4, count / 4);
+  const int idle = needs.caches ? count - spare : 0;
+  return {.sequences = needs.running + idle + spare, .idle_sequences = idle};
 }
 
 int fitting_context(std::span<const StageMemory> stages, int most) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,10 +14,20 @@ namespace baton {
 std::vector<LayerRange> place_layers(int layers, int workers, std::span<const int> cuts,
                                      int period = 1);
 
-/// How many sequence ids the stages need for `running` requests and a prefix cache, if there is
-/// one. On a recurrent model each costs `state_bytes`, and the cache's come out of `cache_bytes`.
-PoolLimits plan_sequences(int running, std::uint64_t state_bytes,
-                          std::optional<std::uint64_t> cache_bytes);
+struct SequenceNeeds {
+  int running = 0;
+  bool caches = false;
+  /// Guesses are undone through copies of a sequence.
+  bool copies = false;
+  /// What each id costs on a recurrent model, and what those beyond `running` may cost together.
+  std::uint64_t state_bytes = 0;
+  std::uint64_t budget_bytes = 0;
+  /// The most that there may be.
+  int most = 256;
+};
+
+/// How many sequence ids the stages need.
+PoolLimits plan_sequences(const SequenceNeeds& needs);
 
 struct StageMemory {
   std::uint64_t free_bytes = 0;

@@ -6,10 +6,12 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "schedule/kv_pool.h"
 #include "schedule/pacer.h"
+#include "schedule/trail.h"
 
 namespace baton {
 
@@ -35,11 +37,44 @@ struct ScheduledStep {
     int cached = 0;
   };
 
+  struct Sample {
+    RequestId id;
+    /// Its index in the step.
+    int row = 0;
+    Position position{};
+    /// How often the request's rows in flight had been given up by then.
+    int epoch = 0;
+  };
+
   Step step;
-  /// The request of each sampled row, in order.
-  std::vector<RequestId> sampled;
+  /// One for each sampled row, in order.
+  std::vector<Sample> sampled;
+  /// It has guesses that the steps before it may show to be needless.
+  bool follows_guesses = false;
   /// The requests that start with this step, for the first time or again.
   std::vector<Admitted> admitted;
+};
+
+/// A row in flight whose logits nobody wants, and whose cell will be freed.
+struct NeedlessRow {
+  /// Steps are numbered from 0.
+  std::int64_t step = 0;
+  int row = 0;
+};
+
+/// What more guesses for a request would have to be like, to be sent soon.
+struct Appetite {
+  /// How many it could take.
+  int width = 0;
+  /// The chance that all its guesses so far are right.
+  double survival = 1;
+  /// A guess is sent only if it and those before it are all right with this chance.
+  double least_chance = 1;
+  /// What a right guess saves, and the requests that a step's delay falls on.
+  Seconds trip{};
+  int group = 1;
+  /// Its last token has not left yet, so guesses could go in the same step.
+  bool can_ride = false;
 };
 
 /// Decides what goes into each step. It has no I/O, clock or tensors.
@@ -52,10 +87,20 @@ class Scheduler {
   explicit Scheduler(const SchedulerLimits& limits);
 
   void add(RequestId id, Prompt prompt);
-  /// Continues a request with the token sampled for it. It must still fit the pool.
+  /// Whether a row of a step that has come back gives its request's next token.
+  bool awaits(const ScheduledStep::Sample& sample) const;
+  /// Continues a request with the token from such a row, which confirms or refutes its first guess.
+  /// Unless the request is then removed, it must still fit the pool.
   void append(RequestId id, Token token);
   /// Ends a request at any point. What it has sent into the ring stays in the cache.
   void remove(RequestId id);
+
+  const Trail& trail(RequestId id) const;
+  /// The width is 0 unless the request is decoding.
+  Appetite appetite(RequestId id) const;
+  /// The request's tokens and guesses must not outgrow the model's length.
+  void guess(RequestId id, Guess guess) { running_.at(id).trail.add_guess(guess); }
+  std::vector<NeedlessRow> take_needless_rows() { return std::exchange(needless_, {}); }
 
   /// The next step, unless there is nothing to do or the ring is full.
   std::optional<ScheduledStep> next();
@@ -65,32 +110,33 @@ class Scheduler {
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   /// The cells that running requests hold or have reserved.
-  int cells_held() const { return pool_.tree().cells_in_use() + unsent(); }
+  int cells_held() const { return pool_.cells_in_use() + unsent(); }
   const KvPool& pool() const { return pool_; }
   std::uint64_t preemptions() const { return preemptions_; }
 
  private:
   struct Entry {
-    Prompt prompt;
+    Trail trail;
+    Tenant tenant;
+    std::vector<int> boundaries;
     /// The number of the step at which it arrived.
     std::int64_t arrival = 0;
-    /// Its last token is in flight, so the next is not known yet.
-    bool awaits_token = false;
+    int epoch = 0;
 
     /// The length up to which it has chosen to wait for another request to compute its tokens.
     int awaited_prefix = 0;
 
     // While it runs:
-    SequenceId sequence{};
-    /// How many of the tokens are cached or have entered the ring.
-    int sent = 0;
+    /// It has had a token since it was admitted.
+    bool has_sampled = false;
     int to_prefill = 0;
     int chunks_sent = 0;
     /// The lengths still ahead at which to keep a checkpoint.
     std::set<int> checkpoints;
 
-    int size() const { return static_cast<int>(prompt.tokens.size()); }
-    int unsent() const { return size() - sent; }
+    int size() const { return trail.size(); }
+    int unsent() const { return trail.unsent(); }
+    bool prefills() const { return !has_sampled && unsent() > 1; }
   };
   /// Oldest first.
   using Entries = std::map<RequestId, Entry>;
@@ -98,16 +144,22 @@ class Scheduler {
   struct InFlight {
     int rows = 0;
     bool decodes = false;
+    std::vector<ScheduledStep::Sample> sampled;
   };
 
-  Entry& entry_of(RequestId id);
   int unsent() const;
+  int decoding_group() const;
+  void give_up_rows(RequestId id, Entry& entry);
   void preempt_until_all_fit();
   bool admit_one(ScheduledStep& scheduled);
   bool waits_for_shared_prefix(Entry& entry, int cached);
   void plan_checkpoints(Entry& entry, const PrefixTree::Match& match) const;
   int add_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled);
   void add_decoding(int room, ScheduledStep& scheduled);
+  int room_for_guesses() const;
+  int windows_in_flight(RequestId id, const Entry& entry) const;
+  int guesses_to_send(const Entry& entry, double least_chance, int room) const;
+  void add_later_windows(int room, ScheduledStep& scheduled);
   void add_chunks(int room, ScheduledStep& scheduled);
   void take_checkpoints();
 
@@ -117,6 +169,7 @@ class Scheduler {
   Entries waiting_;
   Entries running_;
   std::deque<InFlight> in_flight_;
+  std::vector<NeedlessRow> needless_;
   std::int64_t steps_ = 0;
   std::uint64_t preemptions_ = 0;
 };

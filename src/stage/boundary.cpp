@@ -15,11 +15,13 @@ Boundary::Boundary(const Survey& survey, bool is_first, bool is_last) {
   }
   entry_.mark = is_first ? NodeMark{GGML_OP_GET_ROWS, "", 0} : *survey.entry;
   if (!is_last) exit_ = Watch{*survey.exit};
+  if (survey.last_state) last_state_ = Watch{*survey.last_state};
 }
 
 void Boundary::begin(std::span<float> values, std::size_t rows) {
   values_ = values;
   rows_ = rows;
+  if (last_state_) last_states_.resize(values.size());
   entry_.rows_moved = 0;
   if (exit_) exit_->rows_moved = 0;
 }
@@ -41,12 +43,13 @@ bool Boundary::wants(const ggml_tensor& node) {
     ggml_backend_tensor_get(ids, row_numbers_.data(), 0, ggml_nbytes(ids));
   }
   const bool is_entry = watch(entry_, node);
-  return (exit_ && watch(*exit_, node)) || is_entry;
+  const bool is_last_state = last_state_ && watch(*last_state_, node);
+  return (exit_ && watch(*exit_, node)) || is_entry || is_last_state;
 }
 
-std::span<float> Boundary::row(const ggml_tensor& node, std::size_t index) const {
-  const auto width = static_cast<std::size_t>(node.ne[0]);
-  return values_.subspan(static_cast<std::size_t>(row_numbers_[index]) * width, width);
+std::span<float> Boundary::row(std::span<float> rows, std::size_t index) const {
+  const std::size_t width = rows.size() / rows_;
+  return rows.subspan(static_cast<std::size_t>(row_numbers_[index]) * width, width);
 }
 
 bool Boundary::visit(ggml_tensor& node) {
@@ -59,7 +62,7 @@ bool Boundary::visit(ggml_tensor& node) {
   staging_.resize(width * row_numbers_.size());
   if (&node == entry_.node) {
     for (std::size_t i = 0; i < row_numbers_.size(); ++i) {
-      std::ranges::copy(row(node, i), &staging_[i * width]);
+      std::ranges::copy(row(values_, i), &staging_[i * width]);
     }
     ggml_backend_tensor_set(&node, staging_.data(), 0, ggml_nbytes(&node));
     entry_.rows_moved += row_numbers_.size();
@@ -67,10 +70,10 @@ bool Boundary::visit(ggml_tensor& node) {
   }
   ggml_backend_tensor_get(&node, staging_.data(), 0, ggml_nbytes(&node));
   for (std::size_t i = 0; i < row_numbers_.size(); ++i) {
-    std::copy_n(&staging_[i * width], width, row(node, i).begin());
+    std::copy_n(&staging_[i * width], width, row(last_state_ ? last_states_ : values_, i).begin());
   }
   if (exit_) exit_->rows_moved += row_numbers_.size();
-  return false;
+  return !exit_;
 }
 
 void Boundary::check_complete() const {

@@ -29,6 +29,9 @@ class Boundary {
   /// False once the rest of the graph is not needed.
   bool visit(ggml_tensor& node);
 
+  /// Each row's last hidden state, if the survey has marked that.
+  std::span<const float> last_states() const { return last_states_; }
+
   /// Throws unless every row of the step went in, and came out.
   void check_complete() const;
 
@@ -41,11 +44,13 @@ class Boundary {
   };
 
   static bool watch(Watch& watched, const ggml_tensor& node);
-  std::span<float> row(const ggml_tensor& node, std::size_t index) const;
+  std::span<float> row(std::span<float> rows, std::size_t index) const;
 
   Watch entry_;
   std::optional<Watch> exit_;
+  std::optional<Watch> last_state_;
   std::span<float> values_;
+  std::vector<float> last_states_;
   std::size_t rows_ = 0;
   /// The step's row for each row of the micro-batch.
   std::vector<std::int32_t> row_numbers_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <numeric>
 #include <optional>
 
 #include "base/fail.h"
@@ -10,7 +11,9 @@
 #include "base/text.h"
 #include "kernels/kernels.h"
 #include "model/llama_runtime.h"
+#include "stage/batch.h"
 #include "stage/boundary.h"
+#include "stage/predictor.h"
 #include "stage/device.h"
 #include "stage/slice_loader.h"
 
@@ -70,12 +73,14 @@ double cache_bytes_per_value(std::string_view type) {
 class Stage::Impl {
  public:
   Impl(const ByteSource& slice, StagePlace place, const StageLimits& limits,
-       const ComputeOptions& compute)
+       const ComputeOptions& compute, const ModelFile* predicting)
       : place_(place), limits_(limits) {
     llama_context_params params = context_params(limits, compute);
     if (compute.kernels) unload_blas();
-    Survey survey = survey_slice(slice, params);
-    if (!place.is_first || !place.is_last) boundary_.emplace(survey, place.is_first, place.is_last);
+    Survey survey = survey_slice(slice, params, predicting != nullptr);
+    if (!place.is_first || !place.is_last || predicting != nullptr) {
+ boundary_.emplace(survey, place.is_first, place.is_last);
+}
     if (compute.kernels) kernels_.emplace(std::move(survey.packable_weights));
 
     std::array<ggml_backend_dev_t, 1> no_devices{};
@@ -93,6 +98,9 @@ class Stage::Impl {
       params.cb_eval_user_data = this;
     }
     context_ = make_context(*model_, params);
+    if (predicting != nullptr) {
+      predictor_.emplace(*model_, params, *predicting, kernels_ ? &*kernels_ : nullptr);
+    }
     warm_up();
     return_freed_memory();
   }
@@ -107,21 +115,16 @@ class Stage::Impl {
     step.times.push_back({start - step.arrived, applied - start, Clock::now() - applied});
   }
 
+  bool reads_tokens() const { return !boundary_; }
+  Predictor* predictor() { return predictor_ ? &*predictor_ : nullptr; }
+
  private:
   void apply(const CacheOp& op, Step& step) {
-    llama_memory_i* const memory = llama_get_memory(context_.get());
-    const auto cut_to = [&](int length) {
-      return llama_memory_seq_rm(memory, raw(op.sequence), length, -1) &&
-             llama_memory_seq_pos_max(memory, raw(op.sequence)) == length - 1;
-    };
-    if (op.kind == CacheOp::Kind::kDrop) {
-      if (!cut_to(0)) step.not_dropped.push_back(op.sequence);
-      return;
-    }
-    // libllama aborts on copying a part of a sequence, or gets it wrong.
-    llama_memory_seq_cp(memory, raw(op.source), raw(op.sequence), -1, -1);
-    if (!cut_to(op.length))
+    if (predictor_) predictor_->apply(op);
+    if (apply_op(*context_, op)) return;
+    if (op.kind != CacheOp::Kind::kDrop)
       fail(ErrorKind::kInternal, "a prefix of {} tokens could not be restored", op.length);
+    step.not_dropped.push_back(op.sequence);
   }
 
   void compute(Step& step, const LlamaGuard& guard) {
@@ -132,6 +135,12 @@ class Stage::Impl {
     if (status != 0) fail(ErrorKind::kInternal, "a step failed: {}", guard.reason());
     if (boundary_) boundary_->check_complete();
     if (place_.is_last) collect_logits(step);
+    if (!predictor_ || !boundary_) return;
+    const std::span<const float> states = boundary_->last_states();
+    predictor_->follow(step, states);
+    for (std::size_t i = 0; i < step.rows.size(); ++i) {
+      if (step.rows[i].sampled) std::ranges::copy(states.subspan(i * width_, width_), std::back_inserter(step.states));
+    }
   }
 
   /// libllama asks about each node before computing it, and calls again after those we want.
@@ -153,6 +162,11 @@ class Stage::Impl {
     if (boundary_) step.values.assign(width_, 1.0F);
     run(step);
     llama_memory_clear(llama_get_memory(context_.get()), false);
+    if (!predictor_) return;
+    predictor_->begin(step.rows[0], step.states);
+    predictor_->advance(0);
+    predictor_->end();
+    predictor_->apply({CacheOp::Kind::kDrop, step.rows[0].sequence});
   }
 
   void check(const Step& step) const {
@@ -177,24 +191,11 @@ class Stage::Impl {
   }
 
   std::int32_t decode(const Step& step) {
-    const std::size_t count = step.rows.size();
-    std::vector<llama_token> tokens(count);
-    std::vector<llama_pos> positions(count);
-    std::vector<llama_seq_id> sequences(count);
-    std::vector<llama_seq_id*> sequence_lists(count);
-    std::vector<std::int32_t> list_lengths(count, 1);
-    std::vector<std::int8_t> outputs(count);
-    for (std::size_t i = 0; i < count; ++i) {
-      tokens[i] = boundary_ ? static_cast<llama_token>(i) : step.tokens[i];
-      positions[i] = raw(step.rows[i].position);
-      sequences[i] = raw(step.rows[i].sequence);
-      sequence_lists[i] = &sequences[i];
-      // The last layer drops the rows that are not outputs, and the next stage needs them all.
-      outputs[i] = step.rows[i].sampled || !place_.is_last ? 1 : 0;
-    }
-    return llama_decode(context_.get(),
-                        {static_cast<std::int32_t>(count), tokens.data(), nullptr, positions.data(),
-                         list_lengths.data(), sequence_lists.data(), outputs.data()});
+    if (!boundary_) return decode_rows(*context_, step.rows, step.tokens, false);
+    std::vector<Token> row_numbers(step.rows.size());
+    std::iota(row_numbers.begin(), row_numbers.end(), 0);
+    // The last layer drops the rows that are not outputs, and the next stage needs them all.
+    return decode_rows(*context_, step.rows, std::move(row_numbers), !place_.is_last);
   }
 
   void collect_logits(Step& step) const {
@@ -217,14 +218,19 @@ class Stage::Impl {
   std::exception_ptr callback_error_;
   llama_model_ptr model_;
   llama_context_ptr context_;
+  std::optional<Predictor> predictor_;
 };
 
 Stage::Stage(const ByteSource& slice, StagePlace place, const StageLimits& limits,
-             const ComputeOptions& compute)
-    : impl_(std::make_unique<Impl>(slice, place, limits, compute)) {}
+             const ComputeOptions& compute, const ModelFile* predicting)
+    : impl_(std::make_unique<Impl>(slice, place, limits, compute, predicting)) {}
 
 Stage::~Stage() = default;
 
 void Stage::run(Step& step) { impl_->run(step); }
+
+bool Stage::reads_tokens() const { return impl_->reads_tokens(); }
+
+Predictor* Stage::predictor() { return impl_->predictor(); }
 
 }  // namespace baton

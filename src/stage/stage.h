@@ -35,17 +35,24 @@ struct StagePlace {
   bool is_last = true;
 };
 
+class ModelFile;
+class Predictor;
+
 /// One slice of a model, loaded into libllama, with its KV cache. For one thread at a time.
 class Stage {
  public:
-  /// Reads all of `slice` (see model/slice.h), which is not needed afterwards.
+  /// Reads all of `slice` (see model/slice.h), which is not needed afterwards. A last stage
+  /// also runs the prediction layer of `predicting`, which must outlive it, unless that is null.
   Stage(const ByteSource& slice, StagePlace place, const StageLimits& limits,
-        const ComputeOptions& compute);
+        const ComputeOptions& compute, const ModelFile* predicting = nullptr);
   ~Stage();
 
-  /// Checks the step, applies it and replaces its values. The whole model reads the step's
-  /// tokens, the first of several stages their embeddings, and the others hidden states.
+  /// Checks the step, applies it and replaces its values. The first stage reads the tokens'
+  /// embeddings, unless it `reads_tokens` themselves, and the others read hidden states.
   void run(Step& step);
+  bool reads_tokens() const;
+  /// Null unless it runs a prediction layer, which needs every step's tokens.
+  Predictor* predictor();
 
  private:
   class Impl;

@@ -14,9 +14,13 @@ struct CacheOp {
   enum class Kind {
     /// Forgets all of `sequence`.
     kDrop,
-    /// Makes the empty `sequence` share the first `length` tokens of `source`. On a model that
-    /// cannot truncate, that must be all of them.
+    /// Replaces `sequence` with the first `length` tokens of `source`, whose cells it shares. On a
+    /// model that cannot truncate, that must be all of them.
     kFork,
+    /// The same for all of `source`, whatever its length.
+    kCopy,
+    /// Keeps the first `length` tokens of `sequence`. On a model that cannot truncate, none.
+    kTruncate,
   };
 
   Kind kind = Kind::kDrop;
@@ -49,6 +53,11 @@ struct Step {
   std::vector<Token> tokens;
   /// Between stages, each row's hidden state. After the last, each sampled row's logits.
   std::vector<float> values;
+  /// After the last stage of a model that predicts further tokens itself: each sampled row's last
+  /// hidden state.
+  std::vector<float> states;
+  /// The last stage left out rows that were no longer needed, and marked them as not sampled.
+  bool is_partial = false;
 
   /// One for each stage that the step has been through.
   std::vector<StageTime> times;

@@ -57,7 +57,7 @@ bool is_embedding_lookup(const ggml_tensor& node) {
   return kernels::original_op(node) == GGML_OP_GET_ROWS && node.src[0]->name == kEmbeddingTensor;
 }
 
-Survey survey_slice(const ByteSource& slice, llama_context_params params) {
+Survey survey_slice(const ByteSource& slice, llama_context_params params, bool predicts) {
   const LlamaGuard guard;
   std::array<ggml_backend_dev_t, 1> no_devices{};
   llama_model_params model_params = llama_model_default_params();
@@ -75,14 +75,25 @@ Survey survey_slice(const ByteSource& slice, llama_context_params params) {
   if (llama_get_memory(context.get()) == nullptr) {
     fail(ErrorKind::kBadModel, "it is an embedding model, which cannot generate text");
   }
-  ggml_cgraph* const graph = llama_graph_reserve(context.get(), 1, 1, 1);
-  if (graph == nullptr) throw Error(ErrorKind::kBadModel, guard.reason());
+  const auto graph_of = [&](const llama_context_ptr& owner) {
+    ggml_cgraph* const graph = llama_graph_reserve(owner.get(), 1, 1, 1);
+    if (graph == nullptr) throw Error(ErrorKind::kBadModel, guard.reason());
+    return graph;
+  };
+  ggml_cgraph* const graph = graph_of(context);
   const Nodes nodes(ggml_graph_nodes(graph), static_cast<std::size_t>(ggml_graph_n_nodes(graph)));
-  return {mark_norm_input(nodes, "blk.0.attn_norm.weight"),
-          mark_norm_input(nodes, "output_norm.weight"), kernels::packable_weights(*graph),
-          !llama_model_is_recurrent(model.get()) && !llama_model_is_hybrid(model.get()) &&
-              llama_model_n_swa(model.get()) == 0,
-          recurrent_state_bytes(nodes)};
+  Survey survey{mark_norm_input(nodes, "blk.0.attn_norm.weight"),
+                mark_norm_input(nodes, "output_norm.weight"), std::nullopt, kernels::packable_weights(*graph),
+                !llama_model_is_recurrent(model.get()) && !llama_model_is_hybrid(model.get()) &&
+                    llama_model_n_swa(model.get()) == 0,
+                recurrent_state_bytes(nodes)};
+  if (!predicts) return survey;
+  const ggml_tensor* const state = ggml_graph_get_tensor(graph, std::string(kLastStateNode).c_str());
+  if (state == nullptr) fail(ErrorKind::kBadModel, "its prediction layer has no input");
+  survey.last_state = mark(nodes, *state);
+  params.ctx_type = LLAMA_CONTEXT_TYPE_MTP;
+  survey.packable_weights.merge(kernels::packable_weights(*graph_of(make_context(*model, params))));
+  return survey;
 }
 
 }  // namespace baton

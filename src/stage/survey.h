@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "base/file.h"
 
@@ -22,6 +23,9 @@ struct NodeMark {
   bool matches(const ggml_tensor& node) const;
 };
 
+/// The node with every row's last hidden state, in a model that has a prediction layer.
+inline constexpr std::string_view kLastStateNode = "h_pre_norm";
+
 /// True for the node that looks up the batch's token embeddings. It starts every graph.
 bool is_embedding_lookup(const ggml_tensor& node);
 
@@ -31,6 +35,7 @@ struct Survey {
   std::optional<NodeMark> entry;
   /// The input of the final norm.
   std::optional<NodeMark> exit;
+  std::optional<NodeMark> last_state;
   std::set<std::string> packable_weights;
   /// False if a sequence cannot be cut back: recurrent state has no past, and a sliding window's
   /// old cells are reused without libllama saying so.
@@ -40,8 +45,9 @@ struct Survey {
 };
 
 /// Builds the slice's graph on the CPU, without reading its weights. Throws `kBadModel` for a
-/// model that libllama rejects or that does not generate text one token after another.
+/// model that libllama rejects or that does not generate text one token after another. With
+/// `predicts`, the prediction layer's weights are packable too.
 Survey survey_slice(const ByteSource& slice,
-                    llama_context_params params = llama_context_default_params());
+                    llama_context_params params = llama_context_default_params(), bool predicts = false);
 
 }  // namespace baton

@@ -16,7 +16,7 @@ std::vector<double> frequencies(const SamplingOptions& options, const std::vecto
   constexpr int kDraws = 40000;
   Sampler sampler(options, {}, 64);
   std::vector<double> shares(logits.size());
-  for (int i = 0; i < kDraws; ++i) shares[sampler.pick(logits, Position{i})] += 1.0 / kDraws;
+  for (int i = 0; i < kDraws; ++i) shares[sampler.pick(logits, Position{i}).token] += 1.0 / kDraws;
   return shares;
 }
 
@@ -47,9 +47,9 @@ TEST(Sampler, ASmallDriftInTheLogitsAlmostNeverChangesAPick) {
   for (int position = 0; position < 500; ++position) {
     std::vector<float> logits(2000);
     for (float& logit : logits) logit = dice.normal();
-    const Token before = first.pick(logits, Position{position});
+    const Token before = first.pick(logits, Position{position}).token;
     for (float& logit : logits) logit += 0.005F * dice.normal();
-    changed += second.pick(logits, Position{position}) != before ? 1 : 0;
+    changed += second.pick(logits, Position{position}).token != before ? 1 : 0;
   }
   EXPECT_LE(changed, 5);
 }
@@ -59,11 +59,11 @@ TEST(Sampler, PenaltiesCountThePromptAndTheOutput) {
   options.presence_penalty = 2;
   Sampler sampler(options, std::vector<Token>{0}, 64);
   const std::vector<float> logits = {3, 2.5, 2};
-  EXPECT_EQ(sampler.pick(logits, Position{1}), 1);
+  EXPECT_EQ(sampler.pick(logits, Position{1}).token, 1);
   sampler.accept(1);
-  EXPECT_EQ(sampler.pick(logits, Position{2}), 2);
+  EXPECT_EQ(sampler.pick(logits, Position{2}).token, 2);
   sampler.accept(2);
-  EXPECT_EQ(sampler.pick(logits, Position{3}), 0);
+  EXPECT_EQ(sampler.pick(logits, Position{3}).token, 0);
 }
 
 TEST(Sampler, LogitsThatAreNotNumbersAreAnError) {

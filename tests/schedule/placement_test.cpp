@@ -36,9 +36,13 @@ TEST(Placement, CutsFollowTheLayersPattern) {
 }
 
 TEST(Placement, RecurrentCheckpointsStayWithinTheirBudget) {
-  EXPECT_EQ(plan_sequences(4, 100, 1050).sequences, 4 + 10);
-  EXPECT_EQ(plan_sequences(4, 100, std::nullopt).sequences, 4);
-  EXPECT_EQ(plan_sequences(250, 0, 0).sequences, 256);
+  SequenceNeeds needs{.running = 4, .caches = true, .state_bytes = 100, .budget_bytes = 1050};
+  EXPECT_EQ(plan_sequences(needs).sequences, 4 + 10);
+  needs.copies = true;
+  EXPECT_EQ(plan_sequences(needs).sequences, 4 + 10);
+  needs.caches = needs.copies = false;
+  EXPECT_EQ(plan_sequences(needs).sequences, 4);
+  EXPECT_EQ(plan_sequences({.running = 250, .caches = true}).sequences, 256);
 }
 
 TEST(Placement, TheTightestStageSetsTheContext) {

@@ -17,11 +17,20 @@ struct Cell {
   std::optional<Tenant> reader;
 };
 using Sequence = std::vector<std::shared_ptr<Cell>>;
+using Cache = std::map<SequenceId, Sequence>;
+
+std::vector<Token> tokens_of(const Sequence& sequence) {
+  std::vector<Token> tokens;
+  for (const auto& cell : sequence) tokens.push_back(cell->token);
+  return tokens;
+}
 
 struct Client {
   std::vector<Token> tokens;
   Tenant tenant;
   int tokens_left = 0;
+  /// The length that its tokens and guesses may reach.
+  int longest = 0;
 };
 
 class Simulation {
@@ -32,6 +41,7 @@ class Simulation {
     for (int tick = 0; tick < 600 && !testing::Test::HasFailure(); ++tick) {
       if (dice_.one_in(5) && clients_.size() < 20) arrive();
       if (dice_.one_in(20) && !clients_.empty()) leave(dice_.pick(clients_).first);
+      if (!clients_.empty()) guess(dice_.pick(clients_).first);
       if (dice_.one_in(2)) issue();
       if (dice_.one_in(2) && !ring_.empty()) come_back();
     }
@@ -48,6 +58,8 @@ class Simulation {
   }
 
   int tokens_cached() const { return tokens_cached_; }
+  int rows_skipped() const { return rows_skipped_; }
+  int guesses_accepted() const { return guesses_accepted_; }
   std::uint64_t preemptions() const { return scheduler_.preemptions(); }
 
  private:
@@ -57,7 +69,7 @@ class Simulation {
     const int step_rows = dice_.between(1, 64);
     return {running,
             {dice_.between(60, 500), running + idle + dice_.between(0, 3), idle, dice_.one_in(2)},
-            {dice_.between(1, 4), step_rows, step_rows * dice_.between(1, 5), {}}};
+            {dice_.between(1, 4), step_rows, step_rows * dice_.between(1, 5), {}, dice_.between(0, 6), dice_.between(0, 4)}};
   }
 
   /// Half of the prompts start as an earlier one did. Two kinds of token make chance matches too.
@@ -71,11 +83,22 @@ class Simulation {
     client.tokens.resize(std::min<std::size_t>(client.tokens.size(), limits_.pool.cells));
     const int size = static_cast<int>(client.tokens.size());
     client.tokens_left = std::min(dice_.between(0, 70), limits_.pool.cells - size);
+    client.longest = size + client.tokens_left;
     history_.push_back(client.tokens);
     scheduler_.add(RequestId{next_id_},
                    {client.tokens, client.tenant, {dice_.between(-5, size + 5)}});
     clients_[RequestId{next_id_++}] = client;
   }
+
+  void guess(RequestId id) {
+    const Trail& trail = scheduler_.trail(id);
+    for (int i = scheduler_.appetite(id).width; i > 0; --i) {
+      if (trail.size() + std::ssize(trail.guesses()) >= clients_.at(id).longest) return;
+      scheduler_.guess(id, {next_token(), 1});
+    }
+  }
+
+  Token next_token() { return dice_.one_in(8) ? 1 : 0; }
 
   void leave(RequestId id) {
     history_.push_back(clients_.at(id).tokens);
@@ -96,31 +119,52 @@ class Simulation {
     EXPECT_FALSE(retired_.contains(id));
   }
 
-  void apply(const CacheOp& op, Step& step) {
-    check_usable(op.sequence);
-    if (op.kind == CacheOp::Kind::kDrop) {
-      cache_.erase(op.sequence);
-      if (!dice_.one_in(50) || std::ssize(retired_) + 1 == limits_.pool.sequences) return;
-      retired_.insert(op.sequence);
-      step.not_dropped.push_back(op.sequence);
-      return;
-    }
-    const Sequence& source = cache_.at(op.source);
-    ASSERT_FALSE(cache_.contains(op.sequence));
-    ASSERT_TRUE(limits_.pool.can_truncate ? op.length <= std::ssize(source)
-                                          : op.length == std::ssize(source));
-    cache_[op.sequence].assign(source.begin(), source.begin() + op.length);
+  void apply(const CacheOp& op, Cache& cache) const {
+    const Sequence source = op.kind == CacheOp::Kind::kTruncate ? cache[op.sequence]
+                            : op.kind == CacheOp::Kind::kDrop ? Sequence() : cache[op.source];
+    const int length = op.kind == CacheOp::Kind::kCopy ? static_cast<int>(source.size()) : op.length;
+    ASSERT_TRUE(limits_.pool.can_truncate || length == 0 ? length <= std::ssize(source) : length == std::ssize(source));
+    cache[op.sequence].assign(source.begin(), source.begin() + length);
+    std::erase_if(cache, [](const auto& item) { return item.second.empty(); });
   }
 
-  /// A sampled row must see its own request's tokens, in cells that no other tenant has read.
+  /// The first stage computes every row as it is sent.
+  void apply(const CacheOp& op, Step& step) {
+    check_usable(op.sequence);
+    apply(op, cache_);
+    if (op.kind != CacheOp::Kind::kDrop || !dice_.one_in(50) ||
+        std::ssize(retired_) + 1 == limits_.pool.sequences) {
+      return;
+    }
+    retired_.insert(op.sequence);
+    step.not_dropped.push_back(op.sequence);
+  }
+
+  /// A sampled row must see only cells that no other tenant has read.
   static void check_sample(const Sequence& sequence, const Client& client) {
-    std::vector<Token> seen;
     for (const auto& cell : sequence) {
-      seen.push_back(cell->token);
       ASSERT_EQ(cell->reader.value_or(client.tenant), client.tenant);
       cell->reader = client.tenant;
     }
-    ASSERT_EQ(seen, client.tokens);
+  }
+
+  /// The last stage leaves out the needless rows. Returns what each of the others saw.
+  std::map<int, std::vector<Token>> compute_on_head(const Step& step) {
+    for (const auto& [number, row] : scheduler_.take_needless_rows()) needless_.emplace(number, row);
+    for (const CacheOp& op : step.ops) apply(op, head_cache_);
+    std::map<int, std::vector<Token>> seen;
+    for (int i = 0; i < std::ssize(step.rows); ++i) {
+      if (needless_.erase({steps_returned_, i}) > 0) {
+        ++rows_skipped_;
+        continue;
+      }
+      Sequence& sequence = head_cache_[step.rows[i].sequence];
+      EXPECT_EQ(raw(step.rows[i].position), std::ssize(sequence));
+      sequence.push_back(std::make_shared<Cell>(Cell{step.tokens[i]}));
+      if (step.rows[i].sampled) seen[i] = tokens_of(sequence);
+    }
+    ++steps_returned_;
+    return seen;
   }
 
   bool issue() {
@@ -138,7 +182,7 @@ class Simulation {
       Sequence& sequence = cache_[step.rows[i].sequence];
       EXPECT_EQ(raw(step.rows[i].position), std::ssize(sequence));
       sequence.push_back(std::make_shared<Cell>(Cell{step.tokens[i]}));
-      if (step.rows[i].sampled) check_sample(sequence, clients_.at(*sampled++));
+      if (step.rows[i].sampled) check_sample(sequence, clients_.at((sampled++)->id));
     }
     EXPECT_LE(cells(), limits_.pool.cells) << "a stage overflows";
     EXPECT_LE(std::ssize(step.rows), limits_.pace.step_rows);
@@ -153,15 +197,19 @@ class Simulation {
   void come_back() {
     const ScheduledStep done = std::move(ring_.front());
     ring_.pop_front();
+    std::map<int, std::vector<Token>> seen = compute_on_head(done.step);
     scheduler_.step_done(done.step, {});
-    for (const RequestId id : done.sampled) {
-      const auto client = clients_.find(id);
-      if (client == clients_.end()) continue;
-      if (client->second.tokens_left-- == 0) {
-        leave(id);
-      } else {
-        scheduler_.append(id, client->second.tokens.emplace_back(dice_.between(0, 1)));
+    for (const ScheduledStep::Sample& sample : done.sampled) {
+      if (!scheduler_.awaits(sample)) continue;
+      Client& client = clients_.at(sample.id);
+      ASSERT_EQ(seen[sample.row], client.tokens) << "a token would come from the wrong logits";
+      if (client.tokens_left-- == 0) {
+        leave(sample.id);
+        continue;
       }
+      scheduler_.append(sample.id, client.tokens.emplace_back(next_token()));
+      guesses_accepted_ += scheduler_.trail(sample.id).unsent() == 0 ? 1 : 0;
+      guess(sample.id);
     }
   }
 
@@ -170,25 +218,36 @@ class Simulation {
   Scheduler scheduler_;
   std::map<RequestId, Client> clients_;
   std::vector<std::vector<Token>> history_;
-  std::map<SequenceId, Sequence> cache_;
+  Cache cache_;
+  Cache head_cache_;
+  std::set<std::pair<std::int64_t, int>> needless_;
+  std::int64_t steps_returned_ = 0;
   std::set<SequenceId> retired_;
   std::deque<ScheduledStep> ring_;
   std::uint64_t next_id_ = 0;
   int tokens_cached_ = 0;
+  int rows_skipped_ = 0;
+  int guesses_accepted_ = 0;
 };
 
 TEST(Scheduler, UnderRandomTrafficNoCellLeaksNothingStarvesAndNoStageOverflows) {
   std::int64_t tokens_cached = 0;
   std::uint64_t preemptions = 0;
+  int rows_skipped = 0;
+  int guesses_accepted = 0;
   for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Simulation simulation(seed);
     simulation.run();
     tokens_cached += simulation.tokens_cached();
     preemptions += simulation.preemptions();
+    rows_skipped += simulation.rows_skipped();
+    guesses_accepted += simulation.guesses_accepted();
   }
   EXPECT_GT(tokens_cached, 10'000);
   EXPECT_GT(preemptions, 100);
+  EXPECT_GT(rows_skipped, 1000);
+  EXPECT_GT(guesses_accepted, 1000);
 }
 
 }  // namespace

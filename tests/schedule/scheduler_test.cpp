@@ -9,6 +9,8 @@ namespace {
 
 using testing::ElementsAre;
 
+auto is_for(std::uint64_t id) { return testing::Field(&ScheduledStep::Sample::id, RequestId{id}); }
+
 SchedulerLimits limits(int running, int step_rows, int stages = 1) {
   return {running,
           {.cells = 10000, .sequences = 40, .idle_sequences = 20},
@@ -35,7 +37,7 @@ std::size_t run_out(Scheduler& scheduler) {
   while (scheduler.running() + scheduler.waiting() > 0) {
     const ScheduledStep scheduled = round_trip(scheduler);
     rows += scheduled.step.rows.size();
-    for (const RequestId id : scheduled.sampled) scheduler.remove(id);
+    for (const auto& sample : scheduled.sampled) scheduler.remove(sample.id);
   }
   return rows;
 }
@@ -48,11 +50,11 @@ TEST(Scheduler, APromptsChunksShareStepsWithDecodingAndOnlyTheLastIsSampled) {
   scheduler.add(RequestId{1}, prompt(10, 5));
   const ScheduledStep first = round_trip(scheduler);
   EXPECT_THAT(first.step.tokens, ElementsAre(2, 10, 11, 12));
-  EXPECT_THAT(first.sampled, ElementsAre(RequestId{0}));
+  EXPECT_THAT(first.sampled, ElementsAre(is_for(0)));
   scheduler.append(RequestId{0}, 3);
   const ScheduledStep second = round_trip(scheduler);
   EXPECT_THAT(second.step.tokens, ElementsAre(3, 13, 14));
-  EXPECT_THAT(second.sampled, ElementsAre(RequestId{0}, RequestId{1}));
+  EXPECT_THAT(second.sampled, ElementsAre(is_for(0), is_for(1)));
 }
 
 TEST(Scheduler, OnePromptsChunksFillEveryStageAtOnce) {
@@ -80,7 +82,7 @@ TEST(Scheduler, AShortPromptDoesNotWaitForALongOne) {
   Scheduler scheduler(limits(2, 64));
   scheduler.add(RequestId{0}, prompt(0, 5000));
   scheduler.add(RequestId{1}, prompt(9000, 20));
-  EXPECT_THAT(round_trip(scheduler).sampled, ElementsAre(RequestId{1}));
+  EXPECT_THAT(round_trip(scheduler).sampled, ElementsAre(is_for(1)));
 }
 
 TEST(Scheduler, RequestsThatArriveTogetherComputeTheirSharedPrefixOnce) {
@@ -104,7 +106,7 @@ TEST(Scheduler, CachedRequestsGoFirstButCannotStarveAnother) {
   std::vector<RequestId> order;
   for (std::uint64_t id = 2; id < 100 && std::ranges::count(order, uncached) == 0; ++id) {
     scheduler.add(RequestId{id}, prompt(0, 1000));
-    scheduler.remove(order.emplace_back(round_trip(scheduler).sampled.at(0)));
+    scheduler.remove(order.emplace_back(round_trip(scheduler).sampled.at(0).id));
   }
   EXPECT_EQ(order.front(), RequestId{2});
   EXPECT_EQ(order.back(), uncached);
@@ -128,6 +130,34 @@ TEST(Scheduler, CheckpointsAreKeptAtBoundariesAndIntervalsAndAfterDecoding) {
                   .length,
               reusable);
   }
+}
+
+TEST(Scheduler, WindowsFollowOneAnotherAndTheRollbackRidesOnTheCorrection) {
+  SchedulerLimits settings = limits(1, 64, 3);
+  settings.pace.window = 2;
+  settings.pace.depth = 3;
+  Scheduler scheduler(settings);
+  const RequestId id{0};
+  scheduler.add(id, prompt(0, 10));
+  round_trip(scheduler);
+  scheduler.append(id, 10);
+  for (Token token = 11; token < 30; ++token) scheduler.guess(id, {token, 0.5F});
+  std::vector<ScheduledStep> windows;
+  while (const auto scheduled = scheduler.next()) windows.push_back(*scheduled);
+  ASSERT_EQ(windows.size(), 3);
+  EXPECT_THAT(windows[0].step.tokens, ElementsAre(10, 11, 12));
+  EXPECT_THAT(windows[2].step.tokens, ElementsAre(15, 16));
+
+  scheduler.step_done(windows[0].step, {});
+  scheduler.append(id, 11);
+  EXPECT_TRUE(scheduler.awaits(windows[0].sampled[1]));
+  scheduler.append(id, 99);
+  EXPECT_FALSE(scheduler.awaits(windows[0].sampled[2]));
+  EXPECT_FALSE(scheduler.awaits(windows[1].sampled[0]));
+  EXPECT_EQ(scheduler.take_needless_rows().size(), 4);
+  const Step correction = scheduler.next().value_or(ScheduledStep{}).step;
+  EXPECT_THAT(correction.tokens, ElementsAre(99));
+  EXPECT_THAT(correction.ops, ElementsAre(testing::FieldsAre(CacheOp::Kind::kTruncate, testing::_, testing::_, 12)));
 }
 
 }  // namespace

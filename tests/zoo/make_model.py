@@ -4,6 +4,7 @@
     make_model.py --list
     make_model.py qwen35 out.gguf              a 12-layer F32 model of that architecture
     make_model.py gemma3 out.gguf --layers 62  the same, deeper
+    make_model.py qwen35 out.gguf --mtp        with a multi-token-prediction layer after them
     make_model.py bench out.gguf               1B parameters, Q4_0, Llama shape: for timing
     make_model.py bench-moe out.gguf           the same with 16 experts, of which 2 are used
 
@@ -178,6 +179,11 @@ def resized(per_layer: list, count: int) -> list:
     return values[:count]
 
 
+def prediction_layer(attention_layer: Shapes, width: int) -> Shapes:
+    norms = {f"nextn.{name}.weight": [width] for name in ("enorm", "hnorm", "shared_head_norm")}
+    return attention_layer | norms | {"nextn.eh_proj.weight": [2 * width, width]}
+
+
 def main() -> None:
     zoo = json.loads(Path(__file__).with_name("architectures.json").read_text())
     parser = argparse.ArgumentParser(
@@ -193,6 +199,7 @@ def main() -> None:
         metavar="KEY=JSON",
         help="change a hyperparameter, such as attention.sliding_window_pattern=6",
     )
+    parser.add_argument("--mtp", action="store_true", help="for qwen35 and qwen35moe")
     parser.add_argument("--list", action="store_true")
     args = parser.parse_args()
     if args.list:
@@ -211,6 +218,9 @@ def main() -> None:
             hparams[key] = resized(value, depth)
     hparams |= {key: json.loads(text) for key, text in (s.split("=", 1) for s in args.set)}
 
+    if args.mtp:
+        hparams |= {"block_count": depth + 1, "nextn_predict_layers": 1}
+
     architecture = model["architecture"]
     metadata = {"general.architecture": architecture, "general.name": "random"}
     metadata |= {f"{architecture}.{key}": value for key, value in hparams.items()}
@@ -220,6 +230,9 @@ def main() -> None:
         shapes["position_embd.weight"] = [hparams["embedding_length"], hparams["context_length"]]
     for index, kind in enumerate(resized(model["layers"], depth)):
         shapes |= {f"blk.{index}.{name}": s for name, s in model["layer_kinds"][kind].items()}
+    if args.mtp:
+        layer = prediction_layer(model["layer_kinds"][-1], hparams["embedding_length"])
+        shapes |= {f"blk.{depth}.{name}": shape for name, shape in layer.items()}
     write_gguf(args.out, metadata, shapes, quantize=is_bench)
 
 

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <llama-cpp.h>
+
+#include <string>
+
+#include "model/vocabulary.h"
+
+namespace baton {
+
+/// How far one output has come in a GBNF grammar, on libllama's matcher. Each method throws
+/// `kInvalidArgument` once the grammar has become so ambiguous that it would hold up the server.
+class Grammar {
+ public:
+  /// Throws `kInvalidArgument`, with the line, for a bad grammar. `vocabulary` must outlive it.
+  Grammar(const Vocabulary& vocabulary, const std::string& text);
+
+  bool allows(Token token);
+  /// Removes the candidates that it does not allow.
+  void sift(llama_token_data_array& candidates);
+  /// The token must be allowed.
+  void accept(Token token);
+
+ private:
+  llama_sampler_ptr matcher_;
+};
+
+}  // namespace baton

@@ -1,0 +1,214 @@
+#include "engine/speculation/draft_proposer.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <utility>
+#include <variant>
+
+#include "base/channel.h"
+#include "base/fail.h"
+#include "base/log.h"
+#include "engine/speculation/model_guess.h"
+#include "model/slice.h"
+#include "schedule/placement.h"
+#include "stage/survey.h"
+
+namespace baton {
+namespace {
+
+/// More rows than this for one guess are a backlog, which says nothing of what a guess costs.
+constexpr int kUsualRows = 4;
+constexpr int kSmallestChunk = 16;
+
+/// Each ask gets one guess, so that it can leave while the next is made. One step of the draft
+/// model serves all the requests that are asking. The model has a KV pool and prefix cache as the
+/// ring does, and learns of a request's tokens only when it is asked.
+class DraftProposer final : public Proposer {
+ public:
+  DraftProposer(const ModelFile& draft, int vocabulary_size, const StageLimits& limits,
+                const PoolLimits& pool, const EngineOptions& options, HeadStage& head, Reply reply)
+      : draft_(draft),
+        vocabulary_size_(vocabulary_size),
+        step_rows_(limits.step_rows),
+        is_alone_(options.workers.empty()),
+        head_(head),
+        reply_(std::move(reply)),
+        stage_(Slice(draft, {0, draft.layers()}, limits.step_rows), {}, limits, options.compute),
+        pool_(pool) {}
+
+  /// With workers, it drafts while the last token is on its way.
+  Traits traits() const override { return {kModelChances, is_alone_}; }
+
+  void ask(Ask ask) override { send(std::move(ask)); }
+  void forget(const std::shared_ptr<const Subject>& subject) override { send(subject->id); }
+
+ private:
+  using Message = std::variant<Ask, RequestId>;
+
+  void send(Message message) {
+    inbox_.push(std::move(message));
+    head_.add_chore([this] { work(); });
+  }
+
+  // The rest runs on the head's thread.
+
+  void work() {
+    try {
+      for (Message& message : inbox_.pop_all({})) {
+        std::visit([this](auto& which) { take(std::move(which)); }, message);
+      }
+      if (!asks_.empty() && !has_failed_) run_step();
+    } catch (const std::exception& error) {
+      log::error("the draft model failed, and is no longer used: {}", error.what());
+      has_failed_ = true;
+    }
+    while (has_failed_ && !asks_.empty()) answer({this, asks_.begin()->first});
+    if (!asks_.empty()) head_.add_chore([this] { work(); });
+  }
+
+  void answer(Answer answer) {
+    asks_.erase(answer.id);
+    reply_(std::move(answer));
+  }
+
+  void take(RequestId ended) {
+    asks_.erase(ended);
+    if (auto trail = trails_.extract(ended)) trail.mapped().close();
+  }
+
+  void take(Ask new_ask) {
+    const RequestId id = new_ask.subject->id;
+    Ask& ask = asks_[id] = std::move(new_ask);
+    // Only padding lies beyond the draft's vocabulary.
+    for (Token& token : ask.tokens) token = std::min(token, draft_.vocabulary_size() - 1);
+    if (has_failed_ || std::ssize(ask.tokens) > draft_.trained_context() || !follow(ask)) {
+      answer({this, id});
+    }
+  }
+
+  /// Gives the request's trail the ask's tokens. False if computing them would take too long.
+  bool follow(const Ask& ask) {
+    const auto is_affordable = [&](int cached) {
+      const int rows = static_cast<int>(ask.tokens.size()) - cached;
+      return rows > 0 && (rows <= kUsualRows || rows * row_time_ <= ask.allowance);
+    };
+    const auto committed = std::span(ask.tokens).first(ask.committed);
+    if (!trails_.contains(ask.subject->id)) {
+      if (!pool_.can_open()) {
+        Step clean_up;
+        run(clean_up);
+        return false;
+      }
+      const auto match = pool_.tree().find(ask.subject->cache, committed.first(ask.committed - 1));
+      if (!is_affordable(match.length) || pool_.tree().idle_cells_in(match) > pool_.room()) return false;
+      trails_.emplace(ask.subject->id, Trail({committed.begin(), committed.end()}))
+          .first->second.open(pool_, ask.subject->cache, match);
+    }
+    Trail& trail = trails_.at(ask.subject->id);
+    for (const Token token : committed.subspan(trail.size())) trail.commit(token);
+    const auto guesses = std::span(ask.tokens).subspan(ask.committed);
+    if (std::ranges::mismatch(trail.guesses(), guesses, {}, &Guess::token).in1 != trail.guesses().end()) {
+      trail.drop_guesses();
+    }
+    for (const Token token : guesses.subspan(trail.guesses().size())) trail.add_guess({token});
+    return is_affordable(trail.sent());
+  }
+
+  void run(Step& step) {
+    step.ops = pool_.take_ops();
+    stage_.run(step);
+    pool_.step_done(step.not_dropped);
+  }
+
+  /// A step must not wait long for a backlog.
+  int chunk_rows() const {
+    const Seconds trip = asks_.begin()->second.appetite.trip;
+    const double rows = row_time_ > Seconds::zero() ? trip / 2 / row_time_ : 0;
+    return static_cast<int>(std::clamp<double>(rows, kSmallestChunk, StageLimits::kMaxStepRows));
+  }
+
+  void run_step() {
+    const Clock::time_point start = Clock::now();
+    Step step;
+    std::vector<RequestId> sampled;
+    std::vector<RequestId> stuck;
+    int backlog = chunk_rows();
+    for (const auto& [id, ask] : asks_) {
+      Trail& trail = trails_.at(id);
+      const int wanted = static_cast<int>(ask.tokens.size()) - trail.sent();
+      int count = std::min(wanted, step_rows_ - static_cast<int>(step.rows.size()));
+      // A backlog of committed tokens goes without the guesses, so that it is never undone.
+      if (trail.unsent() > kUsualRows) count = std::min(count, trail.unsent());
+      if (count > kUsualRows) backlog -= count = std::min(count, backlog);
+      if (count > pool_.room() || (count > trail.unsent() && !trail.can_send_guesses())) {
+        stuck.push_back(id);
+      } else if (count > 0) {
+        trail.send(count, step);
+        for (Row& row : std::span(step.rows).last(count)) row.sampled = false;
+        step.rows.back().sampled = count == wanted;
+        if (count == wanted) sampled.push_back(id);
+      }
+    }
+    for (const RequestId id : stuck) answer({this, id});
+    run(step);
+
+    const Seconds time = Clock::now() - start;
+    if (step.rows.size() >= kSmallestChunk) row_time_ = time / step.rows.size();
+    const bool is_usual = step.rows.size() <= kUsualRows * sampled.size();
+    const auto width = static_cast<std::size_t>(draft_.vocabulary_size());
+    for (std::size_t i = 0; i < sampled.size(); ++i) {
+      answer({this, sampled[i], guess(asks_.at(sampled[i]), std::span(step.values).subspan(i * width, width)),
+              0, is_usual ? time / sampled.size() : Seconds()});
+    }
+  }
+
+  std::vector<Hint> guess(const Ask& ask, std::span<const float> own) const {
+    std::vector<float> logits(own.begin(), own.end());
+    logits.resize(vocabulary_size_, -std::numeric_limits<float>::infinity());
+    try {
+      return {guess_from_logits(*ask.subject, ask.tokens, logits)};
+    } catch (const Error&) {
+      // The request's settings leave this model no token.
+      return {};
+    }
+  }
+
+  const ModelFile& draft_;
+  const int vocabulary_size_;
+  const int step_rows_;
+  const bool is_alone_;
+  HeadStage& head_;
+  const Reply reply_;
+  Channel<Message> inbox_;
+
+  Stage stage_;
+  KvPool pool_;
+  std::map<RequestId, Trail> trails_;
+  std::map<RequestId, Ask> asks_;
+  /// What a row of a backlog takes; 0 until measured.
+  Seconds row_time_{};
+  bool has_failed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Proposer> make_draft_proposer(const ModelFile& draft, int vocabulary_size,
+                                              StageLimits limits, const EngineOptions& options,
+                                              HeadStage& head, Proposer::Reply reply) {
+  try {
+    const Survey survey = survey_slice(Slice(draft, {0, draft.layers()}, limits.step_rows));
+    PoolLimits pool = plan_sequences({options.parallel, options.prefix_cache, !survey.can_truncate,
+                                      survey.state_bytes, options.checkpoint_bytes / 4});
+    pool.cells = limits.context_tokens;
+    pool.can_truncate = survey.can_truncate;
+    limits.sequences = pool.sequences;
+    return std::make_unique<DraftProposer>(draft, vocabulary_size, limits, pool, options, head,
+                                           std::move(reply));
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kBadModel) draft.reject(error.what());
+    throw;
+  }
+}
+
+}  // namespace baton

@@ -1,0 +1,57 @@
+#include "engine/speculation/proposers.h"
+
+#include "base/fail.h"
+#include "engine/speculation/draft_proposer.h"
+#include "engine/speculation/mtp_proposer.h"
+#include "engine/speculation/source_proposer.h"
+#include "model/source.h"
+
+namespace baton {
+namespace {
+
+bool uses(const SpeculationOptions& options, SpeculationMode proposer) {
+  return options.mode == proposer || options.mode == SpeculationMode::kAuto;
+}
+
+}  // namespace
+
+void check_speculation(const SpeculationOptions& options) {
+  if (options.mode == SpeculationMode::kDraft && options.draft_model.empty()) {
+    fail(ErrorKind::kInvalidArgument, "speculating with a draft needs a draft model; give one with -md");
+  }
+  if (options.mode == SpeculationMode::kSource && !options.source) {
+    fail(ErrorKind::kInvalidArgument, "speculating with a source needs a proposal source");
+  }
+}
+
+std::unique_ptr<ModelFile> open_draft_model(const EngineOptions& options, const Vocabulary& vocabulary) {
+  const SpeculationOptions& speculation = options.speculation;
+  if (speculation.draft_model.empty() || !uses(speculation, SpeculationMode::kDraft)) return nullptr;
+  const ModelOptions source{.source = speculation.draft_model, .cache_dir = options.model.cache_dir};
+  auto draft = std::make_unique<ModelFile>(resolve_model(source, options.on_progress).path);
+  if (const std::optional<std::string> difference = Vocabulary(*draft).difference_from(vocabulary)) {
+    draft->reject(fmt::format(
+        "a draft needs the main model's vocabulary, but {}; use a smaller model of the same family",
+        *difference));
+  }
+  return draft;
+}
+
+Proposers make_proposers(const EngineOptions& options, const Vocabulary& vocabulary,
+                         const ModelFile* draft, const StageLimits& limits, HeadStage& head,
+                         const Proposer::Reply& reply) {
+  const SpeculationOptions& speculation = options.speculation;
+  Proposers proposers;
+  if (speculation.source && uses(speculation, SpeculationMode::kSource)) {
+    proposers.source = make_source_proposer(speculation.source, vocabulary.size(), reply);
+  }
+  if (draft != nullptr) {
+    proposers.models.push_back(
+        make_draft_proposer(*draft, vocabulary.size(), limits, options, head, reply));
+  }
+  if (head.predictor() != nullptr) proposers.models.push_back(make_mtp_proposer(head, reply));
+  if (uses(speculation, SpeculationMode::kLookup)) proposers.lookup.emplace();
+  return proposers;
+}
+
+}  // namespace baton

@@ -1,0 +1,241 @@
+#include "engine/speculation/speculator.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace baton {
+namespace {
+
+using namespace std::chrono_literals;
+using Outcome = ProposalReport::Outcome;
+
+/// How far one guess moves the share that is right.
+constexpr double kLearning = 0.04;
+/// Each time that a model is passed over, its record is forgiven by this much, until it is tried.
+constexpr double kForgiveness = 0.002;
+/// A model may spend this share of a request's time on tokens that it has not seen.
+constexpr double kCatchUpShare = 0.3;
+/// The source's share of a trip, for which a step may wait.
+constexpr double kSourceShare = 0.125;
+
+Clock::time_point after(Clock::time_point now, Seconds time) {
+  return now + std::chrono::duration_cast<Clock::duration>(time);
+}
+
+}  // namespace
+
+Speculator::Speculator(Scheduler& scheduler, Proposers proposers, const SpeculationOptions& options)
+    : scheduler_(scheduler),
+      proposers_(std::move(proposers)),
+      source_timeout_(options.source_timeout),
+      is_forced_(options.window > 0) {
+  if (proposers_.source) records_.push_back({proposers_.source.get(), proposers_.source->traits()});
+  for (const auto& model : proposers_.models) records_.push_back({model.get(), model->traits()});
+  if (proposers_.lookup) records_.push_back({nullptr, {Lookup::kChances}});
+}
+
+Speculator::~Speculator() {
+  for (auto& [id, client] : clients_) end(client);
+}
+
+void Speculator::add(Subject subject, int longest) {
+  if (records_.empty()) return;
+  Client& client = clients_[subject.id];
+  client.subject = std::make_shared<Subject>(std::move(subject));
+  client.longest = longest;
+  client.turns.resize(records_.size());
+}
+
+void Speculator::conclude(const Run& run, std::optional<Outcome> outcome) {
+  Proposer* const proposer = records_[run.proposer].proposer;
+  if (proposer != nullptr) proposer->conclude(run.ticket, outcome, run.committed);
+}
+
+void Speculator::verify(RequestId id, Token token, Foothold foothold) {
+  if (records_.empty()) return;
+  Client& client = clients_.at(id);
+  client.foothold = std::move(foothold);
+  if (client.runs.empty()) return;
+  Run& run = client.runs.front();
+  const Hint hint = run.hints[run.committed.size()];
+  const bool is_right = hint.token == token;
+  run.committed.push_back(token);
+  Record& record = records_[run.proposer];
+  record.odds.record(hint.grade, is_right);
+  record.right += kLearning * ((is_right ? 1 : 0) - record.right);
+  client.turns[run.proposer].odds.record(hint.grade, is_right);
+  if (is_right && run.committed.size() < run.hints.size()) return;
+
+  conclude(run, is_right ? Outcome::kAccepted : Outcome::kMismatch);
+  client.runs.pop_front();
+  if (is_right) return;
+  ++client.mismatches;
+  for (const Run& stale : std::exchange(client.runs, {})) conclude(stale, std::nullopt);
+}
+
+void Speculator::end(Client& client) {
+  for (const Run& run : client.runs) conclude(run, Outcome::kStopped);
+  for (const Record& record : records_) {
+    if (record.proposer != nullptr) record.proposer->forget(client.subject);
+  }
+}
+
+void Speculator::remove(RequestId id, std::span<const Token> tokens) {
+  auto client = clients_.extract(id);
+  if (!client) return;
+  end(client.mapped());
+  if (proposers_.lookup) proposers_.lookup->remember(client.mapped().subject->cache, tokens);
+}
+
+Speculator::Place Speculator::place_of(const Client& client) const {
+  const Trail& trail = scheduler_.trail(client.subject->id);
+  return {trail.size() + static_cast<int>(trail.guesses().size()), client.mismatches};
+}
+
+std::vector<Token> Speculator::tokens_of(const Client& client) const {
+  const Trail& trail = scheduler_.trail(client.subject->id);
+  std::vector<Token> tokens;
+  tokens.reserve(trail.size() + trail.guesses().size());
+  tokens.assign(trail.tokens().begin(), trail.tokens().end());
+  for (const Guess& guess : trail.guesses()) tokens.push_back(guess.token);
+  return tokens;
+}
+
+Chances Speculator::chances(const Client& client, std::size_t proposer) const {
+  const Record& record = records_[proposer];
+  return client.turns[proposer].odds.chances(record.odds.chances(record.traits.chances));
+}
+
+void Speculator::add_run(Client& client, Run run) {
+  const Chances worth = chances(client, run.proposer);
+  for (const Hint& hint : run.hints) {
+    scheduler_.guess(client.subject->id, {hint.token, worth[hint.grade]});
+  }
+  client.runs.push_back(std::move(run));
+}
+
+std::optional<Clock::time_point> Speculator::top_up() {
+  const Clock::time_point now = Clock::now();
+  std::optional<Clock::time_point> hold;
+  for (auto& [id, client] : clients_) {
+    top_up(client, now);
+    for (const Turn& turn : client.turns) {
+      if (turn.is_open && turn.holds_steps && now < turn.deadline) {
+        hold = std::min(hold.value_or(turn.deadline), turn.deadline);
+      }
+    }
+  }
+  return hold;
+}
+
+void Speculator::top_up(Client& client, Clock::time_point now) {
+  const auto is_awaited = [&](const Turn& turn) { return turn.is_open && now < turn.deadline; };
+  if (std::ranges::any_of(client.turns, is_awaited)) return;
+  Appetite appetite = scheduler_.appetite(client.subject->id);
+  const Place place = place_of(client);
+  appetite.width = std::min(appetite.width, client.longest - place.length);
+  if (appetite.width <= 0 || appetite.survival < appetite.least_chance) return;
+  if (ask_source(client, appetite, now)) return;
+
+  Run found{records_.size() - 1};
+  const bool looks_up = proposers_.lookup && client.turns.back().place != place;
+  if (looks_up) {
+    found.hints = proposers_.lookup->propose(client.subject->cache, tokens_of(client), appetite.width);
+  }
+  const double chance =
+      found.hints.empty() ? -1 : chances(client, found.proposer)[found.hints.front().grade];
+  if (ask_model(client, appetite, chance, now) || !looks_up) return;
+  client.turns.back().place = place;
+  if (!found.hints.empty()) add_run(client, std::move(found));
+}
+
+void Speculator::ask(Client& client, std::size_t proposer, Ask ask, bool holds_steps) {
+  Turn& turn = client.turns[proposer];
+  turn.is_open = true;
+  turn.holds_steps = holds_steps && ask.appetite.can_ride;
+  turn.deadline = ask.deadline;
+  ask.subject = client.subject;
+  ask.tokens = tokens_of(client);
+  ask.committed = scheduler_.trail(client.subject->id).size();
+  ask.chances = chances(client, proposer);
+  ask.foothold = client.foothold;
+  records_[proposer].proposer->ask(std::move(ask));
+}
+
+bool Speculator::ask_source(Client& client, const Appetite& appetite, Clock::time_point now) {
+  if (!proposers_.source) return false;
+  Turn& turn = client.turns.front();
+  if (turn.is_open || std::exchange(turn.place, place_of(client)) == place_of(client)) return false;
+  const Seconds time =
+      source_timeout_ ? Seconds(*source_timeout_) : std::max<Seconds>(2ms, kSourceShare * appetite.trip);
+  // A source that is stuck in a call is left alone, and one that has been late is not waited for.
+  if (!source_deadlines_.empty() && source_deadlines_.front() < now) return false;
+  source_deadlines_.push_back(after(now, time));
+  const bool is_useful = is_forced_ || records_.front().right > kSourceShare;
+  ask(client, 0, {.appetite = appetite, .deadline = source_deadlines_.back()},
+      is_useful && !source_was_late_);
+  return true;
+}
+
+/// Asks the model that is doing best, if it is likelier than `to_beat` and pays for its time.
+bool Speculator::ask_model(Client& client, const Appetite& appetite, double to_beat,
+                           Clock::time_point now) {
+  const Place place = place_of(client);
+  std::optional<std::size_t> best;
+  double best_margin = 0;
+  const std::size_t first = proposers_.source ? 1 : 0;
+  for (std::size_t i = first; i < first + proposers_.models.size(); ++i) {
+    Record& record = records_[i];
+    Turn& turn = client.turns[i];
+    if (turn.is_open || turn.place == place) continue;
+    // A step that does not wait for the guess may well find the head free in time.
+    const Seconds delay = record.cost * appetite.group * (record.traits.is_quick ? 1 : 0.5);
+    const double price = is_forced_ ? 0 : appetite.least_chance + (delay / appetite.trip);
+    const double margin = (appetite.survival * record.right) - price;
+    if (margin >= best_margin && record.right > to_beat) {
+      best = i;
+      best_margin = margin;
+    } else if (margin < 0 && client.runs.empty()) {
+      turn.place = place;
+      record.right += kForgiveness * (1 - record.right);
+      record.cost *= 1 - kForgiveness;
+    }
+  }
+  if (!best) return false;
+
+  client.turns[*best].place = place;
+  const Seconds ahead = (client.longest - place.length) * appetite.trip;
+  const Seconds allowance = kCatchUpShare * std::min<Seconds>(now - client.arrival, ahead);
+  Ask question{.appetite = appetite,
+               .deadline = after(now, std::max<Seconds>(50ms, 2 * appetite.trip)),
+               .allowance = is_forced_ ? Seconds::max() : allowance};
+  // What the guesses so far must be worth for one more to pay.
+  const Record& record = records_[*best];
+  question.appetite.least_chance =
+      is_forced_ ? 0 : appetite.survival - (best_margin / record.right);
+  ask(client, *best, std::move(question), record.traits.is_quick);
+  return true;
+}
+
+void Speculator::take(const Answer& answer) {
+  const auto record = std::ranges::find(records_, answer.from, &Record::proposer);
+  const auto proposer = static_cast<std::size_t>(record - records_.begin());
+  if (answer.from == proposers_.source.get()) {
+    source_deadlines_.pop_front();
+    source_was_late_ = answer.was_late;
+    if (answer.hints.empty()) record->right -= kLearning * record->right;
+  }
+  if (answer.cost > Seconds::zero()) {
+    record->cost += (record->cost == Seconds::zero() ? 1 : 0.2) * (answer.cost - record->cost);
+  }
+  Run run{proposer, answer.ticket, answer.hints};
+  const auto client = clients_.find(answer.id);
+  if (client == clients_.end()) return;
+  Turn& turn = client->second.turns[proposer];
+  turn.is_open = false;
+  if (run.hints.empty()) return;
+  turn.place == place_of(client->second) ? add_run(client->second, std::move(run))
+                                         : conclude(run, std::nullopt);
+}
+
+}  // namespace baton

@@ -1,0 +1,82 @@
+#include "schedule/trail.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace baton {
+
+void Trail::open(KvPool& pool, const Tenant& tenant, const PrefixTree::Match& match) {
+  pool_ = &pool;
+  sequence_ = pool.open(tenant, match);
+  sent_ = settled_ = match.length;
+}
+
+void Trail::close() {
+  rewind();
+  pool_->close(sequence_);
+  sent_ = settled_ = 0;
+}
+
+void Trail::commit(Token token) {
+  if (!guesses_.empty() && guesses_.front().token == token) {
+    guesses_.pop_front();
+  } else {
+    drop_guesses();
+  }
+  tokens_.push_back(token);
+  settle();
+}
+
+void Trail::drop_guesses() {
+  if (guesses_sent() > 0) rewind();
+  guesses_.clear();
+}
+
+bool Trail::can_send_guesses() const {
+  return pool_->can_truncate() || !copies_.empty() || pool_->can_lend();
+}
+
+/// The sequence that takes rows which may have to be undone.
+SequenceId Trail::branch() {
+  if (pool_->can_truncate()) return sequence_;
+  if (copies_.empty()) {
+    copies_.push_back({pool_->lend_copy(sequence_), sent_});
+  } else if (pool_->can_lend()) {
+    const Snapshot snapshot{pool_->lend_copy(copies_.back().sequence), sent_};
+    copies_.insert(std::prev(copies_.end()), snapshot);
+  }
+  return copies_.back().sequence;
+}
+
+void Trail::send(int count, Step& step) {
+  const SequenceId target = sent_ + count > size() ? branch() : sequence_;
+  pool_->take_cells(count);
+  for (const int end = sent_ + count; sent_ < end; ++sent_) {
+    step.rows.push_back({target, Position{sent_}, sent_ >= size() - 1});
+    step.tokens.push_back(sent_ < size() ? tokens_[sent_] : guesses_[sent_ - size()].token);
+  }
+  if (!copies_.empty()) copies_.back().length = sent_;
+  settle();
+}
+
+void Trail::settle() {
+  int length = copies_.empty() ? std::min(sent_, size()) : settled_;
+  for (; !copies_.empty() && copies_.front().length <= size(); copies_.pop_front()) {
+    length = copies_.front().length;
+    pool_->replace(sequence_, copies_.front().sequence, length);
+    pool_->take_back(copies_.front().sequence);
+  }
+  if (length == settled_) return;
+  pool_->settle(sequence_, std::span(tokens_).subspan(settled_, length - settled_));
+  settled_ = length;
+}
+
+void Trail::rewind() {
+  if (sent_ == settled_) return;
+  if (copies_.empty()) pool_->truncate(sequence_);
+  for (const Snapshot& copy : std::exchange(copies_, {})) pool_->take_back(copy.sequence);
+  pool_->give_back_cells(sent_ - settled_);
+  sent_ = settled_;
+}
+
+}  // namespace baton
