@@ -17,7 +17,8 @@ from report import Result, table_head, table_row
 from servers import BATON, Server, take_turns
 
 DRAFT = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
-NOUNS = "order user invoice ticket parcel account report device lesson recipe review".split()  # noqa: SIM905
+VERBS = ["archive", "publish", "validate", "export", "refresh", "merge", "sign", "close"]
+NOUNS = ["order", "user", "invoice", "ticket", "parcel", "account", "report", "device", "lesson"]
 QUESTIONS = [
     "Explain {} to a beginner.",
     "What are the most common misunderstandings about {}?",
@@ -44,8 +45,8 @@ def chat(text: str, **fields: object) -> Body:
     return {"messages": [{"role": "user", "content": text}], **fields}
 
 
-def rewrite() -> Body:
-    verbs = random.sample(["archive", "publish", "validate", "export", "refresh", "merge"], 4)
+def rewrite(change: str = "set TIMEOUT to 60") -> Body:
+    """About 650 tokens of code, to be written again with a change."""
     functions = [
         FUNCTION.format(
             verb=verb,
@@ -55,12 +56,12 @@ def rewrite() -> Body:
             limit=random.randrange(10, 99),
             retries=random.randrange(2, 9),
         )
-        for verb, noun in zip(verbs, random.sample(NOUNS, 4), strict=True)
+        for verb, noun in zip(VERBS, random.sample(NOUNS, 8), strict=True)
     ]
-    source = "\n\n".join(functions)
-    name = functions[0][4:].split("(")[0]
-    text = f"```python\n{source}```\n\nRename {name} to process. Reply with the whole file."
-    return chat(text, temperature=0, max_tokens=256)
+    source = "\n".join(["TIMEOUT = 30\n", *functions])
+    text = f"Here is a file:\n\n```python\n{source}```\n\n"
+    text += f"Rewrite the whole file exactly as it is, but {change}."
+    return chat(text, temperature=0, max_tokens=800, stop="```\n")
 
 
 def question(**fields: object) -> Body:
@@ -85,12 +86,16 @@ class Trial:
 WITH_DRAFT = ("-md", DRAFT)
 WINDOW = ("--speculate", "lookup", "--speculate-window", "8")
 TRIALS = {
-    "rewrite": Trial("rewriting a file", rewrite),
+    "rewrite": Trial("rewriting a file, one change", rewrite),
     "windows": Trial(
         "the same, against one window of 8",
         rewrite,
         flags=WINDOW,
         baseline=(*WINDOW, "--speculate-depth", "1"),
+    ),
+    "changes": Trial(
+        "rewriting a file, a change in each function",
+        partial(rewrite, "change ValueError to KeyError"),
     ),
     "draft": Trial("chat, with a draft", question, flags=WITH_DRAFT),
     "chat": Trial("chat", question),
@@ -134,7 +139,9 @@ def run(trial: Trial, repeats: int) -> Result:
     drafted = sum(reply["timings"]["draft_n"] for reply in log[ours])
     accepted = sum(reply["timings"]["draft_n_accepted"] for reply in log[ours])
     equal = sum(a["choices"] == b["choices"] for a, b in zip(*log.values(), strict=True))
-    result.note = f"{accepted} of {drafted} guesses right; {equal} of {len(log[ours])} replies equal"
+    result.note = (
+        f"{accepted} of {drafted} guesses right; {equal} of {len(log[ours])} replies equal"
+    )
     return result
 
 

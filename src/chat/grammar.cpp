@@ -21,7 +21,8 @@ void within_limit(const Call& call) {
   call();
   if (Clock::now() - start > kLimit) {
     fail(ErrorKind::kInvalidArgument,
-         "the grammar is too ambiguous: one token took over {} seconds; let its alternatives start differently",
+         "the grammar is too ambiguous: one token took over {} seconds; let its alternatives start "
+         "differently",
          kLimit.count());
   }
 }
@@ -32,7 +33,8 @@ Grammar::Grammar(const Vocabulary& vocabulary, const std::string& text) {
   check_grammar(text, vocabulary);
   const LlamaGuard guard;
   matcher_.reset(llama_sampler_init_grammar(vocabulary.get(), text.c_str(), "root"));
-  if (!matcher_) fail(ErrorKind::kInvalidArgument, "the grammar cannot be used: {}", guard.reason());
+  if (!matcher_)
+    fail(ErrorKind::kInvalidArgument, "the grammar cannot be used: {}", guard.reason());
 }
 
 bool Grammar::allows(Token token) {
@@ -45,7 +47,8 @@ bool Grammar::allows(Token token) {
 void Grammar::sift(llama_token_data_array& candidates) {
   within_limit([&] { llama_sampler_apply(matcher_.get(), &candidates); });
   const auto is_banned = [](const llama_token_data& token) { return std::isinf(token.logit); };
-  candidates.size -= std::ranges::remove_if(std::span(candidates.data, candidates.size), is_banned).size();
+  candidates.size -=
+      std::ranges::remove_if(std::span(candidates.data, candidates.size), is_banned).size();
 }
 
 void Grammar::accept(Token token) {

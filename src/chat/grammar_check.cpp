@@ -48,7 +48,8 @@ struct Rule {
 
 class Parser {
  public:
-  Parser(std::string_view text, const Vocabulary& vocabulary) : text_(text), vocabulary_(vocabulary) {}
+  Parser(std::string_view text, const Vocabulary& vocabulary)
+      : text_(text), vocabulary_(vocabulary) {}
 
   std::deque<Rule> parse() {
     for (skip_space(true); at_ < text_.size(); skip_space(true)) {
@@ -58,7 +59,8 @@ class Parser {
       parse_alternatives(rule, 0);
       expect(at_ == text_.size() || take('\r') || take('\n'), "the end of the line");
     }
-    if (!named_.contains("root")) fail(ErrorKind::kInvalidArgument, "the grammar has no rule named root");
+    if (!named_.contains("root"))
+      fail(ErrorKind::kInvalidArgument, "the grammar has no rule named root");
     return std::move(rules_);
   }
 
@@ -129,7 +131,8 @@ class Parser {
     }
     int digits = take('x') ? 2 : take('u') ? 4 : take('U') ? 8 : 0;
     if (digits == 0) {
-      expect(std::string_view("trn\\\"[]").find(peek()) != std::string_view::npos, "a known escape");
+      expect(std::string_view("trn\\\"[]").find(peek()) != std::string_view::npos,
+             "a known escape");
       ++at_;
     }
     take_while([&](int c) { return digits > 0 && std::isxdigit(c) != 0 && digits-- > 0; });
@@ -144,8 +147,11 @@ class Parser {
       return;
     }
     take_while([](int c) { return c != '>'; });
-    expect(take('>') && vocabulary_.tokenize(text_.substr(start, at_ - start), {.add_special = false}).size() == 1,
-           "one of the model's tokens");
+    expect(
+        take('>') &&
+            vocabulary_.tokenize(text_.substr(start, at_ - start), {.add_special = false}).size() ==
+                1,
+        "one of the model's tokens");
   }
 
   /// Nothing if no item starts here.
@@ -264,8 +270,8 @@ Start start_of(Rule& rule, int depth) {
 
 void check_grammar(std::string_view text, const Vocabulary& vocabulary) {
   if (text.size() > kMaxBytes) {
-    fail(ErrorKind::kInvalidArgument, "the grammar is {}; the limit is {}", format_bytes(text.size()),
-         format_bytes(kMaxBytes));
+    fail(ErrorKind::kInvalidArgument, "the grammar is {}; the limit is {}",
+         format_bytes(text.size()), format_bytes(kMaxBytes));
   }
   if (valid_utf8(text) != text || text.find('\0') != std::string_view::npos) {
     fail(ErrorKind::kInvalidArgument, "the grammar is not UTF-8 text");

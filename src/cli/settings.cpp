@@ -17,14 +17,9 @@ namespace {
 
 /// llama-server's flags of one dash and several letters, which CLI11 would read as groups.
 const std::map<std::string_view, std::string_view> kSpellings = {
-    {"-np", "--parallel"},
-    {"-ngl", "--gpu-layers"},
-    {"-hf", "--hf-repo"},
-    {"-md", "--model-draft"},
-    {"-ub", "--ubatch-size"},
-    {"-ctk", "--cache-type-k"},
-    {"-ctv", "--cache-type-v"},
-    {"--n-gpu-layers", "--gpu-layers"}};
+    {"-np", "--parallel"},      {"-ngl", "--gpu-layers"},          {"-hf", "--hf-repo"},
+    {"-md", "--model-draft"},   {"-ub", "--ubatch-size"},          {"-ctk", "--cache-type-k"},
+    {"-ctv", "--cache-type-v"}, {"--n-gpu-layers", "--gpu-layers"}};
 
 /// Adds flags to a command, each with the variable that its long name implies.
 class Flags {
@@ -118,13 +113,20 @@ void add_compute_flags(Flags& flags, ComputeOptions& compute) {
 
 void add_speculation_flags(Flags& flags, SpeculationOptions& speculation) {
   static const std::map<std::string, SpeculationMode> kModes = {
-      {"off", SpeculationMode::kOff}, {"auto", SpeculationMode::kAuto}, {"lookup", SpeculationMode::kLookup},
-      {"draft", SpeculationMode::kDraft}, {"mtp", SpeculationMode::kMtp}};
+      {"off", SpeculationMode::kOff},
+      {"auto", SpeculationMode::kAuto},
+      {"lookup", SpeculationMode::kLookup},
+      {"draft", SpeculationMode::kDraft},
+      {"mtp", SpeculationMode::kMtp}};
   const auto store = [&speculation](const std::string& word) {
-    if (!kModes.contains(word)) throw CLI::ValidationError("must be off, auto, lookup, draft or mtp");
+    if (!kModes.contains(word))
+      throw CLI::ValidationError("must be off, auto, lookup, draft or mtp");
     speculation.mode = kModes.at(word);
   };
-  flags.add_with<std::string>("--speculate", store, "Who guesses tokens ahead: off, auto, lookup, draft or mtp")->default_str("auto");
+  flags
+      .add_with<std::string>("--speculate", store,
+                             "Who guesses tokens ahead: off, auto, lookup, draft or mtp")
+      ->default_str("auto");
   flags.add("--model-draft", speculation.draft_model,
             "(-md) A smaller model with the same vocabulary, to guess with; given as -m is");
   flags.add("--speculate-window", speculation.window,

@@ -25,7 +25,8 @@ bool uses_prediction_layer(const ModelFile& model, const EngineOptions& options)
   if (mode == SpeculationMode::kMtp && !can) {
     fail(ErrorKind::kInvalidArgument,
          "--speculate mtp needs a qwen35 or qwen35moe model with one multi-token-prediction layer, "
-         "and -np below {}; use --speculate auto", StageLimits::kMaxSequences);
+         "and -np below {}; use --speculate auto",
+         StageLimits::kMaxSequences);
   }
   return can && (mode == SpeculationMode::kMtp || mode == SpeculationMode::kAuto);
 }
@@ -33,7 +34,10 @@ bool uses_prediction_layer(const ModelFile& model, const EngineOptions& options)
 class Assembler {
  public:
   Assembler(const ModelFile& model, const ModelFile* draft, const EngineOptions& options)
-      : model_(model), draft_(draft), options_(options), predicts_(uses_prediction_layer(model, options)) {
+      : model_(model),
+        draft_(draft),
+        options_(options),
+        predicts_(uses_prediction_layer(model, options)) {
     set_limits();
     for (const std::string& text : options.workers) {
       addresses_.push_back(Address::parse(text));
@@ -97,10 +101,10 @@ class Assembler {
         naming_model([&] { return survey_slice(Slice(model_, {0, model_.layers()}, step_rows)); });
     state_bytes_ = whole.state_bytes;
     const bool guesses = options_.speculation.mode != SpeculationMode::kOff;
-    result_.pool = plan_sequences({options_.parallel, options_.prefix_cache,
-                                   guesses && !whole.can_truncate, whole.state_bytes,
-                                   options_.checkpoint_bytes,
-                                   StageLimits::kMaxSequences - (predicts_ ? 1 : 0)});
+    result_.pool =
+        plan_sequences({options_.parallel, options_.prefix_cache, guesses && !whole.can_truncate,
+                        whole.state_bytes, options_.checkpoint_bytes,
+                        StageLimits::kMaxSequences - (predicts_ ? 1 : 0)});
     result_.pool.can_truncate = whole.can_truncate;
     if (options_.prefix_cache && result_.pool.idle_sequences == 0) {
       log::warning(
@@ -173,7 +177,8 @@ class Assembler {
   void load_head() {
     result_.head = naming_model([&] {
       return std::make_unique<Stage>(slices_.back(), StagePlace{addresses_.empty(), true},
-                                     result_.limits, options_.compute, predicts_ ? &model_ : nullptr);
+                                     result_.limits, options_.compute,
+                                     predicts_ ? &model_ : nullptr);
     });
   }
 

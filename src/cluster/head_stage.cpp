@@ -36,8 +36,8 @@ HeadStage::HeadStage(const ModelFile& model, std::unique_ptr<Stage> stage, LinkL
 void HeadStage::expect(const Step& step, bool awaits_verdicts) {
   const std::scoped_lock lock(mutex_);
   // The prediction layer works from the step that has just ended, before another changes it.
-  expected_.push_back(
-      {step.tokens, awaits_verdicts || predictor() != nullptr, std::vector<bool>(step.rows.size())});
+  expected_.push_back({step.tokens, awaits_verdicts || predictor() != nullptr,
+                       std::vector<bool>(step.rows.size())});
 }
 
 void HeadStage::push(Step step) {

@@ -61,8 +61,7 @@ void Ring::send_steps() {
 }
 
 void Ring::receive_steps() {
-  while (std::optional<Step> step = stages_.workers.back()->receive())
-    head_.push(std::move(*step));
+  while (std::optional<Step> step = stages_.workers.back()->receive()) head_.push(std::move(*step));
 }
 
 void Ring::compute_steps() {

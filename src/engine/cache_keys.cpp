@@ -25,9 +25,9 @@ CacheKeys::CacheKeys(const Request& request)
                seed] = request.sampling;
   // Only tokens are remembered, not their probabilities.
   if ((temperature > 0 && !seed) || request.logprobs) return;
-  output =
-      digest(prompt, fmt::format("{} {} {} {} {} {} {} {} {} {} {}", temperature, top_k, top_p, min_p,
-                                 repeat, frequency, presence, window, biases, seed.value_or(0), request.grammar));
+  output = digest(prompt, fmt::format("{} {} {} {} {} {} {} {} {} {} {}", temperature, top_k, top_p,
+                                      min_p, repeat, frequency, presence, window, biases,
+                                      seed.value_or(0), request.grammar));
 }
 
 }  // namespace baton

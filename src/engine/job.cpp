@@ -29,7 +29,8 @@ Request prepared(Request request, const Vocabulary& vocabulary, int context_toke
          kMaxStopBytes);
   }
   if (const int top = request.logprobs.value_or(0); top < 0 || top > kMostTopLogprobs) {
-    fail(ErrorKind::kInvalidArgument, "logprobs may have from 0 to {} alternatives, not {}", kMostTopLogprobs, top);
+    fail(ErrorKind::kInvalidArgument, "logprobs may have from 0 to {} alternatives, not {}",
+         kMostTopLogprobs, top);
   }
   check_sampling(request.sampling);
   for (const Token token : request.prompt) vocabulary.check(token, "the prompt");
@@ -74,7 +75,8 @@ Prompt Job::to_compute() const {
 }
 
 Subject Job::subject(RequestId id) const {
-  Subject subject{id, request_.ids, request_.tenant, keys_ ? Tenant(keys_->tenant) : std::nullopt, request_.sampling};
+  Subject subject{id, request_.ids, request_.tenant, keys_ ? Tenant(keys_->tenant) : std::nullopt,
+                  request_.sampling};
   if (subject.ids.request.empty()) subject.ids.request = std::to_string(raw(id));
   subject.sampling.seed = sampler_.seed();
   return subject;
@@ -113,7 +115,8 @@ void Job::advance(std::span<const float> logits, std::optional<Token> guess) {
 
 void Job::replay(std::span<const Token> tokens) {
   try {
-    for (auto token = tokens.begin(); token != tokens.end() && !has_ended(); ++token) emit(*token, {});
+    for (auto token = tokens.begin(); token != tokens.end() && !has_ended(); ++token)
+      emit(*token, {});
   } catch (const std::exception& error) {
     fail(to_error(error));
   }

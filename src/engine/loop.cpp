@@ -26,8 +26,8 @@ SchedulerLimits scheduler_limits(const ModelFile& model, const Assembly& stages,
 
 }  // namespace
 
-Loop::Loop(const ModelFile& model, const ModelFile* draft, const Vocabulary& vocabulary, Assembly stages,
-           const EngineOptions& options)
+Loop::Loop(const ModelFile& model, const ModelFile* draft, const Vocabulary& vocabulary,
+           Assembly stages, const EngineOptions& options)
     : vocabulary_(vocabulary),
       context_tokens_(std::min(stages.limits.context_tokens, model.trained_context())),
       queue_limit_(options.queue.value_or(std::clamp(8 * options.parallel, 16, 256))),
@@ -103,7 +103,9 @@ void Loop::handle(const Step& step) {
   const InFlight sent = std::move(in_flight_.front());
   in_flight_.pop_front();
   record(step, sent);
-  const auto is_computed = [&](const ScheduledStep::Sample& sample) { return step.rows[sample.row].sampled; };
+  const auto is_computed = [&](const ScheduledStep::Sample& sample) {
+    return step.rows[sample.row].sampled;
+  };
   const auto count = static_cast<std::size_t>(std::ranges::count_if(sent.sampled, is_computed));
   std::size_t index = 0;
   const auto part_of = [&](std::span<const float> all) {
@@ -127,7 +129,8 @@ void Loop::advance(RequestId id, std::span<const float> logits, Foothold foothol
   const Trail& trail = scheduler_.trail(id);
   const std::size_t before = job.output().size();
   if (before == 0) fast_hits_.remember_logits(job, logits);
-  job.advance(logits, trail.guesses_sent() > 0 ? std::optional(trail.guesses().front().token) : std::nullopt);
+  job.advance(logits, trail.guesses_sent() > 0 ? std::optional(trail.guesses().front().token)
+                                               : std::nullopt);
   if (job.output().size() > before) {
     speculator_.verify(id, job.output().back(), std::move(foothold));
     scheduler_.append(id, job.output().back());
@@ -191,13 +194,15 @@ Clock::time_point Loop::issue_steps() {
 }
 
 void Loop::issue(ScheduledStep scheduled) {
-  InFlight& sent = in_flight_.emplace_back(InFlight{Clock::now(), std::move(scheduled.sampled), {}});
+  InFlight& sent =
+      in_flight_.emplace_back(InFlight{Clock::now(), std::move(scheduled.sampled), {}});
   for (const auto& [id, cached] : scheduled.admitted) {
     jobs_.at(id)->admit(cached);
     if (cached > 0) sent.restored.push_back(id);
   }
   for (const ScheduledStep::Sample& sample : sent.sampled) {
-    if (raw(sample.position) >= scheduler_.trail(sample.id).size()) jobs_.at(sample.id)->count_guess();
+    if (raw(sample.position) >= scheduler_.trail(sample.id).size())
+      jobs_.at(sample.id)->count_guess();
   }
   const std::size_t rows = scheduled.step.rows.size();
   ring_.submit(std::move(scheduled.step), scheduled.follows_guesses);

@@ -22,8 +22,8 @@ namespace baton {
 class Loop {
  public:
   /// The models and `vocabulary` must outlive the loop. `draft` may be null.
-  Loop(const ModelFile& model, const ModelFile* draft, const Vocabulary& vocabulary, Assembly stages,
-       const EngineOptions& options);
+  Loop(const ModelFile& model, const ModelFile* draft, const Vocabulary& vocabulary,
+       Assembly stages, const EngineOptions& options);
   ~Loop();
 
   /// The most tokens that one request can hold.

@@ -27,7 +27,8 @@ class Sampler {
 
   struct Pick {
     Token token = 0;
-    /// How far its score was ahead of the next best. A small change of logits flips only a small lead.
+    /// How far its score was ahead of the next best. A small change of logits flips only a small
+    /// lead.
     double lead = 0;
   };
 

@@ -16,8 +16,7 @@ using namespace std::chrono_literals;
 /// How often a silent request looks whether its client is still there.
 constexpr auto kPollInterval = 20ms;
 
-Reply wait_for_reply(Generation& generation, CompletionFormat format,
-                     const Incoming& incoming) {
+Reply wait_for_reply(Generation& generation, CompletionFormat format, const Incoming& incoming) {
   while (!generation.wait_until_ended(kPollInterval)) {
     if (incoming.client_gone()) return error_reply(499, "the client closed the connection");
   }
@@ -32,7 +31,8 @@ void stream_reply(Generation& generation, CompletionFormat format,
   try {
     while (!client_gone() && (events.empty() || write(std::exchange(events, {})))) {
       const Output output = generation.next(kPollInterval);
-      if (!output.text.empty() || !output.logprobs.empty() || (keep_alive > 0ms && Clock::now() - last_event >= keep_alive)) {
+      if (!output.text.empty() || !output.logprobs.empty() ||
+          (keep_alive > 0ms && Clock::now() - last_event >= keep_alive)) {
         events = format.piece(output);
         last_event = Clock::now();
       }

@@ -73,7 +73,8 @@ struct CompletionFormat::Shapes {
 
   /// `message` is the chat API's form of the text.
   Json with_choice(Json message, Json reason, Json logprobs = nullptr) const {
-    Json choice = {{"index", 0}, {"logprobs", std::move(logprobs)}, {"finish_reason", std::move(reason)}};
+    Json choice = {
+        {"index", 0}, {"logprobs", std::move(logprobs)}, {"finish_reason", std::move(reason)}};
     if (format.api_ == Api::kText) {
       choice["text"] = message.value("content", "");
     } else {
@@ -87,14 +88,15 @@ CompletionFormat::CompletionFormat(Api api, std::string model, const CompletionR
     : api_(api),
       model_(std::move(model)),
       include_usage_(request.include_usage),
- has_logprobs_(request.request.logprobs.has_value()),
+      has_logprobs_(request.request.logprobs.has_value()),
       id_(random_id(api)),
       created_(std::time(nullptr)) {}
 
 std::string CompletionFormat::whole(const Output& output) {
   const Summary summary = output.summary.value_or(Summary{});
   Json reply = Shapes{*this, false}.with_choice(
-      {{"role", "assistant"}, {"content", output.text}, {"refusal", nullptr}}, finish_reason(summary),
+      {{"role", "assistant"}, {"content", output.text}, {"refusal", nullptr}},
+      finish_reason(summary),
       has_logprobs_ ? format_logprobs(api_, output.logprobs, text_offset_) : nullptr);
   reply["usage"] = usage(summary);
   reply["timings"] = timings(summary);
@@ -108,7 +110,8 @@ std::string CompletionFormat::opening() const {
 }
 
 std::string CompletionFormat::piece(const Output& output) {
-  return event(serialize(Shapes{*this, true}.with_choice({{"content", output.text}}, nullptr,
+  return event(serialize(Shapes{*this, true}.with_choice(
+      {{"content", output.text}}, nullptr,
       has_logprobs_ ? format_logprobs(api_, output.logprobs, text_offset_) : nullptr)));
 }
 

@@ -96,7 +96,8 @@ std::optional<std::string> Vocabulary::difference_from(const Vocabulary& other) 
   for (Token token = 0; token < shared; ++token) {
     const std::string_view own = llama_vocab_get_text(vocab_, token);
     const std::string_view theirs = llama_vocab_get_text(other.vocab_, token);
-    if (own != theirs) return fmt::format("its token {} is '{}' instead of '{}'", token, own, theirs);
+    if (own != theirs)
+      return fmt::format("its token {} is '{}' instead of '{}'", token, own, theirs);
   }
   return std::nullopt;
 }

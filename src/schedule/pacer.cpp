@@ -16,7 +16,7 @@ constexpr int kMostStepsInTransit = 16;
 constexpr int kSmallestWindow = 4;
 constexpr int kLargestWindow = 32;
 /// A guess costs more than a prompt's row does: it has logits, and is sampled.
-constexpr double kGuessRows = 1.5;
+constexpr double kGuessRows = 1.25;
 
 template <typename Duration>
 void blend(Duration& average, Duration sample) {

@@ -24,7 +24,8 @@ struct PaceLimits {
 using Seconds = std::chrono::duration<double>;
 
 /// Learns how fast the stages and links are from the steps that come back, and so decides how
-/// many steps to keep in flight and how large a chunk of prompt or a window of guesses to put in one.
+/// many steps to keep in flight and how large a chunk of prompt or a window of guesses to put in
+/// one.
 class Pacer {
  public:
   struct Prefill {
@@ -46,6 +47,8 @@ class Pacer {
   int steps_in_flight() const;
   int chunk_rows(const Prefill& prefill) const;
 
+  /// What all the links together add to a trip.
+  Seconds latency() const;
   /// What a step with one row for each of `group` requests takes to come back, if it waits nowhere.
   Seconds trip(int group) const;
   /// The most guesses of one request in a step, and the most such steps in flight.
@@ -58,7 +61,6 @@ class Pacer {
   double least_chance_alone() const;
 
  private:
-  Seconds latency() const;
   double steps_in_transit() const;
   int filling_steps() const;
   Seconds row_everywhere() const;

@@ -91,8 +91,7 @@ void Scheduler::preempt_until_all_fit() {
 bool Scheduler::waits_for_shared_prefix(Entry& entry, int cached) {
   const auto wanted = std::span(entry.trail.tokens()).first(entry.size() - 1);
   for (auto& [id, other] : running_) {
-    if (!other.prefills() || !entry.tenant || other.tenant != entry.tenant)
-      continue;
+    if (!other.prefills() || !entry.tenant || other.tenant != entry.tenant) continue;
     const auto shared =
         static_cast<int>(std::ranges::mismatch(wanted, other.trail.tokens()).in1 - wanted.begin());
     const bool is_worth_it = shared >= cached + kWorthSharing || shared == entry.awaited_prefix;
@@ -126,8 +125,8 @@ bool Scheduler::admit_one(ScheduledStep& scheduled) {
   for (auto candidate = waiting_.begin(); candidate != waiting_.end(); ++candidate) {
     Entry& entry = candidate->second;
     // The last token is always computed, for its logits.
-    const PrefixTree::Match match = pool_.tree().find(
-        entry.tenant, std::span(entry.trail.tokens()).first(entry.size() - 1));
+    const PrefixTree::Match match =
+        pool_.tree().find(entry.tenant, std::span(entry.trail.tokens()).first(entry.size() - 1));
     const std::int64_t claim = match.length + (kTokensPerStepWaited * (steps_ - entry.arrival));
     if (best != waiting_.end() && claim <= best_claim) continue;
     if (waits_for_shared_prefix(entry, match.length)) continue;
@@ -250,6 +249,7 @@ Appetite Scheduler::appetite(RequestId id) const {
   Appetite appetite{.least_chance = pacer_.least_chance(group),
                     .trip = pacer_.trip(group),
                     .group = group,
+                    .latency = pacer_.latency(),
                     .can_ride = trail.unsent() > 0};
   for (const Guess& guess : trail.guesses()) appetite.survival *= guess.chance;
   if (appetite.can_ride || (pacer_.limits().stages > 1 && pacer_.depth() > 1)) {
@@ -280,8 +280,8 @@ void Scheduler::add_chunks(int room, ScheduledStep& scheduled) {
   room -= add_rows(oldest_id, oldest, std::min(oldest.unsent(), divide_up(room, 2)), scheduled);
   std::ranges::stable_sort(prompts, {}, [](const auto* item) { return item->second.unsent(); });
   for (auto* item : prompts) {
- room -= add_rows(item->first, item->second, std::min(item->second.unsent(), room), scheduled);
-}
+    room -= add_rows(item->first, item->second, std::min(item->second.unsent(), room), scheduled);
+  }
 }
 
 /// Their operations go with the step after the one whose rows reached them.

@@ -73,6 +73,8 @@ struct Appetite {
   /// What a right guess saves, and the requests that a step's delay falls on.
   Seconds trip{};
   int group = 1;
+  /// The part of the trip that is spent on links.
+  Seconds latency{};
   /// Its last token has not left yet, so guesses could go in the same step.
   bool can_ride = false;
 };

@@ -98,7 +98,8 @@ void Predictor::begin(const Row& row, std::span<const float> state) {
   is_predicting_ = true;
   next_.position = Position{raw(row.position) + 1};
   state_.assign(state.begin(), state.end());
-  if (!apply_op(*context_, {CacheOp::Kind::kFork, next_.sequence, row.sequence, raw(next_.position)}))
+  if (!apply_op(*context_,
+                {CacheOp::Kind::kFork, next_.sequence, row.sequence, raw(next_.position)}))
     fail(ErrorKind::kInternal, "the prediction layer has not followed a request's tokens");
 }
 

@@ -13,8 +13,8 @@
 #include "model/llama_runtime.h"
 #include "stage/batch.h"
 #include "stage/boundary.h"
-#include "stage/predictor.h"
 #include "stage/device.h"
+#include "stage/predictor.h"
 #include "stage/slice_loader.h"
 
 namespace baton {
@@ -79,8 +79,8 @@ class Stage::Impl {
     if (compute.kernels) unload_blas();
     Survey survey = survey_slice(slice, params, predicting != nullptr);
     if (!place.is_first || !place.is_last || predicting != nullptr) {
- boundary_.emplace(survey, place.is_first, place.is_last);
-}
+      boundary_.emplace(survey, place.is_first, place.is_last);
+    }
     if (compute.kernels) kernels_.emplace(std::move(survey.packable_weights));
 
     std::array<ggml_backend_dev_t, 1> no_devices{};
@@ -139,7 +139,8 @@ class Stage::Impl {
     const std::span<const float> states = boundary_->last_states();
     predictor_->follow(step, states);
     for (std::size_t i = 0; i < step.rows.size(); ++i) {
-      if (step.rows[i].sampled) std::ranges::copy(states.subspan(i * width_, width_), std::back_inserter(step.states));
+      if (step.rows[i].sampled)
+        std::ranges::copy(states.subspan(i * width_, width_), std::back_inserter(step.states));
     }
   }
 

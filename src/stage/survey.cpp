@@ -83,12 +83,15 @@ Survey survey_slice(const ByteSource& slice, llama_context_params params, bool p
   ggml_cgraph* const graph = graph_of(context);
   const Nodes nodes(ggml_graph_nodes(graph), static_cast<std::size_t>(ggml_graph_n_nodes(graph)));
   Survey survey{mark_norm_input(nodes, "blk.0.attn_norm.weight"),
-                mark_norm_input(nodes, "output_norm.weight"), std::nullopt, kernels::packable_weights(*graph),
+                mark_norm_input(nodes, "output_norm.weight"),
+                std::nullopt,
+                kernels::packable_weights(*graph),
                 !llama_model_is_recurrent(model.get()) && !llama_model_is_hybrid(model.get()) &&
                     llama_model_n_swa(model.get()) == 0,
                 recurrent_state_bytes(nodes)};
   if (!predicts) return survey;
-  const ggml_tensor* const state = ggml_graph_get_tensor(graph, std::string(kLastStateNode).c_str());
+  const ggml_tensor* const state =
+      ggml_graph_get_tensor(graph, std::string(kLastStateNode).c_str());
   if (state == nullptr) fail(ErrorKind::kBadModel, "its prediction layer has no input");
   survey.last_state = mark(nodes, *state);
   params.ctx_type = LLAMA_CONTEXT_TYPE_MTP;

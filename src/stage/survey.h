@@ -48,6 +48,7 @@ struct Survey {
 /// model that libllama rejects or that does not generate text one token after another. With
 /// `predicts`, the prediction layer's weights are packable too.
 Survey survey_slice(const ByteSource& slice,
-                    llama_context_params params = llama_context_default_params(), bool predicts = false);
+                    llama_context_params params = llama_context_default_params(),
+                    bool predicts = false);
 
 }  // namespace baton

@@ -77,7 +77,8 @@ def test_no_mix_of_odd_values_is_a_server_error(server):
     values = [None, True, 0, -1, 0.5, 1e30, 2**64, "", "a", [], [[]], [1], {}, {"1": {}}, [USER]]
     fields = (
         "prompt messages temperature top_k top_p min_p seed stop logit_bias stream stream_options "
-        "repeat_penalty repeat_last_n presence_penalty ignore_eos n model response_format"
+        "repeat_penalty repeat_last_n presence_penalty ignore_eos n model response_format "
+        "grammar logprobs top_logprobs"
     )
     dice = random.Random(1)
     for _ in range(400):

@@ -1,6 +1,4 @@
-#include "baton/engine.h"
-#include "cluster/worker.h"
-#include "support/testing.h"
+#include "support/engines.h"
 
 namespace baton {
 namespace {
@@ -41,21 +39,14 @@ std::vector<std::vector<Token>> converse(Engine& engine, bool cache, int& cached
 class Cache : public testing::TestWithParam<std::string> {};
 
 TEST_P(Cache, OnThreeStagesGivesTheTokensOfTheWholeModelWithoutIt) {
-  EngineOptions options{.model = {.source = zoo_model(GetParam())},
-                        .compute = {.threads = 1},
-                        .context_tokens = 1024,
-                        .parallel = 4};
+  EngineOptions options = plain_engine(GetParam());
   int cached = 0;
   Engine whole(options);
   const auto expected = converse(whole, false, cached);
   EXPECT_EQ(cached, 0);
 
-  const WorkerOptions lent{
-      .listen = "127.0.0.1:0", .compute = {.threads = 1}, .cache_dir = testing::TempDir()};
-  const Worker first(lent);
-  const Worker second(lent);
-  options.workers = {first.address(), second.address()};
-  options.checkpoint_bytes = 100 << 20;
+  const TwoWorkers workers;
+  options.workers = workers.addresses();
   Engine split(options);
   EXPECT_EQ(converse(split, true, cached), expected);
   EXPECT_GT(cached, 1500);

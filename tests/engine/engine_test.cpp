@@ -1,7 +1,6 @@
 #include "baton/engine.h"
 
-#include "cluster/worker.h"
-#include "support/testing.h"
+#include "support/engines.h"
 
 namespace baton {
 namespace {
@@ -37,20 +36,19 @@ std::vector<std::vector<Token>> generate_together(const EngineOptions& options) 
   return outputs;
 }
 
-TEST(Engine, BatchingSplittingAndPreemptionDoNotChangeSeededTokens) {
+TEST(Engine, BatchingSplittingPreemptionAndGuessesDoNotChangeSeededTokens) {
   EngineOptions options = small_engine();
   options.parallel = 1;
   const auto one_at_a_time = generate_together(options);
   EXPECT_THAT(one_at_a_time, testing::Each(testing::SizeIs(40)));
 
-  const WorkerOptions lent{
-      .listen = "127.0.0.1:0", .compute = {.threads = 1}, .cache_dir = testing::TempDir()};
-  const Worker first(lent);
-  const Worker second(lent);
-  options.workers = {first.address(), second.address()};
+  const TwoWorkers workers;
+  options.workers = workers.addresses();
   options.parallel = 6;
   EXPECT_EQ(generate_together(options), one_at_a_time);
   options.context_tokens = 150;
+  EXPECT_EQ(generate_together(options), one_at_a_time);
+  options.speculation.window = 4;
   EXPECT_EQ(generate_together(options), one_at_a_time);
 }
 

@@ -50,9 +50,21 @@ TEST(Pacer, SlowLinksGetMoreStepsInFlightButQueuesDoNot) {
   observe(near, 100, 10ms);
   EXPECT_EQ(near.steps_in_flight(), 3);
   Pacer far = two_stages();
-  observe(far, 100, 10ms, 45ms);
+  observe(far, 100, 10ms, 42ms);
   observe(far, 100, 10ms, 900ms);
   EXPECT_EQ(far.steps_in_flight(), 7);
+}
+
+TEST(Pacer, AGuessMustBeLikelierTheShorterTheTripAndTheMoreRequestsItDelays) {
+  const auto least_chance = [](std::chrono::milliseconds links, int group) {
+    Pacer pacer = two_stages();
+    observe(pacer, 1, 10ms, links);
+    observe(pacer, 100, 200ms, links);
+    return pacer.least_chance(group);
+  };
+  EXPECT_LT(least_chance(200ms, 1), 0.05);
+  EXPECT_GT(least_chance(0ms, 1), 0.2);
+  EXPECT_GT(least_chance(0ms, 8), 1);
 }
 
 }  // namespace

@@ -69,7 +69,12 @@ class Simulation {
     const int step_rows = dice_.between(1, 64);
     return {running,
             {dice_.between(60, 500), running + idle + dice_.between(0, 3), idle, dice_.one_in(2)},
-            {dice_.between(1, 4), step_rows, step_rows * dice_.between(1, 5), {}, dice_.between(0, 6), dice_.between(0, 4)}};
+            {dice_.between(1, 4),
+             step_rows,
+             step_rows * dice_.between(1, 5),
+             {},
+             dice_.between(0, 6),
+             dice_.between(0, 4)}};
   }
 
   /// Half of the prompts start as an earlier one did. Two kinds of token make chance matches too.
@@ -121,9 +126,12 @@ class Simulation {
 
   void apply(const CacheOp& op, Cache& cache) const {
     const Sequence source = op.kind == CacheOp::Kind::kTruncate ? cache[op.sequence]
-                            : op.kind == CacheOp::Kind::kDrop ? Sequence() : cache[op.source];
-    const int length = op.kind == CacheOp::Kind::kCopy ? static_cast<int>(source.size()) : op.length;
-    ASSERT_TRUE(limits_.pool.can_truncate || length == 0 ? length <= std::ssize(source) : length == std::ssize(source));
+                            : op.kind == CacheOp::Kind::kDrop   ? Sequence()
+                                                                : cache[op.source];
+    const int length =
+        op.kind == CacheOp::Kind::kCopy ? static_cast<int>(source.size()) : op.length;
+    ASSERT_TRUE(limits_.pool.can_truncate || length == 0 ? length <= std::ssize(source)
+                                                         : length == std::ssize(source));
     cache[op.sequence].assign(source.begin(), source.begin() + length);
     std::erase_if(cache, [](const auto& item) { return item.second.empty(); });
   }
@@ -150,7 +158,8 @@ class Simulation {
 
   /// The last stage leaves out the needless rows. Returns what each of the others saw.
   std::map<int, std::vector<Token>> compute_on_head(const Step& step) {
-    for (const auto& [number, row] : scheduler_.take_needless_rows()) needless_.emplace(number, row);
+    for (const auto& [number, row] : scheduler_.take_needless_rows())
+      needless_.emplace(number, row);
     for (const CacheOp& op : step.ops) apply(op, head_cache_);
     std::map<int, std::vector<Token>> seen;
     for (int i = 0; i < std::ssize(step.rows); ++i) {

@@ -157,7 +157,8 @@ TEST(Scheduler, WindowsFollowOneAnotherAndTheRollbackRidesOnTheCorrection) {
   EXPECT_EQ(scheduler.take_needless_rows().size(), 4);
   const Step correction = scheduler.next().value_or(ScheduledStep{}).step;
   EXPECT_THAT(correction.tokens, ElementsAre(99));
-  EXPECT_THAT(correction.ops, ElementsAre(testing::FieldsAre(CacheOp::Kind::kTruncate, testing::_, testing::_, 12)));
+  EXPECT_THAT(correction.ops, ElementsAre(testing::FieldsAre(CacheOp::Kind::kTruncate, testing::_,
+                                                             testing::_, 12)));
 }
 
 }  // namespace

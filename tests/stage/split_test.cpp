@@ -147,7 +147,8 @@ TEST_P(Split, IsExactWithQuantizedWeightsInPanels) {
 
 INSTANTIATE_TEST_SUITE_P(, Split,
                          testing::Values("llama", "llama+tied", "llama+experts", "qwen2", "qwen3",
-                                         "gpt2", "gemma3", "qwen35", "mamba2", "qwen35+mtp", "qwen35moe+mtp"),
+                                         "gpt2", "gemma3", "qwen35", "mamba2", "qwen35+mtp",
+                                         "qwen35moe+mtp"),
                          model_name);
 
 class WholeModel : public testing::TestWithParam<std::string> {};

@@ -101,14 +101,16 @@ class DraftProposer final : public Proposer {
         return false;
       }
       const auto match = pool_.tree().find(ask.subject->cache, committed.first(ask.committed - 1));
-      if (!is_affordable(match.length) || pool_.tree().idle_cells_in(match) > pool_.room()) return false;
+      if (!is_affordable(match.length) || pool_.tree().idle_cells_in(match) > pool_.room())
+        return false;
       trails_.emplace(ask.subject->id, Trail({committed.begin(), committed.end()}))
           .first->second.open(pool_, ask.subject->cache, match);
     }
     Trail& trail = trails_.at(ask.subject->id);
     for (const Token token : committed.subspan(trail.size())) trail.commit(token);
     const auto guesses = std::span(ask.tokens).subspan(ask.committed);
-    if (std::ranges::mismatch(trail.guesses(), guesses, {}, &Guess::token).in1 != trail.guesses().end()) {
+    if (std::ranges::mismatch(trail.guesses(), guesses, {}, &Guess::token).in1 !=
+        trail.guesses().end()) {
       trail.drop_guesses();
     }
     for (const Token token : guesses.subspan(trail.guesses().size())) trail.add_guess({token});
@@ -158,8 +160,9 @@ class DraftProposer final : public Proposer {
     const bool is_usual = step.rows.size() <= kUsualRows * sampled.size();
     const auto width = static_cast<std::size_t>(draft_.vocabulary_size());
     for (std::size_t i = 0; i < sampled.size(); ++i) {
-      answer({this, sampled[i], guess(asks_.at(sampled[i]), std::span(step.values).subspan(i * width, width)),
-              0, is_usual ? time / sampled.size() : Seconds()});
+      answer({this, sampled[i],
+              guess(asks_.at(sampled[i]), std::span(step.values).subspan(i * width, width)), 0,
+              is_usual ? time / sampled.size() : Seconds()});
     }
   }
 

@@ -47,7 +47,8 @@ class MtpProposer final : public Proposer {
       ask.tokens.push_back(hint.token);
       answer.hints.push_back(hint);
       survival *= ask.chances[hint.grade];
-      if (std::ssize(answer.hints) == ask.appetite.width || survival < ask.appetite.least_chance) break;
+      if (std::ssize(answer.hints) == ask.appetite.width || survival < ask.appetite.least_chance)
+        break;
     }
     answer.cost = Seconds(Clock::now() - start) / answer.hints.size();
   }

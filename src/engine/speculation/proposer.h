@@ -80,7 +80,8 @@ class Proposer {
   /// Leads to exactly one answer. A request has at most one ask open with a proposer.
   virtual void ask(Ask ask) = 0;
   /// What became of an answer that had guesses. With no outcome, it was stale.
-  virtual void conclude(std::uint64_t /*ticket*/, std::optional<ProposalReport::Outcome> /*outcome*/,
+  virtual void conclude(std::uint64_t /*ticket*/,
+                        std::optional<ProposalReport::Outcome> /*outcome*/,
                         const std::vector<Token>& /*committed*/) {}
   virtual void forget(const std::shared_ptr<const Subject>& /*subject*/) {}
 };

@@ -17,19 +17,24 @@ bool uses(const SpeculationOptions& options, SpeculationMode proposer) {
 
 void check_speculation(const SpeculationOptions& options) {
   if (options.mode == SpeculationMode::kDraft && options.draft_model.empty()) {
-    fail(ErrorKind::kInvalidArgument, "speculating with a draft needs a draft model; give one with -md");
+    fail(ErrorKind::kInvalidArgument,
+         "speculating with a draft needs a draft model; give one with -md");
   }
   if (options.mode == SpeculationMode::kSource && !options.source) {
     fail(ErrorKind::kInvalidArgument, "speculating with a source needs a proposal source");
   }
 }
 
-std::unique_ptr<ModelFile> open_draft_model(const EngineOptions& options, const Vocabulary& vocabulary) {
+std::unique_ptr<ModelFile> open_draft_model(const EngineOptions& options,
+                                            const Vocabulary& vocabulary) {
   const SpeculationOptions& speculation = options.speculation;
-  if (speculation.draft_model.empty() || !uses(speculation, SpeculationMode::kDraft)) return nullptr;
-  const ModelOptions source{.source = speculation.draft_model, .cache_dir = options.model.cache_dir};
+  if (speculation.draft_model.empty() || !uses(speculation, SpeculationMode::kDraft))
+    return nullptr;
+  const ModelOptions source{.source = speculation.draft_model,
+                            .cache_dir = options.model.cache_dir};
   auto draft = std::make_unique<ModelFile>(resolve_model(source, options.on_progress).path);
-  if (const std::optional<std::string> difference = Vocabulary(*draft).difference_from(vocabulary)) {
+  if (const std::optional<std::string> difference =
+          Vocabulary(*draft).difference_from(vocabulary)) {
     draft->reject(fmt::format(
         "a draft needs the main model's vocabulary, but {}; use a smaller model of the same family",
         *difference));

@@ -13,7 +13,8 @@ namespace baton {
 void check_speculation(const SpeculationOptions& options);
 
 /// Gets the draft model, if one is used. Throws unless it has the same vocabulary.
-std::unique_ptr<ModelFile> open_draft_model(const EngineOptions& options, const Vocabulary& vocabulary);
+std::unique_ptr<ModelFile> open_draft_model(const EngineOptions& options,
+                                            const Vocabulary& vocabulary);
 
 /// The proposers that the options call for. `draft` may be null.
 Proposers make_proposers(const EngineOptions& options, const Vocabulary& vocabulary,

@@ -101,8 +101,9 @@ class SourceProposer final : public Proposer {
     const int told = std::exchange(told_[subject.id], ask.committed);
     std::optional<Proposal> proposal;
     const bool answered = survive([&] {
-      proposal = source_->propose({subject.ids, subject.tenant, tokens.first(ask.committed).subspan(told),
-                                   tokens.subspan(ask.committed), ask.appetite.width, ask.deadline});
+      proposal =
+          source_->propose({subject.ids, subject.tenant, tokens.first(ask.committed).subspan(told),
+                            tokens.subspan(ask.committed), ask.appetite.width, ask.deadline});
     });
     answer.was_late = Clock::now() > ask.deadline;
     if (!answered) discard(subject, std::nullopt, Reason::kFailed);

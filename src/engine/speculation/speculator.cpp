@@ -140,7 +140,8 @@ void Speculator::top_up(Client& client, Clock::time_point now) {
   Run found{records_.size() - 1};
   const bool looks_up = proposers_.lookup && client.turns.back().place != place;
   if (looks_up) {
-    found.hints = proposers_.lookup->propose(client.subject->cache, tokens_of(client), appetite.width);
+    found.hints =
+        proposers_.lookup->propose(client.subject->cache, tokens_of(client), appetite.width);
   }
   const double chance =
       found.hints.empty() ? -1 : chances(client, found.proposer)[found.hints.front().grade];
@@ -152,7 +153,7 @@ void Speculator::top_up(Client& client, Clock::time_point now) {
 void Speculator::ask(Client& client, std::size_t proposer, Ask ask, bool holds_steps) {
   Turn& turn = client.turns[proposer];
   turn.is_open = true;
-  turn.holds_steps = holds_steps && ask.appetite.can_ride;
+  turn.holds_steps = holds_steps;
   turn.deadline = ask.deadline;
   ask.subject = client.subject;
   ask.tokens = tokens_of(client);
@@ -166,14 +167,14 @@ bool Speculator::ask_source(Client& client, const Appetite& appetite, Clock::tim
   if (!proposers_.source) return false;
   Turn& turn = client.turns.front();
   if (turn.is_open || std::exchange(turn.place, place_of(client)) == place_of(client)) return false;
-  const Seconds time =
-      source_timeout_ ? Seconds(*source_timeout_) : std::max<Seconds>(2ms, kSourceShare * appetite.trip);
+  const Seconds time = source_timeout_ ? Seconds(*source_timeout_)
+                                       : std::max<Seconds>(2ms, kSourceShare * appetite.trip);
   // A source that is stuck in a call is left alone, and one that has been late is not waited for.
   if (!source_deadlines_.empty() && source_deadlines_.front() < now) return false;
   source_deadlines_.push_back(after(now, time));
   const bool is_useful = is_forced_ || records_.front().right > kSourceShare;
   ask(client, 0, {.appetite = appetite, .deadline = source_deadlines_.back()},
-      is_useful && !source_was_late_);
+      appetite.can_ride && is_useful && !source_was_late_);
   return true;
 }
 
@@ -188,8 +189,10 @@ bool Speculator::ask_model(Client& client, const Appetite& appetite, double to_b
     Record& record = records_[i];
     Turn& turn = client.turns[i];
     if (turn.is_open || turn.place == place) continue;
-    // A step that does not wait for the guess may well find the head free in time.
-    const Seconds delay = record.cost * appetite.group * (record.traits.is_quick ? 1 : 0.5);
+    // Beside the ring, a model works mostly while the head would wait for the links anyway.
+    const double share =
+        record.traits.is_quick ? 1 : std::max(0.0, 0.5 - (appetite.latency / appetite.trip));
+    const Seconds delay = share * appetite.group * record.cost;
     const double price = is_forced_ ? 0 : appetite.least_chance + (delay / appetite.trip);
     const double margin = (appetite.survival * record.right) - price;
     if (margin >= best_margin && record.right > to_beat) {
@@ -206,14 +209,20 @@ bool Speculator::ask_model(Client& client, const Appetite& appetite, double to_b
   client.turns[*best].place = place;
   const Seconds ahead = (client.longest - place.length) * appetite.trip;
   const Seconds allowance = kCatchUpShare * std::min<Seconds>(now - client.arrival, ahead);
-  Ask question{.appetite = appetite,
-               .deadline = after(now, std::max<Seconds>(50ms, 2 * appetite.trip)),
-               .allowance = is_forced_ ? Seconds::max() : allowance};
+  Ask question{
+      .appetite = appetite,
+      .deadline = after(now, std::max<Seconds>(is_forced_ ? 10s : 10ms, 2 * appetite.trip)),
+      .allowance = is_forced_ ? Seconds::max() : allowance};
   // What the guesses so far must be worth for one more to pay.
   const Record& record = records_[*best];
   question.appetite.least_chance =
       is_forced_ ? 0 : appetite.survival - (best_margin / record.right);
-  ask(client, *best, std::move(question), record.traits.is_quick);
+  // A step costs nearly as much for one guess as for two, so the first waits if there is time.
+  const Trail& trail = scheduler_.trail(client.subject->id);
+  const bool pairs_up = clients_.size() == 1 && trail.guesses().size() == 1 &&
+                        trail.guesses_sent() == 0 && 2 * record.cost < appetite.trip;
+  const bool rides = appetite.can_ride && (record.traits.is_quick || is_forced_);
+  ask(client, *best, std::move(question), rides || (pairs_up && !appetite.can_ride));
   return true;
 }
 
@@ -234,8 +243,11 @@ void Speculator::take(const Answer& answer) {
   Turn& turn = client->second.turns[proposer];
   turn.is_open = false;
   if (run.hints.empty()) return;
-  turn.place == place_of(client->second) ? add_run(client->second, std::move(run))
-                                         : conclude(run, std::nullopt);
+  if (turn.place == place_of(client->second)) return add_run(client->second, std::move(run));
+  conclude(run, std::nullopt);
+  // A guess that comes after its token is as useless as a wrong one.
+  if (turn.place.mismatches == client->second.mismatches)
+    record->right -= kLearning * record->right;
 }
 
 }  // namespace baton
