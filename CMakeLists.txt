@@ -41,6 +41,21 @@ if(NOT GGML_VERSION VERSION_EQUAL 0.12.0)
   message(FATAL_ERROR "Baton needs llama.cpp b9222 (ggml 0.12.0), but found ggml ${GGML_VERSION}")
 endif()
 
+# Parsing headers is most of what the compiler and clang-tidy do, so they get a target's sources a
+# few at a time. Names in anonymous namespaces must therefore differ within a folder. Clang's
+# analyzer looks into included sources only if the file that includes them is called UnifiedSource.
+function(baton_compile_together target)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.(cpp|cc)$")
+  set(index 0)
+  foreach(source ${sources})
+    math(EXPR group "${index} / 9")
+    math(EXPR index "${index} + 1")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP UnifiedSource${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+
 add_subdirectory(proto)
 add_subdirectory(src)
 if(BATON_BUILD_TESTS)

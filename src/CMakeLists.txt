@@ -5,6 +5,10 @@ function(baton_library name)
   add_library(baton_${name} STATIC ${sources})
   target_include_directories(baton_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include .)
   target_link_libraries(baton_${name} ${ARGN})
+  # Highway compiles a kernel's file once for each target, by including it again.
+  if(NOT name STREQUAL kernels)
+    baton_compile_together(baton_${name})
+  endif()
 endfunction()
 
 baton_library(base PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog OpenSSL::Crypto CURL::libcurl)

@@ -32,6 +32,7 @@ target_include_directories(baton_tests PRIVATE .)
 target_compile_definitions(baton_tests PRIVATE BATON_ZOO_DIR="${zoo_dir}")
 target_link_libraries(baton_tests PRIVATE baton_engine baton_proto GTest::gmock GTest::gtest_main)
 add_dependencies(baton_tests zoo)
+baton_compile_together(baton_tests)
 gtest_discover_tests(baton_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 
 add_executable(baton_logits tools/logits.cpp)

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <exception>
+#include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include "baton/error.h"
@@ -13,6 +15,14 @@ namespace baton {
 template <typename... Args>
 [[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
   throw Error(kind, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Throws `kInvalidArgument`, naming `what`, for a value outside [low, high] or NaN.
+template <typename Number>
+void check_range(std::string_view what, Number value, std::type_identity_t<Number> low,
+                 std::type_identity_t<Number> high) {
+  if (value >= low && value <= high) return;
+  fail(ErrorKind::kInvalidArgument, "{} must be between {} and {}, not {}", what, low, high, value);
 }
 
 /// The exception itself if it is an `Error`, else an internal one with its message.

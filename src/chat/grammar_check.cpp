@@ -135,8 +135,9 @@ class Parser {
              "a known escape");
       ++at_;
     }
-    take_while([&](int c) { return digits > 0 && std::isxdigit(c) != 0 && digits-- > 0; });
-    expect(digits == 0, "a hexadecimal digit");
+    for (; digits > 0; --digits, ++at_) {
+      expect(std::isxdigit(static_cast<unsigned char>(peek())) != 0, "a hexadecimal digit");
+    }
   }
 
   void parse_token() {

@@ -13,11 +13,6 @@
 namespace baton {
 namespace {
 
-void check_range(std::string_view what, std::int64_t value, std::int64_t low, std::int64_t high) {
-  if (value >= low && value <= high) return;
-  fail(ErrorKind::kInvalidArgument, "{} must be between {} and {}, not {}", what, low, high, value);
-}
-
 /// Before anything slow, such as a download.
 void check_options(const EngineOptions& options) {
   check_range("the context size", options.context_tokens, 0, StageLimits::kMaxContextTokens);

@@ -28,10 +28,7 @@ Request prepared(Request request, const Vocabulary& vocabulary, int context_toke
     fail(ErrorKind::kInvalidArgument, "stop may have at most {} texts of {} bytes each", kMaxStops,
          kMaxStopBytes);
   }
-  if (const int top = request.logprobs.value_or(0); top < 0 || top > kMostTopLogprobs) {
-    fail(ErrorKind::kInvalidArgument, "logprobs may have from 0 to {} alternatives, not {}",
-         kMostTopLogprobs, top);
-  }
+  check_range("the number of top logprobs", request.logprobs.value_or(0), 0, kMostTopLogprobs);
   check_sampling(request.sampling);
   for (const Token token : request.prompt) vocabulary.check(token, "the prompt");
   for (const Token token : request.stop_tokens) vocabulary.check(token, "the stop tokens");

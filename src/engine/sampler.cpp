@@ -30,12 +30,6 @@ std::uint64_t random_seed() {
   return std::uniform_int_distribution<std::uint64_t>()(entropy);
 }
 
-void check_range(std::string_view name, double value, double low, double high) {
-  if (value >= low && value <= high) return;
-  fail(ErrorKind::kInvalidArgument, "{} must be between {:g} and {:g}, not {:g}", name, low, high,
-       value);
-}
-
 }  // namespace
 
 void check_sampling(const SamplingOptions& options) {

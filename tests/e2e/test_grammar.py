@@ -97,4 +97,4 @@ def test_the_text_api_gives_logprobs_as_lists(server):
     # The bias that forces them is no part of the model's own probability.
     assert math.exp(lists["token_logprobs"][0]) < 0.5
     body = {"prompt": [byte_token("a")], "logprobs": 21}
-    assert "from 0 to 20" in server.http.post("/v1/completions", json=body).text
+    assert "between 0 and 20" in server.http.post("/v1/completions", json=body).text
