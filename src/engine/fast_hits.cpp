@@ -2,14 +2,15 @@
 
 namespace baton {
 
-void FastHits::serve(Job& job) {
+void FastHits::serve(Job& job, bool must_queue) {
   // A request for no tokens is there to fill the prefix cache.
   if (!job.keys() || job.wants_no_tokens()) return;
   const CacheKeys& keys = *job.keys();
   if (const std::vector<Token>& earlier = outputs_.find(keys.output); !earlier.empty()) {
     job.start_from_memory(CacheHit::kReplay);
     job.replay(earlier);
-  } else if (const std::vector<float>& logits = logits_.find(keys.prompt); !logits.empty()) {
+  } else if (const std::vector<float>& logits = logits_.find(keys.prompt);
+             !logits.empty() && !must_queue) {
     job.start_from_memory(CacheHit::kFirstToken);
     job.advance(logits);
   }

@@ -11,8 +11,9 @@ namespace baton {
 /// and the output of recent deterministic requests.
 class FastHits {
  public:
-  /// Takes a new job as far as memory allows, which may be to its end.
-  void serve(Job& job);
+  /// Takes a new job as far as memory allows, which may be to its end. One that `must_queue` gets
+  /// no first token: its stream would begin, and could no longer be refused with a status.
+  void serve(Job& job, bool must_queue);
 
   /// Call with the logits for the job's first token.
   void remember_logits(const Job& job, std::span<const float> logits);

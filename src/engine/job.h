@@ -40,7 +40,7 @@ class Job {
   bool wants_no_tokens() const { return max_tokens_ == 0; }
   Clock::time_point arrival() const { return arrival_; }
   Clock::time_point deadline() const { return deadline_; }
-  bool has_started() const { return started_.has_value(); }
+  bool was_admitted() const { return was_admitted_; }
   bool has_ended() const { return !reader_; }
 
   /// Its first tokens come from the head's memory.

@@ -87,7 +87,8 @@ void Loop::run(const std::stop_token& stop) {
 
 void Loop::handle(Arrival& arrival) {
   Job& job = *jobs_.emplace(arrival.id, std::move(arrival.job)).first->second;
-  failure_ ? job.fail(*failure_) : fast_hits_.serve(job);
+  const bool must_queue = scheduler_.running() + scheduler_.waiting() >= running_limit_;
+  failure_ ? job.fail(*failure_) : fast_hits_.serve(job, must_queue);
   scheduler_.add(arrival.id, job.to_compute());
   job.has_ended() ? remove(arrival.id) : speculator_.add(job.subject(arrival.id), job.longest());
 }
@@ -167,7 +168,7 @@ Clock::time_point Loop::expire_jobs() {
   for (auto place = jobs_.begin(); place != jobs_.end();) {
     const auto& [id, job] = *place++;
     Clock::time_point give_up = Clock::time_point::max();
-    if (!job->has_started()) {
+    if (!job->was_admitted()) {
       give_up = admission_timeout_ ? job->arrival() + *admission_timeout_
                                    : std::max(job->arrival(), last_progress_) + kStalledRing;
     }

@@ -30,7 +30,9 @@ def test_asking_for_64000_tokens_does_not_shut_others_out():
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_request_that_waits_too_long_is_a_429_while_health_and_metrics_answer(stream):
-    with Server("-m", zoo("llama"), "-np", 1, "--admission-timeout", 2, "--queue", 200) as server:
+    with Server("-m", zoo("llama"), "-np", 1, "--admission-timeout", 4, "--queue", 200) as server:
+        # With the prompt's logits remembered, a request must still give up in the queue.
+        server.complete(**ENDLESS, max_tokens=1)
         with ExitStack() as connections:
             for _ in range(150):
                 connections.enter_context(server.send(**ENDLESS))

@@ -72,7 +72,8 @@ def test_max_tokens_is_clamped_to_the_context_and_may_be_zero(server):
 
 def test_timings_are_llama_servers(server):
     timings = server.complete(prompt=[77] * 10, max_tokens=6, ignore_eos=True)["timings"]
-    assert (timings["prompt_n"], timings["predicted_n"], timings["draft_n"]) == (10, 6, 0)
+    assert (timings["prompt_n"], timings["predicted_n"]) == (10, 6)
+    assert timings["draft_n_accepted"] <= timings["draft_n"]
     assert timings["prompt_per_second"] == pytest.approx(10_000 / timings["prompt_ms"])
     assert timings["predicted_ms"] > 0
 

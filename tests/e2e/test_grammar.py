@@ -13,14 +13,14 @@ LIST = r"""
 root ::= "[" (
     item ("," item){1,3}   # two to four
 ) "]"
-item ::= [0-9]+ | "\"" [a-c\u00e9]{2} "\"" |
+item ::= [0-9] [0-9]? | "\"" [a-c\u00e9]{2} "\"" |
     "\x21"
 """
 
 
-@pytest.mark.parametrize("grammar", [LIST, LIST.replace("\n", "\r\n")])
+@pytest.mark.parametrize("grammar", [LIST, LIST.replace("\n", "\r\n")], ids=["LF", "CRLF"])
 def test_the_output_matches_the_grammar_and_then_ends(server, grammar):
-    item = r'([0-9]+|"[a-cé]{2}"|!)'
+    item = r'([0-9]{1,2}|"[a-cé]{2}"|!)'
     for seed in range(8):
         choice = server.complete(prompt="a", grammar=grammar, seed=seed)["choices"][0]
         assert re.fullmatch(rf"\[{item}(,{item}){{1,3}}\]", choice["text"])

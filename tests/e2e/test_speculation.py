@@ -1,10 +1,7 @@
 """Speculation as a client sees it: the same reply, and counts of the guesses."""
 
-import subprocess
-import sys
-
 import pytest
-from harness import ROOT, Server, byte_token, refusal, zoo
+from harness import Server, byte_token, pull, refusal, zoo
 
 FEW_LETTERS = {str(byte_token(letter)): 30 for letter in "abc"}
 SETTINGS = [
@@ -67,10 +64,8 @@ def test_by_default_guesses_are_sent_only_while_they_are_right():
 
 
 def test_a_draft_with_another_vocabulary_is_refused(tmp_path):
-    wider, renamed = tmp_path / "wider.gguf", tmp_path / "renamed.gguf"
-    maker = [sys.executable, ROOT / "tests/zoo/make_model.py", "llama", wider, "--layers", "1"]
-    subprocess.run([*maker, "--set", "vocab_size=600"], check=True)
+    renamed = tmp_path / "renamed.gguf"
     renamed.write_bytes(zoo("llama+draft").read_bytes().replace(b"<unk>", b"<unq>", 1))
-    for draft, cause in (wider, "600 tokens instead of 512"), (renamed, "token 0 is '<unq>'"):
+    for draft, cause in (pull(), "49152 tokens instead of 512"), (renamed, "token 0 is '<unq>'"):
         message = refusal("serve", "--port", 0, "-m", zoo("llama"), "-md", draft)
         assert cause in message and str(draft) in message
