@@ -24,7 +24,8 @@ using ProgressCallback = std::function<void(const Progress&)>;
 
 /// Where a model comes from.
 struct ModelOptions {
-  /// A GGUF file, a safetensors folder or `hf:owner/name[:quant]`. Empty: the default model.
+  /// A GGUF file or any of its shards, a safetensors folder or `hf:owner/name[:quant]`. Empty: the
+  /// default model.
   std::string source;
   /// The type that safetensors are converted to: Q8_0, Q4_0, F16, BF16 or F32. Empty: Q8_0.
   std::string quantization;

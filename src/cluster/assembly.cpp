@@ -161,7 +161,7 @@ class Assembler {
               (state_bytes_ * result_.limits.sequences * ranges_[i].size() / model_.layers()),
           kv_bytes(model_, ranges_[i].size())});
       if (draft_ != nullptr && i == addresses_.size()) {
-        stage.weight_bytes += draft_->file().size();
+        stage.weight_bytes += draft_->weight_bytes();
         stage.kv_bytes_per_token += kv_bytes(*draft_, draft_->layers());
       }
       if (!is_local(i)) continue;

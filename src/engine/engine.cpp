@@ -50,7 +50,7 @@ std::string_view version() { return BATON_VERSION; }
 
 std::filesystem::path pull_model(const ModelOptions& options, const ProgressCallback& on_progress) {
   const ModelFile model(resolve_model(options, on_progress).path);
-  return model.file().path();
+  return model.path();
 }
 
 struct Engine::Parts {

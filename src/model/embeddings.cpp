@@ -14,7 +14,7 @@ std::vector<float> look_up_embeddings(const ModelFile& model, std::span<const To
   std::vector<char> stored(table.info->nb[1]);
   std::vector<float> rows(tokens.size() * width);
   for (std::size_t i = 0; i < tokens.size(); ++i) {
-    model.file().read(table.offset + (static_cast<std::size_t>(tokens[i]) * stored.size()), stored);
+    table.file->read(table.offset + (static_cast<std::size_t>(tokens[i]) * stored.size()), stored);
     if (to_float != nullptr) {
       to_float(stored.data(), &rows[i * width], table.info->ne[0]);
     } else {

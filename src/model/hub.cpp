@@ -1,5 +1,7 @@
 #include "model/hub.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cctype>
 #include <map>
@@ -17,6 +19,7 @@
 #include "model/import/import.h"
 #include "model/import/safetensors.h"
 #include "model/json_file.h"
+#include "model/shards.h"
 
 namespace baton {
 namespace {
@@ -34,6 +37,27 @@ bool is_plain_name(std::string_view name) {
   return !name.empty() && name[0] != '.' && std::ranges::all_of(name, [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
   });
+}
+
+bool is_plain_path(const fs::path& path) {
+  return !path.empty() && std::ranges::all_of(path, [](const fs::path& part) {
+    return is_plain_name(part.string());
+  });
+}
+
+/// The GGUF model of that quantization in a snapshot, if it has all its shards.
+std::optional<fs::path> cached_gguf(const fs::path& folder, std::string_view quantization) {
+  std::vector<std::string> files;
+  for (const auto& entry : fs::recursive_directory_iterator(folder))
+    files.push_back(entry.path().lexically_relative(folder));
+  std::vector<std::string> models = gguf_models(files);
+  const auto is_there = [&](const std::string& name) { return fs::exists(folder / name); };
+  std::erase_if(models, [&](const std::string& model) {
+    return !std::ranges::all_of(shard_names(model), is_there);
+  });
+  std::ranges::sort(models);
+  const std::optional<std::string> chosen = choose_gguf(models, quantization);
+  return chosen ? std::optional(folder / *chosen) : std::nullopt;
 }
 
 fs::path hub_home() {
@@ -60,8 +84,9 @@ std::string sha256_of(const File& file) {
 
 class Repository {
  public:
-  Repository(const std::string& id, const ProgressCallback& on_progress)
-      : id_(id), on_progress_(on_progress) {
+  Repository(const std::string& id, std::string_view quantization,
+             const ProgressCallback& on_progress)
+      : id_(id), quantization_(quantization), on_progress_(on_progress) {
     const std::size_t slash = id.find('/');
     if (slash == std::string::npos || !is_plain_name(id.substr(0, slash)) ||
         !is_plain_name(id.substr(slash + 1))) {
@@ -73,10 +98,12 @@ class Repository {
     while (endpoint_.ends_with('/')) endpoint_.pop_back();
   }
 
-  /// The cached snapshot, if it has all that an import needs.
+  /// The cached GGUF file, or else the cached snapshot if it has all that an import needs.
   std::optional<fs::path> cached() const {
     if (!fs::exists(root_ / "refs" / "main")) return std::nullopt;
     const fs::path folder = root_ / "snapshots" / trim(read_text(root_ / "refs" / "main"));
+    if (!fs::is_directory(folder)) return std::nullopt;
+    if (auto model = cached_gguf(folder, quantization_)) return model;
     std::vector<std::string> needed = Safetensors::file_names(folder);
     needed.insert(needed.end(), {"config.json", "tokenizer.json", "tokenizer_config.json"});
     const auto present = [&](const std::string& name) { return fs::exists(folder / name); };
@@ -86,25 +113,45 @@ class Repository {
   fs::path download() {
     list_files();
     const fs::path folder = root_ / "snapshots" / commit_;
-    if (!files_.contains("model.safetensors") && !files_.contains(Safetensors::kIndexFile)) {
-      fail(ErrorKind::kBadModel,
-           "{} has no model.safetensors; if it has GGUF files, download one and give its path",
-           id_);
+    std::vector<std::string> names;
+    names.reserve(files_.size());
+    for (const auto& [name, file] : files_) names.push_back(name);
+    const std::vector<std::string> models = gguf_models(names);
+    const std::optional<std::string> gguf = choose_gguf(models, quantization_);
+    if (gguf) {
+      for (const std::string& name : shard_names(*gguf)) fetch(name, folder);
+    } else if (has_safetensors()) {
+      fetch_safetensors(folder);
+    } else if (models.empty()) {
+      fail(ErrorKind::kBadModel, "{} has neither a GGUF model nor model.safetensors", id_);
+    } else {
+      fail(ErrorKind::kBadModel, "{0} has no GGUF model of {1}; write hf:{0}:QUANT for one of {2}",
+           id_, quantization_.empty() ? "a usual quantization" : quantization_,
+           fmt::join(models, ", "));
     }
-    for (const std::string_view name : kImportFiles) {
-      if (files_.contains(std::string(name))) fetch(std::string(name), folder);
-    }
-    check_importable(folder);
-    for (const std::string& name : Safetensors::file_names(folder)) fetch(name, folder);
 
     const File reference = File::append_to(root_ / "refs" / "main.incomplete");
     reference.clear();
     reference.append(commit_);
     reference.publish(root_ / "refs" / "main");
-    return folder;
+    return gguf ? folder / *gguf : folder;
   }
 
  private:
+  bool has_safetensors() const {
+    return files_.contains("model.safetensors") || files_.contains(Safetensors::kIndexFile);
+  }
+
+  void fetch_safetensors(const fs::path& folder) const {
+    // What cannot be converted is refused before the weights are fetched.
+    import_type(quantization_);
+    for (const std::string_view name : kImportFiles) {
+      if (files_.contains(std::string(name))) fetch(std::string(name), folder);
+    }
+    check_importable(folder);
+    for (const std::string& name : Safetensors::file_names(folder)) fetch(name, folder);
+  }
+
   void check_status(long status, const std::string& url) const {
     if (status == 401 || status == 403 || status == 404) {
       fail(
@@ -134,7 +181,7 @@ class Repository {
       commit_ = ask("revision/main").at("sha").get<std::string>();
       if (!is_plain_name(commit_))
         fail(ErrorKind::kUnavailable, "{} gave a bad commit id", endpoint_);
-      for (const Json& entry : ask("tree/" + commit_)) {
+      for (const Json& entry : ask("tree/" + commit_ + "?recursive=true")) {
         if (member(entry, "type") != "file") continue;
         const Json& stored = entry.contains("lfs") ? entry.at("lfs") : entry;
         files_[entry.at("path").get<std::string>()] = {stored.at("oid").get<std::string>(),
@@ -149,7 +196,7 @@ class Repository {
   void fetch(const std::string& name, const fs::path& folder) const {
     if (fs::exists(folder / name)) return;
     const auto found = files_.find(name);
-    if (found == files_.end() || !is_plain_name(name) || !is_plain_name(found->second.digest)) {
+    if (found == files_.end() || !is_plain_path(name) || !is_plain_name(found->second.digest)) {
       fail(ErrorKind::kBadModel, "{} has no usable file {}", id_, name);
     }
     const RemoteFile& remote = found->second;
@@ -158,9 +205,10 @@ class Repository {
                                       (remote.digest + ".lock"));
     lock.lock();
     if (!fs::exists(blob)) fetch_blob(name, remote, blob);
-    fs::create_directories(folder);
-    fs::remove(folder / name);
-    fs::create_symlink(fs::path("../../blobs") / remote.digest, folder / name);
+    const fs::path link = folder / name;
+    fs::create_directories(link.parent_path());
+    fs::remove(link);
+    fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
   }
 
   void fetch_blob(const std::string& name, const RemoteFile& remote, const fs::path& blob) const {
@@ -198,6 +246,7 @@ class Repository {
   }
 
   std::string id_;
+  std::string quantization_;
   const ProgressCallback& on_progress_;
   std::string endpoint_ = environment_variable("HF_ENDPOINT").value_or("https://huggingface.co");
   std::string token_ = hub_token();
@@ -208,9 +257,10 @@ class Repository {
 
 }  // namespace
 
-fs::path fetch_from_hub(const std::string& repository, const ProgressCallback& on_progress) {
-  Repository hub(repository, on_progress);
-  if (const auto folder = hub.cached()) return *folder;
+fs::path fetch_from_hub(const std::string& repository, std::string_view quantization,
+                        const ProgressCallback& on_progress) {
+  Repository hub(repository, quantization, on_progress);
+  if (const auto model = hub.cached()) return *model;
   const std::string offline = lower_case(environment_variable("HF_HUB_OFFLINE").value_or(""));
   if (offline == "1" || offline == "true" || offline == "yes" || offline == "on") {
     fail(ErrorKind::kBadModel, "{} is not in the cache, and HF_HUB_OFFLINE is set", repository);

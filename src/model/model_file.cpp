@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <set>
 #include <span>
 
 #include "base/fail.h"
 #include "base/text.h"
 #include "model/llama_runtime.h"
+#include "model/shards.h"
 
 namespace baton {
 namespace {
@@ -62,65 +64,109 @@ std::optional<int> StoredTensor::layer() const {
   return static_cast<int>(*number);
 }
 
-ModelFile::ModelFile(const std::filesystem::path& path) : file_(File::open(path)) {
-  check_magic();
-  read_header();
-  check_model();
+void ModelFile::Shard::reject(std::string_view problem) const {
+  fail(ErrorKind::kBadModel, "cannot use the model {}: {}", file.path().string(), problem);
 }
 
-void ModelFile::reject(std::string_view problem) const {
-  fail(ErrorKind::kBadModel, "cannot use the model {}: {}", file_.path().string(), problem);
-}
-
-void ModelFile::check_magic() const {
-  std::string start(std::min<std::uint64_t>(file_.size(), 64), '\0');
-  file_.read(0, start);
+void ModelFile::Shard::check_magic() const {
+  std::string start(std::min<std::uint64_t>(file.size(), 64), '\0');
+  file.read(0, start);
   if (start.starts_with(GGUF_MAGIC)) return;
   if (start.empty()) reject("the file is empty; download it again");
   for (const Impostor& impostor : kImpostors) {
     if (trim(start).starts_with(impostor.start)) reject(impostor.what);
   }
-  if (file_.path().extension() == ".safetensors") {
+  if (file.path().extension() == ".safetensors") {
     reject("for safetensors, give the folder that holds this file and config.json");
   }
   reject("it is not a GGUF file");
 }
 
-void ModelFile::read_header() {
+ModelFile::Shard::Shard(const std::filesystem::path& path) : file(File::open(path)) {
+  check_magic();
   const LlamaGuard guard;
-  ggml_context* infos = nullptr;
+  ggml_context* context = nullptr;
   try {
-    metadata_.reset(gguf_init_from_file(file_.path().c_str(), {.no_alloc = true, .ctx = &infos}));
+    metadata.reset(gguf_init_from_file(file.path().c_str(), {.no_alloc = true, .ctx = &context}));
   } catch (const std::exception& error) {
     reject(fmt::format("its header is damaged ({}); download it again", error.what()));
   }
-  if (!metadata_) {
+  if (!metadata) {
     reject(
         fmt::format("its header is damaged or truncated ({}); download it again", guard.reason()));
   }
-  tensor_infos_.reset(infos);
+  infos.reset(context);
 
   std::uint64_t needed = 0;
   std::int64_t id = 0;
-  for (ggml_tensor* info = ggml_get_first_tensor(infos); info != nullptr;
-       info = ggml_get_next_tensor(infos, info)) {
+  for (ggml_tensor* info = ggml_get_first_tensor(context); info != nullptr;
+       info = ggml_get_next_tensor(context, info)) {
     const std::uint64_t offset =
-        gguf_get_data_offset(metadata()) + gguf_get_tensor_offset(metadata(), id++);
-    tensors_.push_back({info, offset});
+        gguf_get_data_offset(metadata.get()) + gguf_get_tensor_offset(metadata.get(), id++);
+    tensors.push_back({info, &file, offset});
     needed = std::max(needed, offset + ggml_nbytes(info));
   }
-  if (needed > file_.size()) {
+  if (needed > file.size()) {
     reject(fmt::format("the file is truncated: it has {} of {} bytes; download it again",
-                       file_.size(), needed));
+                       file.size(), needed));
   }
 }
 
-void ModelFile::check_model() {
-  if (integer(metadata(), "split.count").value_or(1) > 1) {
-    reject("it is one shard of several; join them with `llama-gguf-split --merge`");
+ModelFile::ModelFile(const std::filesystem::path& path) {
+  const gguf_context* const named = shards_.emplace_back(path).metadata.get();
+  if (const std::int64_t count = integer(named, "split.count").value_or(1); count > 1) {
+    open_other_shards(static_cast<int>(std::min<std::int64_t>(count, 1 << 20)));
   }
+  std::set<std::string_view> names;
+  for (const Shard& shard : shards_) {
+    for (const StoredTensor& tensor : shard.tensors) {
+      if (!names.insert(tensor.name()).second)
+        shard.reject(
+            fmt::format("{} is in an earlier shard too; download the shards again", tensor.name()));
+      tensors_.push_back(tensor);
+    }
+  }
+  check_model();
+}
+
+void ModelFile::open_other_shards(int count) {
+  const std::optional<ShardName> name = ShardName::parse(path().string());
+  if (!name || name->count != count) {
+    reject(fmt::format("it is one of {} shards, which must keep names such as {}", count,
+                       ShardName{"model", count}.name_of(0)));
+  }
+  for (int number = 0; number < count; ++number) {
+    if (!std::filesystem::exists(name->name_of(number)))
+      reject(
+          fmt::format("its shard {} is missing; download it to that place", name->name_of(number)));
+  }
+  shards_.clear();
+  for (int number = 0; number < count; ++number) {
+    const Shard& shard = shards_.emplace_back(name->name_of(number));
+    const auto is_as_in_first = [&](const char* key) {
+      return integer(shard.metadata.get(), key) == integer(metadata(), key);
+    };
+    if (integer(shard.metadata.get(), "split.no") != number || !is_as_in_first("split.count") ||
+        !is_as_in_first("split.tensors.count")) {
+      shard.reject(fmt::format("it is not shard {} of this model; download it again", number + 1));
+    }
+  }
+}
+
+void ModelFile::reject(std::string_view problem) const { shards_.front().reject(problem); }
+
+std::uint64_t ModelFile::weight_bytes() const {
+  std::uint64_t bytes = 0;
+  for (const StoredTensor& tensor : tensors_) bytes += tensor.bytes();
+  return bytes;
+}
+
+void ModelFile::check_model() {
   architecture_ = text("general.architecture").value_or("");
   if (architecture_.empty()) reject("it names no architecture");
+  if (architecture_ == "clip") {
+    reject("it is a projector for images or audio; give the language model that it came with");
+  }
   const StoredTensor* const table = find_tensor(kEmbeddingTensor);
   if (table == nullptr || ggml_nelements(table->info) == 0) {
     reject(fmt::format("it has no token embeddings, so it is not a language model (it is '{}')",

@@ -3,6 +3,7 @@
 #include <ggml-cpp.h>
 
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -15,9 +16,10 @@ namespace baton {
 
 inline constexpr std::string_view kEmbeddingTensor = "token_embd.weight";
 
-/// A tensor's description, and where its bytes are in the file.
+/// A tensor's description, and where its bytes are.
 struct StoredTensor {
   const ggml_tensor* info = nullptr;
+  const File* file = nullptr;
   std::uint64_t offset = 0;
 
   std::string_view name() const { return info->name; }
@@ -26,14 +28,17 @@ struct StoredTensor {
   std::optional<int> layer() const;
 };
 
-/// An open GGUF file. Only its header is in memory.
+/// An open GGUF model: one file, or all its shards. Only the headers are in memory.
 class ModelFile {
  public:
   /// Throws `kBadModel`, saying what the file is instead, unless it is a whole language model.
+  /// `path` may be any of its shards.
   explicit ModelFile(const std::filesystem::path& path);
 
-  const File& file() const { return file_; }
-  const gguf_context* metadata() const { return metadata_.get(); }
+  /// The file, or the first shard.
+  const std::filesystem::path& path() const { return shards_.front().file.path(); }
+  std::uint64_t weight_bytes() const;
+  const gguf_context* metadata() const { return shards_.front().metadata.get(); }
   const std::vector<StoredTensor>& tensors() const { return tensors_; }
   const StoredTensor* find_tensor(std::string_view name) const;
   const StoredTensor& embedding() const { return *find_tensor(kEmbeddingTensor); }
@@ -58,14 +63,23 @@ class ModelFile {
   [[noreturn]] void reject(std::string_view problem) const;
 
  private:
-  void check_magic() const;
-  void read_header();
+  /// One file's header, which is checked against the file's size.
+  struct Shard {
+    explicit Shard(const std::filesystem::path& path);
+    [[noreturn]] void reject(std::string_view problem) const;
+    void check_magic() const;
+
+    File file;
+    gguf_context_ptr metadata;
+    ggml_context_ptr infos;
+    std::vector<StoredTensor> tensors;
+  };
+
+  void open_other_shards(int count);
   void check_model();
   int required_parameter(std::string_view key, std::int64_t most) const;
 
-  File file_;
-  gguf_context_ptr metadata_;
-  ggml_context_ptr tensor_infos_;
+  std::deque<Shard> shards_;
   std::vector<StoredTensor> tensors_;
   std::string architecture_;
   int layers_ = 0;

@@ -47,7 +47,9 @@ void copy_metadata(const ModelFile& model, const GgufHeader& header) {
   gguf_set_kv(header.get(), model.metadata());
   for (std::int64_t id = 0; id < gguf_get_n_kv(model.metadata()); ++id) {
     const char* const key = gguf_get_key(model.metadata(), id);
-    if (std::string_view(key).starts_with("tokenizer.")) gguf_remove_key(header.get(), key);
+    const std::string_view name = key;
+    if (name.starts_with("tokenizer.") || name.starts_with("split."))
+      gguf_remove_key(header.get(), key);
   }
   gguf_remove_key(header.get(), GGUF_KEY_GENERAL_ALIGNMENT);
   header.set_text("tokenizer.ggml.model", "no_vocab");
@@ -121,7 +123,7 @@ int cut_period(const ModelFile& model) {
   return static_cast<int>(period);
 }
 
-Slice::Slice(const ModelFile& model, LayerRange layers, int step_rows) : file_(model.file()) {
+Slice::Slice(const ModelFile& model, LayerRange layers, int step_rows) {
   const LlamaGuard guard;
   const bool is_whole = layers.size() == model.layers();
   const bool is_last = layers.end == model.layers();
@@ -142,7 +144,7 @@ Slice::Slice(const ModelFile& model, LayerRange layers, int step_rows) : file_(m
         is_whole ? std::string(tensor.name()) : name_in_slice(model, tensor, layers);
     if (!name) continue;
     const std::uint64_t offset = header.add_tensor(*name, tensor.info->type, tensor.info->ne);
-    extents_.push_back({offset, tensor.offset, tensor.bytes()});
+    extents_.push_back({offset, tensor.bytes(), tensor.file, tensor.offset});
   }
   header_ = header.serialize();
   for (Extent& extent : extents_) extent.offset += header_.size();
@@ -166,7 +168,7 @@ void Slice::read(std::uint64_t offset, std::span<char> out) const {
   for (; extent != extents_.end() && extent->offset < end; ++extent) {
     std::ranges::fill(take(extent->offset), '\0');
     const std::uint64_t from = extent->file_offset + (at - extent->offset);
-    file_.read(from, take(extent->offset + extent->bytes));
+    extent->file->read(from, take(extent->offset + extent->bytes));
   }
   std::ranges::fill(take(end), '\0');
 }

@@ -31,14 +31,14 @@ class Slice final : public ByteSource {
   void read(std::uint64_t offset, std::span<char> out) const override;
 
  private:
-  /// A tensor's place after the header and in the file. What no extent covers reads as zeros.
+  /// A tensor's place after the header and in its file. What no extent covers reads as zeros.
   struct Extent {
     std::uint64_t offset = 0;
-    std::uint64_t file_offset = 0;
     std::uint64_t bytes = 0;
+    const File* file = nullptr;
+    std::uint64_t file_offset = 0;
   };
 
-  const File& file_;
   std::string header_;
   std::vector<Extent> extents_;
   std::uint64_t size_ = 0;

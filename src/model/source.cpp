@@ -10,6 +10,7 @@
 #include "model/hub.h"
 #include "model/import/import.h"
 #include "model/import/safetensors.h"
+#include "model/shards.h"
 
 namespace baton {
 namespace {
@@ -61,10 +62,12 @@ LocalModel resolve(const ModelOptions& options, const ProgressCallback& on_progr
   if (source.starts_with("hf:")) {
     const std::size_t colon = source.find(':', 3);
     const std::string repository = source.substr(3, colon - 3);
-    const ggml_type type =
-        import_type(colon == std::string::npos ? options.quantization : source.substr(colon + 1));
-    const fs::path folder = fetch_from_hub(repository, on_progress);
-    return {convert_once(folder, fs::path(repository).filename(), type, options, on_progress),
+    const std::string quantization =
+        colon == std::string::npos ? options.quantization : source.substr(colon + 1);
+    const fs::path fetched = fetch_from_hub(repository, quantization, on_progress);
+    if (!fs::is_directory(fetched)) return {fetched, repository};
+    return {convert_once(fetched, fs::path(repository).filename(), import_type(quantization),
+                         options, on_progress),
             repository};
   }
   if (!fs::exists(source)) {
@@ -88,7 +91,8 @@ LocalModel resolve(const ModelOptions& options, const ProgressCallback& on_progr
     fail(ErrorKind::kInvalidArgument, "only safetensors can be quantized, and {} is a file",
          source);
   }
-  return {source, fs::path(source).stem()};
+  const std::optional<ShardName> shard = ShardName::parse(fs::path(source).filename().string());
+  return {source, shard ? shard->stem : fs::path(source).stem().string()};
 }
 
 }  // namespace

@@ -65,7 +65,7 @@ Vocabulary::Vocabulary(const ModelFile& model) {
   const LlamaGuard guard;
   llama_model_params params = llama_model_default_params();
   params.vocab_only = true;
-  model_.reset(llama_model_load_from_file(model.file().path().c_str(), params));
+  model_.reset(llama_model_load_from_file(model.path().c_str(), params));
   if (!model_) model.reject(guard.reason());
   vocab_ = llama_model_get_vocab(model_.get());
   if (llama_vocab_type(vocab_) == LLAMA_VOCAB_TYPE_NONE) model.reject("it has no tokenizer");

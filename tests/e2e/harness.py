@@ -20,6 +20,13 @@ def zoo(name):
     return ROOT / "build" / "zoo" / f"{name}.gguf"
 
 
+def shards_of(name, stem):
+    """A zoo model in shards, by llama.cpp's own tool. The first holds no tensors."""
+    split = ["llama-gguf-split", "--split-max-tensors", "80", "--no-tensor-first-split"]
+    subprocess.run([*split, zoo(name), stem], check=True, capture_output=True)
+    return sorted(stem.parent.glob(f"{stem.name}-*.gguf"))
+
+
 def byte_token(byte):
     """The zoo's token for a byte, or for a one-byte character."""
     return 5 + (ord(byte) if isinstance(byte, str) else byte)

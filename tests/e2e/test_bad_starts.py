@@ -16,6 +16,7 @@ def with_integer(data, key, value):
     return data[:at] + struct.pack("<I", value) + data[at + 4 :]
 
 
+CLIP = struct.pack("<Q", 4) + b"clip"
 DAMAGE = {
     "empty": lambda data: b"",
     "not a GGUF file": lambda data: b"hello" * 100,
@@ -24,6 +25,7 @@ DAMAGE = {
     "header is damaged or truncated": lambda data: data[:3000],
     "file is truncated": lambda data: data[:-5000],
     "unknown model architecture: 'llamb'": lambda data: data.replace(b"llama", b"llamb", 1000),
+    "it is a projector": lambda data: data.replace(b"\5\0\0\0\0\0\0\0llama", CLIP, 1) + b" ",
     "block_count": lambda data: with_integer(data, b"llama.block_count", 9999),
     "blk.12.attn_norm.weight": lambda data: with_integer(data, b"llama.block_count", 13),
     "no key and value heads": lambda data: with_integer(data, b"head_count_kv", 0),

@@ -7,7 +7,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from harness import baton, pull, refusal
+from harness import baton, pull, refusal, shards_of, zoo
 from hf_models import write_tiny_llama
 
 
@@ -18,8 +18,8 @@ class Handler(BaseHTTPRequestHandler):
         name = self.path.removeprefix("/owner/tiny/resolve/abc123/")
         if self.path == "/api/models/owner/tiny/revision/main":
             self.reply(200, b'{"sha": "abc123"}')
-        elif self.path == "/api/models/owner/tiny/tree/abc123":
-            self.reply(200, hub.listing)
+        elif self.path == "/api/models/owner/tiny/tree/abc123?recursive=true":
+            self.reply(200, json.dumps(hub.listing).encode())
         elif name in hub.files:
             start = int((self.headers["Range"] or "bytes=0-")[6:-1]) if hub.honours_ranges else 0
             breaks = name == "model.safetensors" and hub.breaks and hub.breaks.pop()
@@ -37,20 +37,18 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def listing(files):
+    return [
+        {"type": "file", "path": name, "size": len(data), "oid": hashlib.sha256(data).hexdigest()}
+        for name, data in files.items()
+    ]
+
+
 @pytest.fixture
 def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub:
         hub.files = {f.name: f.read_bytes() for f in write_tiny_llama(tmp_path / "tiny").iterdir()}
-        entries = [
-            {
-                "type": "file",
-                "path": name,
-                "size": len(data),
-                "oid": hashlib.sha256(data).hexdigest(),
-            }
-            for name, data in hub.files.items()
-        ]
-        hub.listing = json.dumps(entries).encode()
+        hub.listing = listing(hub.files)
         hub.requests, hub.breaks, hub.honours_ranges = [], [], True
         hub.env = {
             "PATH": os.environ["PATH"],
@@ -93,3 +91,27 @@ def test_a_gated_or_missing_repository_and_offline_use(hub):
     assert "HF_TOKEN" in refusal("pull", "hf:owner/other", env=hub.env)
     offline = hub.env | {"HF_HUB_OFFLINE": "1"}
     assert "HF_HUB_OFFLINE" in refusal("pull", "hf:owner/tiny", env=offline)
+
+
+@pytest.fixture
+def gguf_hub(hub, tmp_path):
+    small = zoo("llama+draft").read_bytes()
+    names = ["mmproj-F16", "tiny-BF16", "tiny-UD-Q4_K_M", "tiny-Q4_K_M", "tiny.f16", "../x-Q2_K"]
+    hub.files = {f"{name}.gguf": small for name in names}
+    for shard in shards_of("llama+draft", tmp_path / "tiny-Q8_0"):
+        hub.files[f"Q8_0/{shard.name}"] = shard.read_bytes()
+    hub.listing = listing(hub.files)
+    return hub
+
+
+def test_a_gguf_file_is_chosen_by_its_quantization_and_then_works_offline(gguf_hub):
+    chosen = {"": "tiny-Q4_K_M", ":F16": "tiny.f16", ":q8_0": "tiny-Q8_0-00001-of-00003"}
+    for env in gguf_hub.env, gguf_hub.env | {"HF_HUB_OFFLINE": "1"}:
+        for quant, name in chosen.items():
+            assert pull("hf:owner/tiny" + quant, env=env).stem == name
+    assert not any("BF16" in path or "mmproj" in path for path, _, _ in gguf_hub.requests)
+
+
+def test_a_missing_quantization_lists_the_others_and_a_bad_name_is_not_written(gguf_hub):
+    assert "tiny-BF16.gguf, tiny-Q4_K_M" in refusal("pull", "hf:owner/tiny:Q4_K", env=gguf_hub.env)
+    assert "no usable file" in refusal("pull", "hf:owner/tiny:Q2_K", env=gguf_hub.env)

@@ -83,7 +83,7 @@ TEST_P(Prediction, OnTheLastStageAndAfterAForkIsThatOfTheWholeModel) {
   for (const Token token : part(0, kLength, kLength + 2).tokens) {
     std::ranges::copy(last.predictor()->advance(token), std::back_inserter(logits));
   }
-  const std::vector<float> expected = predicted_by_libllama(model.file().path());
+  const std::vector<float> expected = predicted_by_libllama(model.path());
   EXPECT_THAT(logits, testing::Pointwise(testing::FloatNear(0.005F * std::ranges::max(expected)),
                                          expected));
 }

@@ -120,7 +120,7 @@ class Split : public testing::TestWithParam<std::string> {};
 
 TEST_P(Split, GivesPlainLibllamasLogitsBitForBit) {
   const ModelFile model(zoo_model(GetParam()));
-  const std::vector<float> whole = logits_of_libllama(model.file().path());
+  const std::vector<float> whole = logits_of_libllama(model.path());
   EXPECT_EQ(drift(logits_of_stages(model, {}, false), whole), 0);
   for (const auto& cuts : cuts_of(model))
     EXPECT_EQ(drift(logits_of_stages(model, cuts, false), whole), 0) << cuts[0];
@@ -155,8 +155,7 @@ class WholeModel : public testing::TestWithParam<std::string> {};
 
 TEST_P(WholeModel, OnTheKernelsStaysWithinHalfAPercentOfLibllama) {
   const ModelFile model(zoo_model(GetParam()));
-  EXPECT_LT(drift(logits_of_stages(model, {}, true), logits_of_libllama(model.file().path())),
-            0.005);
+  EXPECT_LT(drift(logits_of_stages(model, {}, true), logits_of_libllama(model.path())), 0.005);
 }
 
 INSTANTIATE_TEST_SUITE_P(, WholeModel,
