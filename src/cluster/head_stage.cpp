@@ -53,9 +53,11 @@ void HeadStage::push(Step step) {
   changed_.notify_one();
 }
 
-void HeadStage::skip(std::int64_t step, int row) {
+void HeadStage::skip(std::span<const NeedlessRow> rows) {
   const std::scoped_lock lock(mutex_);
-  if (step >= started_) expected_.at(step - started_).skipped.at(row) = true;
+  for (const auto& [step, row] : rows) {
+    if (step >= started_) expected_.at(step - started_).skipped.at(row) = true;
+  }
 }
 
 void HeadStage::acknowledge(std::int64_t steps) {

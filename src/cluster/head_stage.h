@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "cluster/slow_link.h"
@@ -30,8 +31,9 @@ class HeadStage {
   void expect(const Step& step, bool awaits_verdicts);
   /// The next expected step has come. For one thread.
   void push(Step step);
-  /// Leaves a row out of a step, counted from 0, unless that has started.
-  void skip(std::int64_t step, int row);
+  /// Leaves the rows out of the steps that have not started. A sequence can have no gap, so its
+  /// rows must come in one call.
+  void skip(std::span<const NeedlessRow> rows);
   /// The loop has drawn its conclusions from this many steps.
   void acknowledge(std::int64_t steps);
 

@@ -79,7 +79,7 @@ void Loop::run(const std::stop_token& stop) {
     }
     next_deadline = expire_jobs();
     if (!failure_) next_deadline = std::min(next_deadline, issue_steps());
-    for (const auto& [step, row] : scheduler_.take_needless_rows()) head_.skip(step, row);
+    head_.skip(scheduler_.take_needless_rows());
     head_.acknowledge(steps_returned_);
     publish_status();
   }

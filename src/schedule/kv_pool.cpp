@@ -47,6 +47,7 @@ void KvPool::truncate(SequenceId sequence) {
 
 SequenceId KvPool::lend_copy(SequenceId source) {
   const SequenceId copy = take_id();
+  ++lent_;
   ops_.push_back({CacheOp::Kind::kCopy, copy, source});
   return copy;
 }
@@ -58,6 +59,7 @@ void KvPool::replace(SequenceId sequence, SequenceId copy, int length) {
 void KvPool::take_back(SequenceId copy) {
   ops_.push_back({CacheOp::Kind::kTruncate, copy});
   free_.push_back(copy);
+  --lent_;
 }
 
 void KvPool::checkpoint(SequenceId sequence) {

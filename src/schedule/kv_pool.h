@@ -18,6 +18,8 @@ struct PoolLimits {
   int idle_sequences = 0;
   /// False for sliding-window, recurrent and hybrid models.
   bool can_truncate = true;
+  /// How many ids such a model may have lent out, for undoing guesses.
+  int copies = 0;
 };
 
 /// Hands out sequence ids and cells, evicts idle sequences to make room, and writes the cache
@@ -52,7 +54,7 @@ class KvPool {
   // For undoing guesses.
   /// Cuts a sequence back to what the tree has of it.
   void truncate(SequenceId sequence);
-  bool can_lend() const { return !free_.empty(); }
+  bool can_lend() const { return lent_ < limits_.copies && !free_.empty(); }
   /// A copy of `source` that stands outside the tree.
   SequenceId lend_copy(SequenceId source);
   void replace(SequenceId sequence, SequenceId copy, int length);
@@ -81,6 +83,7 @@ class KvPool {
   /// For each step in flight, the sequences that it drops.
   std::deque<std::vector<SequenceId>> dropping_;
   int being_dropped_ = 0;
+  int lent_ = 0;
   int unsettled_ = 0;
 };
 

@@ -51,7 +51,7 @@ PoolLimits plan_sequences(const SequenceNeeds& needs) {
   const int spare =
       needs.copies ? std::min(8, needs.caches ? count / 3 : count) : std::min(4, count / 4);
   const int idle = needs.caches ? count - spare : 0;
-  return {.sequences = needs.running + idle + spare, .idle_sequences = idle};
+  return {.sequences = needs.running + idle + spare, .idle_sequences = idle, .copies = spare};
 }
 
 int fitting_context(std::span<const StageMemory> stages, int most) {

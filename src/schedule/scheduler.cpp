@@ -67,6 +67,10 @@ void Scheduler::remove(RequestId id) {
   running_.erase(id);
 }
 
+void Scheduler::guess(RequestId id, Guess guess) {
+  (running_.contains(id) ? running_ : waiting_).at(id).trail.add_guess(guess);
+}
+
 const Trail& Scheduler::trail(RequestId id) const {
   return (running_.contains(id) ? running_ : waiting_).at(id).trail;
 }

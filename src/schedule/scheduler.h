@@ -55,13 +55,6 @@ struct ScheduledStep {
   std::vector<Admitted> admitted;
 };
 
-/// A row in flight whose logits nobody wants, and whose cell will be freed.
-struct NeedlessRow {
-  /// Steps are numbered from 0.
-  std::int64_t step = 0;
-  int row = 0;
-};
-
 /// What more guesses for a request would have to be like, to be sent soon.
 struct Appetite {
   /// How many it could take.
@@ -100,8 +93,9 @@ class Scheduler {
   const Trail& trail(RequestId id) const;
   /// The width is 0 unless the request is decoding.
   Appetite appetite(RequestId id) const;
-  /// The request's tokens and guesses must not outgrow the model's length.
-  void guess(RequestId id, Guess guess) { running_.at(id).trail.add_guess(guess); }
+  /// The request's tokens and guesses must not outgrow the model's length. It may have been
+  /// pre-empted since it had an appetite.
+  void guess(RequestId id, Guess guess);
   std::vector<NeedlessRow> take_needless_rows() { return std::exchange(needless_, {}); }
 
   /// The next step, unless there is nothing to do or the ring is full.

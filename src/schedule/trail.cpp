@@ -33,7 +33,10 @@ void Trail::drop_guesses() {
 }
 
 bool Trail::can_send_guesses() const {
-  return pool_->can_truncate() || !copies_.empty() || pool_->can_lend();
+  // Without snapshots, a wrong guess costs all the tokens since the scratch copy was made.
+  constexpr int kMostAtRisk = 64;
+  return pool_->can_truncate() || pool_->can_lend() ||
+         (!copies_.empty() && sent_ - settled_ < kMostAtRisk);
 }
 
 /// The sequence that takes rows which may have to be undone.

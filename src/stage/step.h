@@ -37,6 +37,13 @@ struct Row {
   bool sampled = false;
 };
 
+/// A row in flight whose logits nobody wants, and whose cell will be freed.
+struct NeedlessRow {
+  /// Steps are numbered from 0.
+  std::int64_t step = 0;
+  int row = 0;
+};
+
 /// How long a step spent at one stage.
 struct StageTime {
   std::chrono::nanoseconds waiting{};

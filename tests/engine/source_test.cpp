@@ -139,5 +139,18 @@ TEST(ProposalSource, ThatHangsStallsNoRequestAndIsToldThatItWasLate) {
               testing::ElementsAre(testing::Field(&ProposalDiscard::reason, Reason::kLate)));
 }
 
+TEST(ProposalSource, ThatAlwaysAbstainsLeavesTheOtherProposersToWork) {
+  const auto source = std::make_shared<Recorder>();
+  source->guess = [](const ProposalQuery& query) {
+    std::this_thread::sleep_until(query.deadline + 1ms);
+    return std::vector<Token>();
+  };
+  EngineOptions options = asking(source, 1ms);
+  options.speculation.mode = SpeculationMode::kAuto;
+  Engine engine(options);
+  EXPECT_GT(engine.generate(forced(300, "")).wait().summary.value_or(Summary{}).accepted_tokens,
+            150);
+}
+
 }  // namespace
 }  // namespace baton

@@ -68,7 +68,8 @@ class Simulation {
     const int idle = dice_.pick(std::array{0, 1, 3, 20});
     const int step_rows = dice_.between(1, 64);
     return {running,
-            {dice_.between(60, 500), running + idle + dice_.between(0, 3), idle, dice_.one_in(2)},
+            {dice_.between(60, 500), running + idle + dice_.between(0, 3), idle, dice_.one_in(2),
+             dice_.between(0, 8)},
             {dice_.between(1, 4),
              step_rows,
              step_rows * dice_.between(1, 5),
@@ -97,7 +98,8 @@ class Simulation {
 
   void guess(RequestId id) {
     const Trail& trail = scheduler_.trail(id);
-    for (int i = scheduler_.appetite(id).width; i > 0; --i) {
+    // A late answer may be for a request that has since been pre-empted.
+    for (int i = dice_.one_in(30) ? 1 : scheduler_.appetite(id).width; i > 0; --i) {
       if (trail.size() + std::ssize(trail.guesses()) >= clients_.at(id).longest) return;
       scheduler_.guess(id, {next_token(), 1});
     }

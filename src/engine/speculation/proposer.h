@@ -55,7 +55,7 @@ struct Answer {
   std::vector<Hint> hints;
   /// Comes back in `Proposer::conclude`.
   std::uint64_t ticket = 0;
-  /// How long each guess kept the head busy; 0 if that is not known.
+  /// How long a model took for each guess, or a source for its answer; 0 if that is not known.
   Seconds cost{};
   bool was_late = false;
 };

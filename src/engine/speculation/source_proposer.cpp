@@ -100,12 +100,14 @@ class SourceProposer final : public Proposer {
     const std::span tokens = ask.tokens;
     const int told = std::exchange(told_[subject.id], ask.committed);
     std::optional<Proposal> proposal;
+    const Clock::time_point start = Clock::now();
     const bool answered = survive([&] {
       proposal =
           source_->propose({subject.ids, subject.tenant, tokens.first(ask.committed).subspan(told),
                             tokens.subspan(ask.committed), ask.appetite.width, ask.deadline});
     });
     answer.was_late = Clock::now() > ask.deadline;
+    answer.cost = Clock::now() - start;
     if (!answered) discard(subject, std::nullopt, Reason::kFailed);
     if (!proposal || proposal->tokens.empty()) return answer;
     if (const auto fault = answer.was_late ? Reason::kLate : fault_of(*proposal, ask)) {

@@ -165,17 +165,22 @@ void Speculator::ask(Client& client, std::size_t proposer, Ask ask, bool holds_s
 
 bool Speculator::ask_source(Client& client, const Appetite& appetite, Clock::time_point now) {
   if (!proposers_.source) return false;
+  // A step waits for one answer at most.
+  if (appetite.can_ride && !client.runs.empty()) return false;
   Turn& turn = client.turns.front();
   if (turn.is_open || std::exchange(turn.place, place_of(client)) == place_of(client)) return false;
   const Seconds time = source_timeout_ ? Seconds(*source_timeout_)
                                        : std::max<Seconds>(2ms, kSourceShare * appetite.trip);
-  // A source that is stuck in a call is left alone, and one that has been late is not waited for.
+  // A source that is stuck in a call is left alone, and one that was late last time is not waited
+  // for.
   if (!source_deadlines_.empty() && source_deadlines_.front() < now) return false;
   source_deadlines_.push_back(after(now, time));
-  const bool is_useful = is_forced_ || records_.front().right > kSourceShare;
-  ask(client, 0, {.appetite = appetite, .deadline = source_deadlines_.back()},
-      appetite.can_ride && is_useful && !source_was_late_);
-  return true;
+  // One that mostly abstains is still worth waiting for, if it is quick about it.
+  const Record& record = records_.front();
+  const bool pays = is_forced_ || (record.right + 0.02) * appetite.trip >= record.cost;
+  const bool holds = appetite.can_ride && pays && !source_was_late_;
+  ask(client, 0, {.appetite = appetite, .deadline = source_deadlines_.back()}, holds);
+  return holds || !appetite.can_ride;
 }
 
 /// Asks the model that is doing best, if it is likelier than `to_beat` and pays for its time.
