@@ -120,9 +120,10 @@ ModelFile::ModelFile(const std::filesystem::path& path) {
   std::set<std::string_view> names;
   for (const Shard& shard : shards_) {
     for (const StoredTensor& tensor : shard.tensors) {
-      if (!names.insert(tensor.name()).second)
+      if (!names.insert(tensor.name()).second) {
         shard.reject(
             fmt::format("{} is in an earlier shard too; download the shards again", tensor.name()));
+      }
       tensors_.push_back(tensor);
     }
   }
@@ -136,9 +137,10 @@ void ModelFile::open_other_shards(int count) {
                        ShardName{"model", count}.name_of(0)));
   }
   for (int number = 0; number < count; ++number) {
-    if (!std::filesystem::exists(name->name_of(number)))
-      reject(
-          fmt::format("its shard {} is missing; download it to that place", name->name_of(number)));
+    const std::string shard = name->name_of(number);
+    if (!std::filesystem::exists(shard)) {
+      reject(fmt::format("its shard {} is missing; download it to that place", shard));
+    }
   }
   shards_.clear();
   for (int number = 0; number < count; ++number) {

@@ -14,8 +14,8 @@ std::optional<ShardName> ShardName::parse(std::string_view name) {
   if (name.size() < kEnding) return std::nullopt;
   const std::string_view ending = name.substr(name.size() - kEnding);
   const std::int64_t number = parse_integer(ending.substr(1, 5)).value_or(0);
-  const ShardName parsed{std::string(name.substr(0, name.size() - kEnding)),
-                         static_cast<int>(parse_integer(ending.substr(10, 5)).value_or(0))};
+  ShardName parsed{std::string(name.substr(0, name.size() - kEnding)),
+                   static_cast<int>(parse_integer(ending.substr(10, 5)).value_or(0))};
   if (number < 1 || number > parsed.count || parsed.name_of(static_cast<int>(number) - 1) != name)
     return std::nullopt;
   return parsed;

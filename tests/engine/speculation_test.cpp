@@ -19,7 +19,7 @@ class FallibleOracle : public ProposalSource {
         (committed_[query.ids.request] += query.committed.size()) + query.pending.size();
     Proposal proposal;
     for (int count = dice_.between(1, query.width); count > 0 && at < text.size(); --count, ++at) {
-      proposal.tokens.push_back(dice_.one_in(9) ? dice_.between(0, 511) : text[at]);
+      proposal.tokens.push_back(dice_.one_in(5) ? dice_.between(0, 511) : text[at]);
     }
     return proposal;
   }
