@@ -142,13 +142,22 @@ struct Lookahead {
 template <typename F>
 constexpr std::size_t kGroupBytes = F::kBytes * kPanelRows * F::kGroup / F::kValues;
 
-/// One pass over a panel looks just ahead of itself. Several passes each fetch a share of the
-/// next panel, or memory would be idle in all but the first.
+/// One pass over a panel looks just past its block, whose fields it reads in any order. Several
+/// passes each fetch a share of the next panel, or memory would be idle in all but the first.
 template <typename F>
 Lookahead lookahead(const Rows& rows, std::size_t pass, std::size_t passes) {
-  if (passes == 1) return {1024, kGroupBytes<F>};
+  if (passes == 1) return {(F::kBytes * kPanelRows) + 1024, kGroupBytes<F>};
   const std::size_t panel_bytes = kPanelRows * rows.row_bytes;
   return {panel_bytes + (panel_bytes * pass / passes), divide_up(kGroupBytes<F>, passes)};
+}
+
+/// Makes `place` wait for `sum`. Left to itself, the compiler moves all the prefetches of an
+/// unrolled block to its start, where they fill the queue of misses and stall the core.
+HWY_INLINE void hold_back([[maybe_unused]] const std::uint8_t*& place,
+                          [[maybe_unused]] FloatVec& sum) {
+#if HWY_ARCH_X86
+  asm("" : "+r"(place), "+v"(sum.raw));
+#endif
 }
 
 template <typename F, std::size_t R>
@@ -188,6 +197,9 @@ HWY_NOINLINE void multiply_tile(const Rows& rows, std::size_t row, std::size_t s
   for (std::size_t at = 0; at < rows.length; at += F::kValues) {
     _Pragma("GCC unroll 1") for (std::size_t first = 0; first < kGroups; first += kUnrolled) {
       BATON_UNROLL for (std::size_t i = 0; i < kUnrolled; ++i) {
+        if constexpr (kUnrolled > 1) {
+          BATON_UNROLL for (std::size_t r = 0; r < R; ++r) hold_back(later[r], sums[r][0]);
+        }
         prefetch_group<F>(later, ahead.advance);
         add_group<F>(strips, first + i, inputs, at + ((first + i) * F::kGroup), sums);
       }
