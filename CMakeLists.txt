@@ -34,6 +34,7 @@ find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED)
+find_library(XXHASH xxhash REQUIRED)
 
 # The slices, the kernels' adoption of nodes and src/stage/llama_private.h rest on details of one
 # build. Packages do not all record the build's number, but they do record ggml's version.

@@ -18,6 +18,7 @@ dependencies:
   - libcurl=8
   - openssl=3
   - zstd
+  - xxhash=0.8
   # Build
   - cxx-compiler
   - cmake>=3.25

@@ -14,7 +14,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/machine.h"
+#include "base/memory.h"
 #include "model/model_file.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FROM_ZOO = {"Q4_0": "bench", "MoE": "bench-moe"}
+FROM_ZOO = {"Q4_0": ["bench"], "MoE": ["bench-moe"], "Deep": ["bench", "--layers", "120"]}
 
 
 def model_path(name: str) -> Path:
-    """A GGUF file's path, `MoE`, or a type such as `Q4_K_M` for the 1B model."""
+    """A GGUF file's path, `MoE`, `Deep`, or a type such as `Q4_K_M` for the 1B model."""
     if Path(name).is_file():
         return Path(name)
     if name.endswith(".gguf") or "/" in name:
@@ -21,7 +21,8 @@ def model_path(name: str) -> Path:
     partial = path.with_suffix(".partial")
     command: list[str | Path]
     if name in FROM_ZOO:
-        command = [sys.executable, ROOT / "tests/zoo/make_model.py", FROM_ZOO[name], partial]
+        command = [sys.executable, ROOT / "tests/zoo/make_model.py", FROM_ZOO[name][0], partial]
+        command += FROM_ZOO[name][1:]
     else:
         command = ["llama-quantize", "--allow-requantize", model_path("Q4_0"), partial, name]
     print(f"Making {path}", file=sys.stderr)

@@ -28,6 +28,13 @@ def fresh_tokens(count: int) -> list[int]:
     return [random.randrange(300, 30000) for _ in range(count)]
 
 
+def stop_and_weigh(process: subprocess.Popen[bytes]) -> int:
+    """Returns the most memory that it ever held."""
+    process.terminate()
+    process.returncode, usage = os.wait4(process.pid, 0)[1:]
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 class Server:
     """A running server. Its peak memory is known once it has stopped."""
 
@@ -49,9 +56,7 @@ class Server:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.process.terminate()
-        self.process.returncode, usage = os.wait4(self.process.pid, 0)[1:]
-        self.peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        self.peak_bytes = stop_and_weigh(self.process)
 
     def is_ready(self) -> bool:
         try:

@@ -26,7 +26,7 @@ target_compile_options(baton_kernels PRIVATE -ffp-contract=off)
 
 baton_library(stage PUBLIC baton_model baton_kernels)
 baton_library(schedule PUBLIC baton_base)
-baton_library(cluster PUBLIC baton_stage baton_schedule PRIVATE baton_proto)
+baton_library(cluster PUBLIC baton_stage baton_schedule PRIVATE baton_proto ${XXHASH})
 baton_library(chat PUBLIC baton_model)
 baton_library(engine PUBLIC baton_cluster baton_chat)
 baton_library(http PUBLIC baton_engine PRIVATE httplib::httplib nlohmann_json::nlohmann_json)

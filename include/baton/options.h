@@ -29,7 +29,8 @@ struct ModelOptions {
   std::string source;
   /// The type that safetensors are converted to: Q8_0, Q4_0, F16, BF16 or F32. Empty: Q8_0.
   std::string quantization;
-  /// Where converted models are kept. Empty: `baton` in the user's cache folder.
+  /// Where converted models, digests and measured speeds are kept. Empty: `baton` in the user's
+  /// cache folder.
   std::filesystem::path cache_dir;
 };
 
@@ -37,10 +38,23 @@ struct ModelOptions {
 struct ComputeOptions {
   /// CPU threads. 0: one for each physical core.
   int threads = 0;
-  /// How many of this machine's layers go to a GPU, if it has one. Negative: all.
+  /// How many of this machine's layers go to a GPU, if it has one. Negative: as many as fit.
   int gpu_layers = -1;
   /// False leaves every operation to llama.cpp, for those who link their own build of it.
   bool kernels = true;
+  /// How many of this machine's first layers keep their experts in RAM. Negative: as few as the
+  /// GPU's memory allows.
+  int cpu_expert_layers = -1;
+  /// The RAM and the GPU memory that may be used. 0: nine tenths of what is free.
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t gpu_memory_bytes = 0;
+};
+
+enum class Placement {
+  /// Uses every worker that can hold a slice, and evens their step times.
+  kBalanced,
+  /// Is fastest for one client, and leaves out the workers that would slow it down.
+  kLatency,
 };
 
 struct EngineOptions {
@@ -48,8 +62,9 @@ struct EngineOptions {
   ComputeOptions compute;
   /// The workers' `host:port`, in pipeline order. With none, the whole model runs here.
   std::vector<std::string> workers;
-  /// The layer at which each worker's share ends. Empty: the engine decides.
+  /// The layer at which each worker's share ends. Empty: `placement` decides.
   std::vector<int> split;
+  Placement placement = Placement::kBalanced;
   /// Tokens in the KV pool, which all requests share. 0: what fits, up to the model's length.
   int context_tokens = 0;
   /// Requests that run at once.

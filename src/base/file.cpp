@@ -36,14 +36,6 @@ File File::append_to(const std::filesystem::path& path) {
   return {::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0644), path, "create"};
 }
 
-File File::temporary(const std::filesystem::path& folder) {
-  make_folder(folder);
-  std::string name = (folder / "incoming-XXXXXX").string();
-  File file(::mkostemp(name.data(), O_CLOEXEC), folder, "create a file in");
-  ::unlink(name.c_str());
-  return file;
-}
-
 File::File(int descriptor, std::filesystem::path path, const char* action)
     : descriptor_(descriptor), path_(std::move(path)) {
   if (descriptor_ < 0) fail_to(action);
@@ -65,6 +57,18 @@ std::uint64_t File::size() const {
   struct stat status{};
   if (::fstat(descriptor_, &status) != 0) fail_to("examine");
   return static_cast<std::uint64_t>(status.st_size);
+}
+
+std::string File::identity() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) fail_to("examine");
+#ifdef __APPLE__
+  const timespec changed = status.st_ctimespec;
+#else
+  const timespec changed = status.st_ctim;
+#endif
+  // Unlike the time of modification, that of the last change cannot be set back.
+  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, changed.tv_sec, changed.tv_nsec);
 }
 
 void File::read(std::uint64_t offset, std::span<char> out) const {
@@ -96,6 +100,8 @@ void File::lock() const {
     if (errno != EINTR) fail_to("lock");
   }
 }
+
+bool File::try_lock() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
 
 void File::publish(const std::filesystem::path& target) const {
   if (::fsync(descriptor_) != 0) fail_to("write to");

@@ -22,8 +22,6 @@ class File final : public ByteSource {
   static File open(const std::filesystem::path& path);
   /// Opens a file for appending, creating it and its folder if need be.
   static File append_to(const std::filesystem::path& path);
-  /// A file with no name, which the system removes however the process ends.
-  static File temporary(const std::filesystem::path& folder);
 
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
@@ -32,10 +30,14 @@ class File final : public ByteSource {
   const std::filesystem::path& path() const { return path_; }
   std::uint64_t size() const override;
   void read(std::uint64_t offset, std::span<char> out) const override;
+  /// Changes whenever the file's bytes may have.
+  std::string identity() const;
   void append(std::span<const char> bytes) const;
   void clear() const;
   /// Waits until no other process holds the lock, and holds it until the file is closed.
   void lock() const;
+  /// The same, but false at once if another holds it.
+  bool try_lock() const;
   /// Flushes the file to disk and gives it its final name in one step.
   void publish(const std::filesystem::path& target) const;
 

@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
-#include <memory>
 #include <set>
-#include <string_view>
 #include <thread>
 
 #include "base/fail.h"
@@ -16,9 +14,7 @@
 #ifdef __APPLE__
 #include <sys/sysctl.h>
 #else
-#include <malloc.h>
 #include <sched.h>
-#include <sys/mman.h>
 #endif
 
 namespace baton {
@@ -35,31 +31,7 @@ int physical_cores() {
   return std::max(cores, 1);
 }
 
-std::uint64_t free_memory_bytes() {
-  std::uint64_t total = 0;
-  std::size_t size = sizeof total;
-  sysctlbyname("hw.memsize", &total, &size, nullptr, 0);
-  // macOS keeps its memory full of caches, so the free count says little.
-  return total / 3 * 2;
-}
-
-void prefer_huge_pages(void* /*memory*/, std::size_t /*bytes*/) {}
-
 #else
-
-namespace {
-
-/// The number that follows the word `label` in a file.
-std::optional<std::uint64_t> number_after(const char* path, std::string_view label) {
-  std::ifstream file(path);
-  std::uint64_t value = 0;
-  for (std::string word; file >> word;) {
-    if (word == label && file >> value) return value;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 int physical_cores() {
   cpu_set_t allowed;
@@ -84,32 +56,7 @@ int physical_cores() {
   return std::max(1, static_cast<int>(count));
 }
 
-std::uint64_t free_memory_bytes() {
-  std::uint64_t free = number_after("/proc/meminfo", "MemAvailable:").value_or(0) * 1024;
-  std::uint64_t limit = 0;
-  if (std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    const std::uint64_t used = number_after("/sys/fs/cgroup/memory.stat", "anon").value_or(0);
-    free = std::min(free, limit - std::min(limit, used));
-  }
-  return free;
-}
-
-void prefer_huge_pages(void* memory, std::size_t bytes) {
-  constexpr std::size_t kHugePage = std::size_t{2} << 20;
-  // MADV_COLLAPSE, from Linux 6.1. Without it the kernel merges the pages in its own time.
-  constexpr int kCollapseNow = 25;
-  if (std::align(kHugePage, kHugePage, memory, bytes) == nullptr) return;
-  bytes -= bytes % kHugePage;
-  if (::madvise(memory, bytes, MADV_HUGEPAGE) == 0) ::madvise(memory, bytes, kCollapseNow);
-}
-
 #endif
-
-void return_freed_memory() {
-#ifdef __GLIBC__
-  ::malloc_trim(0);
-#endif
-}
 
 std::optional<std::string> environment_variable(const char* name) {
   const char* const value = std::getenv(name);

@@ -19,4 +19,6 @@ class Sha256 {
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
 };
 
+std::string sha256(std::span<const char> bytes);
+
 }  // namespace baton

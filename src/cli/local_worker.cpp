@@ -56,15 +56,21 @@ int spawn(std::vector<std::string> command, int socket, pid_t& process) {
 
 }  // namespace
 
-LocalWorker::LocalWorker(const ComputeOptions& compute, const std::filesystem::path& cache_dir) {
+LocalWorker::LocalWorker(const WorkerOptions& options) {
+  const ComputeOptions& compute = options.compute;
   std::vector<std::string> command = {own_executable(),
                                       "worker",
                                       "--child",
                                       "--listen=127.0.0.1:0",
                                       fmt::format("--threads={}", compute.threads),
                                       fmt::format("--gpu-layers={}", compute.gpu_layers),
+                                      fmt::format("--n-cpu-moe={}", compute.cpu_expert_layers),
+                                      fmt::format("--cache-size={}", options.cache_bytes),
                                       compute.kernels ? "--kernels=on" : "--kernels=off"};
-  if (!cache_dir.empty()) command.push_back("--cache-dir=" + cache_dir.string());
+  if (!options.cache_dir.empty()) command.push_back("--cache-dir=" + options.cache_dir.string());
+  if (compute.memory_bytes > 0) command.push_back(fmt::format("--memory={}", compute.memory_bytes));
+  if (compute.gpu_memory_bytes > 0)
+    command.push_back(fmt::format("--gpu-memory={}", compute.gpu_memory_bytes));
 
   std::array<int, 2> ends{};
   int error = ::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0 ? 0 : errno;

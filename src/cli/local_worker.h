@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-#include "baton/options.h"
+#include "cluster/worker.h"
 
 namespace baton::cli {
 
@@ -14,7 +14,7 @@ namespace baton::cli {
 class LocalWorker {
  public:
   /// Returns once the worker listens.
-  LocalWorker(const ComputeOptions& compute, const std::filesystem::path& cache_dir);
+  explicit LocalWorker(const WorkerOptions& options);
   ~LocalWorker() { stop(); }
   LocalWorker(const LocalWorker&) = delete;
   LocalWorker& operator=(const LocalWorker&) = delete;

@@ -13,9 +13,11 @@
 #include "base/machine.h"
 #include "base/text.h"
 #include "cli/local_worker.h"
+#include "cli/plan_report.h"
 #include "cli/progress_bar.h"
 #include "cli/settings.h"
 #include "cli/stop_signals.h"
+#include "cli/verify.h"
 #include "http/server.h"
 
 namespace baton::cli {
@@ -50,17 +52,37 @@ void run(const WorkerSettings& settings) {
   }
 }
 
-void run(ServeSettings settings) {
+/// Adds them to the engine's options.
+std::deque<LocalWorker> start_local_workers(ServeSettings& settings) {
   EngineOptions& options = settings.engine;
   if (settings.local_workers > 0 && options.compute.threads == 0) {
     options.compute.threads = std::max(1, physical_cores() / (settings.local_workers + 1));
   }
-  // Before the server, so that they inherit none of its sockets and outlive its engine.
+  const WorkerOptions each{.compute = options.compute,
+                           .cache_dir = options.model.cache_dir,
+                           .cache_bytes = settings.local_cache_bytes};
   std::deque<LocalWorker> workers;
-  for (int i = 0; i < settings.local_workers; ++i) {
-    options.workers.push_back(
-        workers.emplace_back(options.compute, options.model.cache_dir).address());
-  }
+  for (int i = 0; i < settings.local_workers; ++i)
+    options.workers.push_back(workers.emplace_back(each).address());
+  return workers;
+}
+
+void run(PlanSettings settings) {
+  const std::deque<LocalWorker> workers = start_local_workers(settings.serve);
+  ProgressBar bar;
+  settings.serve.engine.on_progress = [&](const Progress& progress) { bar.show(progress); };
+  std::cout << report_plan(settings.serve.engine, settings.as_json);
+}
+
+void run(const VerifySettings& settings) {
+  ProgressBar bar;
+  std::cout << verify_split(settings, [&](const Progress& progress) { bar.show(progress); });
+}
+
+void run(ServeSettings settings) {
+  EngineOptions& options = settings.engine;
+  // Before the server, so that they inherit none of its sockets and outlive its engine.
+  const std::deque<LocalWorker> workers = start_local_workers(settings);
   http::Server server({settings.host, settings.port}, settings.routes);
 
   ProgressBar bar;
@@ -78,6 +100,8 @@ void run(ServeSettings settings) {
 
 void prepare_process() {
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  // A write past a limit on files then fails as it does on a full disk.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   // OpenMP's threads otherwise spin for 200 ms after each step, and starve a stage next door.
   ::setenv("KMP_BLOCKTIME", "1", 0);
   // Each client holds a socket, and the usual soft limit is as low as 256.

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "model/llama_runtime.h"
+#include "model/model_file.h"
 #include "model/source.h"
 
 namespace baton::cli {
@@ -17,9 +18,10 @@ namespace {
 
 /// llama-server's flags of one dash and several letters, which CLI11 would read as groups.
 const std::map<std::string_view, std::string_view> kSpellings = {
-    {"-np", "--parallel"},      {"-ngl", "--gpu-layers"},          {"-hf", "--hf-repo"},
-    {"-md", "--model-draft"},   {"-ub", "--ubatch-size"},          {"-ctk", "--cache-type-k"},
-    {"-ctv", "--cache-type-v"}, {"--n-gpu-layers", "--gpu-layers"}};
+    {"-np", "--parallel"},      {"-ngl", "--gpu-layers"},           {"-hf", "--hf-repo"},
+    {"-md", "--model-draft"},   {"-ub", "--ubatch-size"},           {"-ctk", "--cache-type-k"},
+    {"-ctv", "--cache-type-v"}, {"--n-gpu-layers", "--gpu-layers"}, {"-cmoe", "--cpu-moe"},
+    {"-ncmoe", "--n-cpu-moe"}};
 
 /// Adds flags to a command, each with the variable that its long name implies.
 class Flags {
@@ -60,19 +62,24 @@ class Flags {
         ->default_str(value ? "on" : "off");
   }
 
-  void add_size(const std::string& names, std::uint64_t& value, const std::string& help) {
+  CLI::Option* add_size(const std::string& names, std::uint64_t& value, const std::string& help) {
     const auto store = [&value](const std::string& text) {
       const std::optional<std::uint64_t> bytes = parse_bytes(text);
       if (!bytes) throw CLI::ValidationError("must be a size, such as 512M or 1.5GiB");
       value = *bytes;
     };
-    add_with<std::string>(names, store, help)->type_name("SIZE")->default_str(format_bytes(value));
+    CLI::Option* const option = add_with<std::string>(names, store, help)->type_name("SIZE");
+    return value == 0 ? option : option->default_str(format_bytes(value));
+  }
+
+  void add_flag(const std::string& names, const std::function<void()>& set,
+                const std::string& help) {
+    finish(command_.add_flag_callback(names, set, help));
   }
 
   void add_verbose() {
-    finish(command_.add_flag_callback(
-        "-v,--verbose", [] { log::set_level(log::Level::kDebug); },
-        "Log llama.cpp's messages too"));
+    add_flag(
+        "-v,--verbose", [] { log::set_level(log::Level::kDebug); }, "Log llama.cpp's messages too");
   }
 
  private:
@@ -97,15 +104,34 @@ void add_model_flags(Flags& flags, ModelOptions& model, const std::string& names
   flags.add("--quant", model.quantization,
             "What safetensors become: Q8_0 (default), Q4_0, F16, BF16 or F32");
   flags.add("--cache-dir", model.cache_dir,
-            "Where converted models are kept (default: ~/.cache/baton)");
+            "Where converted models and cached layers are kept (default: ~/.cache/baton)");
+}
+
+void add_threads_flag(Flags& flags, int& threads) {
+  flags.add_with<int>(
+      "-t,--threads", [&threads](int count) { threads = count == -1 ? 0 : count; },
+      "CPU threads (default: one for each physical core)");
 }
 
 void add_compute_flags(Flags& flags, ComputeOptions& compute) {
-  flags.add_with<int>(
-      "-t,--threads", [&compute](int count) { compute.threads = count == -1 ? 0 : count; },
-      "CPU threads (default: one for each physical core)");
+  add_threads_flag(flags, compute.threads);
+  for (const auto& [name, bytes, what] :
+       {std::tuple("--memory", &compute.memory_bytes, "RAM"),
+        {"--gpu-memory", &compute.gpu_memory_bytes, "GPU memory"}}) {
+    flags
+        .add_size(name, *bytes,
+                  fmt::format("The {} to use here (default: nine tenths of what is free)", what))
+        ->check([](const std::string& text) {
+          return parse_bytes(text) == 0 ? "must be above 0" : "";
+        });
+  }
   flags.add("--gpu-layers", compute.gpu_layers,
-            "(-ngl) How many of this machine's layers go to its GPU; -1 for all");
+            "(-ngl) How many of this machine's layers go to its GPU; -1 for what fits");
+  flags.add("--n-cpu-moe", compute.cpu_expert_layers,
+            "Keep the experts of this machine's first N layers in RAM; -1 for as few as need be");
+  flags.add_flag(
+      "--cpu-moe", [&compute] { compute.cpu_expert_layers = kMaxLayers; },
+      "Keep all of this machine's experts in RAM");
   flags.add_switch("--kernels", compute.kernels,
                    "Baton's CPU kernels; off leaves everything to llama.cpp");
   flags.add_verbose();
@@ -147,11 +173,21 @@ void add_serve_flags(CLI::App& command, ServeSettings& serve) {
       ->default_str("");
   flags
       .add("--split", engine.split,
-           "The layer at which each worker's share ends (default: even shares)")
+           "The layer at which each worker's share ends (default: as planned)")
       ->delimiter(',')
       ->default_str("");
+  flags
+      .add_with<std::string>(
+          "--placement",
+          [&engine](const std::string& word) {
+            engine.placement = word == "latency" ? Placement::kLatency : Placement::kBalanced;
+          },
+          "balanced evens all stages' times; latency is fastest for one client")
+      ->check(CLI::IsMember({"balanced", "latency"}))
+      ->default_str("balanced");
   flags.add("--local-workers", serve.local_workers,
             "Start this many workers on this machine, for a first try");
+  flags.add_size("--cache-size", serve.local_cache_bytes, "The most that their cached layers take");
   flags.add("-c,--ctx-size", engine.context_tokens,
             "Tokens in the KV pool that all requests share; 0 for what fits");
   flags.add("--parallel", engine.parallel, "(-np) Requests that run at once");
@@ -203,9 +239,23 @@ void add_worker_flags(CLI::App& command, WorkerSettings& settings) {
   Flags flags(command);
   flags.add("--listen", settings.worker.listen, "The loopback address to listen on, as host:port");
   flags.add("--cache-dir", settings.worker.cache_dir,
-            "Where layers wait to be loaded (default: ~/.cache/baton)");
+            "Where layers are kept for the next start (default: ~/.cache/baton)");
+  flags.add_size("--cache-size", settings.worker.cache_bytes, "The most that they may take there");
   add_compute_flags(flags, settings.worker.compute);
   command.add_flag("--child", settings.is_child)->group("");
+}
+
+void add_verify_flags(CLI::App& command, VerifySettings& verify) {
+  Flags flags(command);
+  add_model_flags(flags, verify.model, "-m,--model");
+  flags
+      .add("--split", verify.split,
+           "The cuts to verify (default: the legal one nearest the middle)")
+      ->delimiter(',')
+      ->default_str("");
+  flags.add("--tokens", verify.tokens, "The prompt's length");
+  add_threads_flag(flags, verify.threads);
+  flags.add_verbose();
 }
 
 void add_bench_flags(CLI::App& command, LoadSettings& load) {
@@ -256,6 +306,17 @@ Command parse_command_line(int count, const char* const* arguments) {
   CLI::App& worker_command = *app.add_subcommand("worker", "Lend this machine to a server");
   add_worker_flags(worker_command, worker);
 
+  PlanSettings plan;
+  CLI::App& plan_command =
+      *app.add_subcommand("plan", "Show who would hold which layers; takes the flags of serve");
+  add_serve_flags(plan_command, plan.serve);
+  plan_command.add_flag("--json", plan.as_json, "Print the plan as JSON");
+
+  VerifySettings verify;
+  CLI::App& verify_command =
+      *app.add_subcommand("verify", "Check that a split gives the whole model's logits");
+  add_verify_flags(verify_command, verify);
+
   PullSettings pull;
   CLI::App& pull_command =
       *app.add_subcommand("pull", "Download and convert a model, and print its path");
@@ -284,6 +345,11 @@ Command parse_command_line(int count, const char* const* arguments) {
          chosen.empty() ? "" : chosen[0]->get_name() + " ");
   }
   if (worker_command.parsed()) return worker;
+  if (plan_command.parsed()) {
+    check(plan.serve);
+    return plan;
+  }
+  if (verify_command.parsed()) return verify;
   if (pull_command.parsed()) return pull;
   if (bench_command.parsed()) return load;
   if (!serve_command.parsed())

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "baton/options.h"
 #include "cli/load_generator.h"
@@ -16,6 +17,21 @@ struct ServeSettings {
   std::string host = "127.0.0.1";
   int port = 9337;
   int local_workers = 0;
+  /// The size of the layer cache that they share.
+  std::uint64_t local_cache_bytes = WorkerOptions().cache_bytes;
+};
+
+struct PlanSettings {
+  ServeSettings serve;
+  bool as_json = false;
+};
+
+struct VerifySettings {
+  ModelOptions model;
+  /// Empty: the legal cut nearest to the middle.
+  std::vector<int> split;
+  int tokens = 48;
+  int threads = 0;
 };
 
 struct WorkerSettings {
@@ -31,8 +47,8 @@ struct PullSettings {
 /// The command line asked only for help or the version, which has been printed.
 struct NothingToDo {};
 
-using Command =
-    std::variant<NothingToDo, ServeSettings, WorkerSettings, PullSettings, LoadSettings>;
+using Command = std::variant<NothingToDo, ServeSettings, WorkerSettings, PlanSettings,
+                             VerifySettings, PullSettings, LoadSettings>;
 
 /// Reads the flags and the BATON_* variables. Throws `kInvalidArgument` for a mistake.
 Command parse_command_line(int count, const char* const* arguments);

@@ -22,8 +22,7 @@ struct Assembly {
   std::vector<StageStatus> statuses;
 };
 
-/// Reaches the workers, places the layers, sizes the KV pool, and loads all stages at once.
-/// `draft`, unless it is null, is a model for which the head must keep room.
+/// Plans the ring as `lay_out_ring` does, and loads all its stages at once.
 Assembly assemble(const ModelFile& model, const ModelFile* draft, const EngineOptions& options);
 
 }  // namespace baton

@@ -58,11 +58,13 @@ RemoteStage::RemoteStage(const Address& address, std::uint64_t ring,
 
 RemoteStage::~RemoteStage() { cancel(); }
 
+const Address& RemoteStage::address() const { return impl_->address; }
+
 bool RemoteStage::wait_until_reachable(std::chrono::milliseconds patience) {
   return impl_->channel->WaitForConnected(std::chrono::system_clock::now() + patience);
 }
 
-Device RemoteStage::greet() {
+Capacity RemoteStage::greet() {
   impl_->session = impl_->stub->Session(&impl_->session_context);
   wire::Order order;
   *order.mutable_hello()->mutable_version() = this_version();
@@ -73,33 +75,48 @@ Device RemoteStage::greet() {
     impl_->refuse(fmt::format("it has {}, but the head has {}", describe(welcome.version()),
                               describe(this_version())));
   }
-  return {std::string(welcome.device()), welcome.free_bytes()};
+  return decode(welcome);
 }
 
-void RemoteStage::load(const ByteSource& slice, LayerRange layers, const StageLimits& limits,
-                       LinkLimits link, const std::function<void(std::size_t)>& on_sent) {
-  constexpr std::uint64_t kChunkBytes = 1 << 20;
+LinkSpeed RemoteStage::measure_link() {
+  const std::optional<LinkSpeed> link = time_link(impl_->channel);
+  if (!link) impl_->refuse("its link is broken, or too slow to be timed");
+  return *link;
+}
+
+std::optional<LinkSpeed> RemoteStage::measure(Capacity& capacity, bool afresh,
+                                              const std::optional<Address>& next) {
   wire::Order order;
-  wire::Load& load = *order.mutable_load();
-  load.set_slice_bytes(slice.size());
-  load.set_first_layer(layers.begin);
-  load.set_end_layer(layers.end);
-  load.set_context_tokens(limits.context_tokens);
-  load.set_sequences(limits.sequences);
-  load.set_step_rows(limits.step_rows);
-  load.set_cache_type_k(limits.cache_type_k);
-  load.set_cache_type_v(limits.cache_type_v);
-  load.set_link_delay_ns(link.delay.count());
-  load.set_link_bytes_per_second(link.bytes_per_second);
-  bool open = impl_->session->Write(order);
-  for (std::uint64_t at = 0; open && at < slice.size(); at += kChunkBytes) {
-    std::string& chunk = *order.mutable_chunk();
-    chunk.resize(std::min(kChunkBytes, slice.size() - at));
-    slice.read(at, chunk);
-    open = impl_->session->Write(order);
-    if (open) on_sent(chunk.size());
+  order.mutable_measure()->set_afresh(afresh);
+  order.mutable_measure()->set_next_address(next ? next->to_string() : "");
+  impl_->session->Write(order);
+  const wire::Measured answer = impl_->await_answer().measured();
+  capacity.cpu = {answer.cpu_bytes_per_second(), answer.cpu_products_per_second()};
+  capacity.gpu = {answer.gpu_bytes_per_second(), answer.gpu_products_per_second()};
+  if (answer.link_bytes_per_second() == 0) return std::nullopt;
+  return LinkSpeed{answer.link_seconds(), answer.link_bytes_per_second()};
+}
+
+void RemoteStage::load(const LoadOrder& order, const ByteSource& slice,
+                       const std::function<void(std::uint64_t, std::uint64_t)>& on_transfer) {
+  const std::vector<Piece>& pieces = order.manifest.pieces;
+  wire::Order message;
+  encode(order, *message.mutable_load());
+  impl_->session->Write(message);
+  for (wire::Report report; (report = impl_->await_answer()).has_fetch();) {
+    std::uint64_t wanted = 0;
+    for (const std::uint32_t number : report.fetch().pieces()) {
+      if (number >= pieces.size()) impl_->refuse("it asks for a piece that does not exist");
+      wanted += pieces[number].bytes;
+    }
+    for (const std::uint32_t number : report.fetch().pieces()) {
+      std::string& bytes = *message.mutable_piece();
+      bytes.resize(pieces[number].bytes);
+      slice.read(pieces[number].offset, bytes);
+      if (!impl_->session->Write(message)) break;
+      on_transfer(std::exchange(wanted, 0), bytes.size());
+    }
   }
-  impl_->await_answer();
 }
 
 void RemoteStage::link(const std::optional<Address>& next) {

@@ -8,10 +8,10 @@
 #include <string>
 
 #include "base/address.h"
+#include "base/capacity.h"
 #include "base/file.h"
-#include "cluster/slow_link.h"
-#include "stage/device.h"
-#include "stage/stage.h"
+#include "cluster/load_order.h"
+#include "stage/step.h"
 
 namespace baton {
 
@@ -28,13 +28,21 @@ class RemoteStage {
   RemoteStage(const Address& address, std::uint64_t ring, std::chrono::milliseconds silence);
   ~RemoteStage();
 
+  const Address& address() const;
+
   /// True once connected. Call it again to wait longer.
   bool wait_until_reachable(std::chrono::milliseconds patience);
   /// Claims the worker.
-  Device greet();
-  /// Sends the slice, and waits until it is loaded. `on_sent` gets each piece's size.
-  void load(const ByteSource& slice, LayerRange layers, const StageLimits& limits, LinkLimits link,
-            const std::function<void(std::size_t)>& on_sent);
+  Capacity greet();
+  /// Times the link from here.
+  LinkSpeed measure_link();
+  /// Has it fill in its speeds, and time its link to `next` if it can.
+  std::optional<LinkSpeed> measure(Capacity& capacity, bool afresh,
+                                   const std::optional<Address>& next);
+  /// Sends the pieces of `slice` that it asks for, and waits until it has loaded them all.
+  /// `on_transfer` gets the bytes that are newly asked for, and those that are newly sent.
+  void load(const LoadOrder& order, const ByteSource& slice,
+            const std::function<void(std::uint64_t, std::uint64_t)>& on_transfer);
   /// Tells it where its steps go: to the next worker, or with none, back to `receive`.
   void link(const std::optional<Address>& next);
   /// Makes it the first worker, which `send` feeds.

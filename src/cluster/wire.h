@@ -6,9 +6,12 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/address.h"
+#include "base/capacity.h"
+#include "cluster/load_order.h"
 #include "stage/step.h"
 #include "worker.grpc.pb.h"
 
@@ -26,6 +29,13 @@ void encode(const Step& step, wire::Step& message);
 /// Throws `kInvalidArgument` if the message's parts do not agree.
 Step decode(const wire::Step& message);
 
+void encode(const Capacity& capacity, wire::Welcome& message);
+Capacity decode(const wire::Welcome& message);
+
+void encode(const LoadOrder& order, wire::Load& message);
+/// Throws `kInvalidArgument` if the manifest is malformed.
+LoadOrder decode(const wire::Load& message);
+
 /// Keeps gRPC's own log lines off standard error; its failures reach us as statuses.
 void quiet_grpc();
 
@@ -33,6 +43,9 @@ void quiet_grpc();
 /// after `silence` if the worker is frozen or cut off, but not if it is only slow.
 std::shared_ptr<grpc::Channel> open_channel(const Address& address,
                                             std::chrono::milliseconds silence);
+
+/// Times a few small messages and a large one. Nothing if the worker does not answer in time.
+std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel);
 
 /// The sending end of a Feed call.
 class StepSender {

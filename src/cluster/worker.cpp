@@ -30,8 +30,8 @@ class Worker::Impl final : public wire::Worker::Service {
            address.host);
     }
     address.check_free("choose another port with --listen");
-    const Device device = find_device(options_.compute);
-    File::temporary(cache_dir_or_default(options_.cache_dir));
+    const Capacity device = find_capacity(options_.compute);
+    options_.cache_dir = cache_dir_or_default(options_.cache_dir);
 
     quiet_grpc();
     grpc::ServerBuilder builder;
@@ -102,6 +102,11 @@ class Worker::Impl final : public wire::Worker::Service {
       encode(*step, message);
       if (!stream->Write(message)) break;
     }
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Echo(grpc::ServerContext* /*context*/, const wire::Ballast* /*ballast*/,
+                    wire::Ready* /*ready*/) override {
     return grpc::Status::OK;
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -12,8 +13,10 @@ struct WorkerOptions {
   /// Port 0 takes any free port.
   std::string listen = "127.0.0.1:9338";
   ComputeOptions compute;
-  /// Where layers wait between arriving and being loaded. Empty: the default cache folder.
+  /// Where layers are kept for the next start. Empty: the default cache folder.
   std::filesystem::path cache_dir;
+  /// The most that they may take there.
+  std::uint64_t cache_bytes = std::uint64_t{50} << 30;
 };
 
 /// Lends this machine to one head at a time, from construction until destruction.

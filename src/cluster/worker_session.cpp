@@ -2,9 +2,11 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "base/machine.h"
+#include "base/memory.h"
 #include "base/text.h"
+#include "cluster/fetched_slice.h"
 #include "stage/device.h"
+#include "stage/speed.h"
 
 namespace baton {
 namespace {
@@ -22,15 +24,15 @@ WorkerSession::WorkerSession(const WorkerOptions& options, std::uint64_t ring, S
 
 void WorkerSession::serve() {
   try {
-    const Device device = find_device(options_.compute);
     wire::Report welcome;
     *welcome.mutable_welcome()->mutable_version() = this_version();
-    welcome.mutable_welcome()->set_device(device.description);
-    welcome.mutable_welcome()->set_free_bytes(device.free_bytes);
+    encode(find_capacity(options_.compute), *welcome.mutable_welcome());
     report(welcome);
     for (wire::Order order; orders_.Read(&order);) {
-      if (order.has_load() && !stage_) {
-        load(order.load());
+      if (order.has_measure() && !stage_) {
+        measure(order.measure());
+      } else if (order.has_load() && !stage_) {
+        load(decode(order.load()));
       } else if (order.has_link() && stage_ && !computer_.joinable()) {
         link(order.link());
       } else {
@@ -52,26 +54,48 @@ void WorkerSession::serve() {
   forwarder_ = {};
   link_watcher_ = {};
   stage_.reset();
+  cache_.reset();
   return_freed_memory();
 }
 
-void WorkerSession::load(const wire::Load& order) {
-  // libllama reads a model out of order, so the slice waits on disk rather than in memory.
-  const File slice = File::temporary(cache_dir_or_default(options_.cache_dir));
-  wire::Order piece;
-  while (slice.size() < order.slice_bytes()) {
-    if (!orders_.Read(&piece) || !piece.has_chunk()) {
-      fail(ErrorKind::kUnavailable, "the head stopped sending the layers");
+void WorkerSession::measure(const wire::Measure& order) {
+  Capacity capacity = find_capacity(options_.compute);
+  measure_speeds(capacity, options_.compute, options_.cache_dir, order.afresh());
+  wire::Report answer;
+  wire::Measured& measured = *answer.mutable_measured();
+  measured.set_cpu_bytes_per_second(capacity.cpu.bytes_per_second);
+  measured.set_cpu_products_per_second(capacity.cpu.products_per_second);
+  measured.set_gpu_bytes_per_second(capacity.gpu.bytes_per_second);
+  measured.set_gpu_products_per_second(capacity.gpu.products_per_second);
+  if (!order.next_address().empty()) {
+    const auto channel =
+        open_channel(Address::parse(order.next_address()), std::chrono::seconds(10));
+    if (const std::optional<LinkSpeed> link = time_link(channel)) {
+      measured.set_link_seconds(link->seconds);
+      measured.set_link_bytes_per_second(link->bytes_per_second);
     }
-    slice.append(piece.chunk());
   }
-  const StageLimits limits{order.context_tokens(), order.sequences(), order.step_rows(),
-                           order.cache_type_k(), order.cache_type_v()};
-  stage_.emplace(slice, StagePlace{.is_first = order.first_layer() == 0, .is_last = false}, limits,
-                 options_.compute);
-  incoming_.slow_down(
-      {std::chrono::nanoseconds(order.link_delay_ns()), order.link_bytes_per_second()});
-  log::info("holding layers [{}, {}), {}", order.first_layer(), order.end_layer(),
+  report(answer);
+}
+
+void WorkerSession::load(const LoadOrder& order) {
+  const auto ask = [this](std::span<const std::uint32_t> pieces) {
+    wire::Report request;
+    request.mutable_fetch()->mutable_pieces()->Assign(pieces.begin(), pieces.end());
+    report(request);
+  };
+  const auto take = [this] {
+    wire::Order answer;
+    if (!orders_.Read(&answer) || !answer.has_piece())
+      fail(ErrorKind::kUnavailable, "the head stopped sending the layers");
+    return std::move(*answer.mutable_piece());
+  };
+  LayerCache& cache =
+      cache_.emplace(options_.cache_dir, options_.cache_bytes, order.manifest.pieces);
+  const FetchedSlice slice(order.manifest, cache, {ask, take});
+  stage_.emplace(slice, order.seams, order.limits, order.offload.applied_to(options_.compute));
+  incoming_.slow_down(order.link);
+  log::info("holding layers [{}, {}), {}", order.layers.begin, order.layers.end,
             format_bytes(slice.size()));
   report(ready());
 }

@@ -9,6 +9,7 @@
 
 #include "base/channel.h"
 #include "cluster/inbox.h"
+#include "cluster/layer_cache.h"
 #include "cluster/wire.h"
 #include "cluster/worker.h"
 #include "stage/stage.h"
@@ -35,7 +36,8 @@ class WorkerSession {
   std::optional<Step> take_result() { return outgoing_.pop(); }
 
  private:
-  void load(const wire::Load& order);
+  void measure(const wire::Measure& order);
+  void load(const LoadOrder& order);
   void link(const wire::Link& order);
   void compute_steps();
   void forward_steps(StepSender& next);
@@ -50,6 +52,7 @@ class WorkerSession {
   Stream& orders_;
   Inbox incoming_;
   Channel<Step> outgoing_;
+  std::optional<LayerCache> cache_;
   std::optional<Stage> stage_;
   std::optional<StepSender> next_;
   std::jthread computer_;

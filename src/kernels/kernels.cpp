@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "base/machine.h"
+#include "base/memory.h"
 #include "kernels/attention.h"
 #include "kernels/matmul.h"
 #include "kernels/panels.h"

@@ -14,9 +14,6 @@
 namespace baton {
 namespace {
 
-/// libllama keeps per-layer values in arrays of this size, and does not check it.
-constexpr int kMaxLayers = 512;
-
 struct Impostor {
   std::string_view start;
   std::string_view what;
@@ -128,6 +125,24 @@ ModelFile::ModelFile(const std::filesystem::path& path) {
     }
   }
   check_model();
+  copy_parameters();
+}
+
+void ModelFile::copy_parameters() {
+  const LlamaGuard guard;
+  try {
+    gguf_set_kv(parameters_.get(), metadata());
+  } catch (const Error& error) {
+    reject(fmt::format("its header is damaged ({}); download it again", error.what()));
+  }
+  for (std::int64_t id = 0; id < gguf_get_n_kv(metadata()); ++id) {
+    const char* const key = gguf_get_key(metadata(), id);
+    const std::string_view name = key;
+    if (name.starts_with("tokenizer.") || name.starts_with("split.") ||
+        name == GGUF_KEY_GENERAL_ALIGNMENT) {
+      gguf_remove_key(parameters_.get(), key);
+    }
+  }
 }
 
 void ModelFile::open_other_shards(int count) {
@@ -199,15 +214,6 @@ int ModelFile::required_parameter(std::string_view key, std::int64_t most) const
 const StoredTensor* ModelFile::find_tensor(std::string_view name) const {
   const auto found = std::ranges::find(tensors_, name, &StoredTensor::name);
   return found == tensors_.end() ? nullptr : &*found;
-}
-
-std::int64_t ModelFile::kv_values_per_layer() const {
-  const std::int64_t heads = parameter("attention.head_count").value_or(0);
-  if (heads <= 0) return 0;
-  const std::int64_t head_size = width() / heads;
-  return parameter("attention.head_count_kv").value_or(heads) *
-         (parameter("attention.key_length").value_or(head_size) +
-          parameter("attention.value_length").value_or(head_size));
 }
 
 std::optional<std::string> ModelFile::text(const std::string& key) const {

@@ -11,10 +11,16 @@
 #include <vector>
 
 #include "base/file.h"
+#include "baton/error.h"
 
 namespace baton {
 
+/// libllama keeps per-layer values in arrays of this size, and does not check it.
+inline constexpr int kMaxLayers = 512;
+
 inline constexpr std::string_view kEmbeddingTensor = "token_embd.weight";
+/// Absent if the embeddings serve as the output layer too.
+inline constexpr std::string_view kOutputTensor = "output.weight";
 
 /// A tensor's description, and where its bytes are.
 struct StoredTensor {
@@ -39,6 +45,8 @@ class ModelFile {
   const std::filesystem::path& path() const { return shards_.front().file.path(); }
   std::uint64_t weight_bytes() const;
   const gguf_context* metadata() const { return shards_.front().metadata.get(); }
+  /// The metadata less the tokenizer, which is large, and less what describes the files.
+  const gguf_context* parameters() const { return parameters_.get(); }
   const std::vector<StoredTensor>& tensors() const { return tensors_; }
   const StoredTensor* find_tensor(std::string_view name) const;
   const StoredTensor& embedding() const { return *find_tensor(kEmbeddingTensor); }
@@ -52,8 +60,6 @@ class ModelFile {
   int vocabulary_size() const { return static_cast<int>(embedding().info->ne[1]); }
   /// The longest sequence that the model was made for.
   int trained_context() const { return trained_context_; }
-  /// About how many values one token adds to one layer's KV cache.
-  std::int64_t kv_values_per_layer() const;
 
   std::optional<std::string> text(const std::string& key) const;
   /// The architecture's integer `key`, such as "block_count"; for an array, its largest value.
@@ -61,6 +67,17 @@ class ModelFile {
 
   /// Throws `kBadModel` with the file's name and `problem`.
   [[noreturn]] void reject(std::string_view problem) const;
+
+  /// Runs `work`, and names the file in what libllama finds wrong with it.
+  template <typename Work>
+  auto naming(const Work& work) const {
+    try {
+      return work();
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kBadModel) reject(error.what());
+      throw;
+    }
+  }
 
  private:
   /// One file's header, which is checked against the file's size.
@@ -77,10 +94,12 @@ class ModelFile {
 
   void open_other_shards(int count);
   void check_model();
+  void copy_parameters();
   int required_parameter(std::string_view key, std::int64_t most) const;
 
   std::deque<Shard> shards_;
   std::vector<StoredTensor> tensors_;
+  gguf_context_ptr parameters_{gguf_init_empty()};
   std::string architecture_;
   int layers_ = 0;
   int main_layers_ = 0;

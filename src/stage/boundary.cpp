@@ -3,19 +3,17 @@
 #include <ggml-backend.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/fail.h"
 
 namespace baton {
 
-Boundary::Boundary(const Survey& survey, bool is_first, bool is_last) {
-  if (!survey.entry || !survey.exit) {
-    fail(ErrorKind::kBadModel, "its graph has no place at which it can be cut");
-  }
-  entry_.mark = is_first ? NodeMark{GGML_OP_GET_ROWS, "", 0} : *survey.entry;
-  if (!is_last) exit_ = Watch{*survey.exit};
-  if (survey.last_state) last_state_ = Watch{*survey.last_state};
+Boundary::Boundary(const Seams& seams, const std::optional<NodeMark>& last_state)
+    : entry_{seams.entry.value_or(NodeMark::lookup())}, rescales_(seams.rescales) {
+  if (seams.exit) exit_ = Watch{*seams.exit};
+  if (last_state) last_state_ = Watch{*last_state};
 }
 
 void Boundary::begin(std::span<float> values, std::size_t rows) {
@@ -30,13 +28,20 @@ bool Boundary::watch(Watch& watched, const ggml_tensor& node) {
   if (is_embedding_lookup(node)) {
     watched.matches = 0;
     watched.node = nullptr;
+    watched.is_past_anchor = false;
   }
+  watched.is_past_anchor = watched.is_past_anchor || watched.mark.is_anchor(node);
+  if (!watched.is_past_anchor) return false;
   if (!watched.mark.matches(node) || watched.matches++ != watched.mark.ordinal) return false;
   watched.node = &node;
   return true;
 }
 
-bool Boundary::wants(const ggml_tensor& node) {
+bool Boundary::wants(ggml_tensor& node) {
+  for (const Rescale& rescale : rescales_) {
+    if (node.op == GGML_OP_SCALE && std::bit_cast<float>(node.op_params[0]) == rescale.from)
+      node.op_params[0] = std::bit_cast<std::int32_t>(rescale.to);
+  }
   if (is_embedding_lookup(node)) {
     const ggml_tensor* const ids = node.src[1];
     row_numbers_.resize(static_cast<std::size_t>(ggml_nelements(ids)));

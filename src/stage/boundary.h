@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "stage/survey.h"
+#include "stage/seams.h"
 
 namespace baton {
 
@@ -17,19 +17,20 @@ namespace baton {
 /// rows a micro-batch holds, since libllama may divide and reorder a batch.
 class Boundary {
  public:
-  /// The first slice takes embeddings at its lookup; the last keeps its result for itself.
-  Boundary(const Survey& survey, bool is_first, bool is_last);
+  /// Without an entry, it takes embeddings at the lookup.
+  Boundary(const Seams& seams, const std::optional<NodeMark>& last_state);
 
   /// Starts a step. `values` holds each row's input, and gets its output in the same place.
   void begin(std::span<float> values, std::size_t rows);
 
-  /// Call for each node in order. True if `visit` must see the node once it is computed.
-  bool wants(const ggml_tensor& node);
+  /// Call for each node in order, before it is computed. Repairs it if need be. True if `visit`
+  /// must see the node once it is computed.
+  bool wants(ggml_tensor& node);
 
   /// False once the rest of the graph is not needed.
   bool visit(ggml_tensor& node);
 
-  /// Each row's last hidden state, if the survey has marked that.
+  /// Each row's last hidden state, if that is marked.
   std::span<const float> last_states() const { return last_states_; }
 
   /// Throws unless every row of the step went in, and came out.
@@ -38,6 +39,7 @@ class Boundary {
  private:
   struct Watch {
     NodeMark mark;
+    bool is_past_anchor = false;
     int matches = 0;
     const ggml_tensor* node = nullptr;
     std::size_t rows_moved = 0;
@@ -49,6 +51,7 @@ class Boundary {
   Watch entry_;
   std::optional<Watch> exit_;
   std::optional<Watch> last_state_;
+  std::vector<Rescale> rescales_;
   std::span<float> values_;
   std::vector<float> last_states_;
   std::size_t rows_ = 0;

@@ -7,39 +7,68 @@
 
 #include "base/fail.h"
 #include "base/machine.h"
+#include "base/memory.h"
 #include "kernels/kernels.h"
 #include "model/llama_runtime.h"
 
 namespace baton {
+namespace {
 
-Device find_device(const ComputeOptions& options) {
+std::uint64_t with_headroom(std::uint64_t free_bytes) { return free_bytes / 10 * 9; }
+
+/// As libllama chooses: integrated ones only if there are no others.
+std::vector<ggml_backend_dev_t> find_gpus() {
+  std::vector<ggml_backend_dev_t> gpus;
+  for (const auto type : {GGML_BACKEND_DEVICE_TYPE_GPU, GGML_BACKEND_DEVICE_TYPE_IGPU}) {
+    for (std::size_t i = 0; i < ggml_backend_dev_count(); ++i) {
+      ggml_backend_device* const device = ggml_backend_dev_get(i);
+      if (ggml_backend_dev_type(device) == type) gpus.push_back(device);
+    }
+    if (!gpus.empty()) break;
+  }
+  return gpus;
+}
+
+}  // namespace
+
+int thread_count(const ComputeOptions& options) {
   if (options.threads < 0 || options.threads > GGML_MAX_N_THREADS) {
     fail(ErrorKind::kInvalidArgument, "the number of threads must be between 1 and {}, not {}",
          GGML_MAX_N_THREADS, options.threads);
   }
+  return options.threads > 0 ? options.threads : physical_cores();
+}
+
+Capacity find_capacity(const ComputeOptions& options) {
+  const int threads = thread_count(options);
   const LlamaGuard guard;
+  Capacity capacity{.ram_bytes = options.memory_bytes,
+                    .gpu_layers = options.gpu_layers,
+                    .cpu_expert_layers = options.cpu_expert_layers};
+  if (options.memory_bytes == 0) {
+    FreeMemory free = free_memory();
+    capacity.ram_bytes = with_headroom(free.bytes);
+    capacity.pool = std::move(free.pool);
+  }
   std::vector<std::string> parts;
-  std::uint64_t gpu_bytes = 0;
-  for (std::size_t i = 0; options.gpu_layers != 0 && i < ggml_backend_dev_count(); ++i) {
-    ggml_backend_device* const device = ggml_backend_dev_get(i);
-    const auto type = ggml_backend_dev_type(device);
-    if (type != GGML_BACKEND_DEVICE_TYPE_GPU && type != GGML_BACKEND_DEVICE_TYPE_IGPU) continue;
+  for (ggml_backend_device* const gpu : find_gpus()) {
+    if (options.gpu_layers == 0) break;
     std::size_t free = 0;
     std::size_t total = 0;
-    ggml_backend_dev_memory(device, &free, &total);
-    gpu_bytes += free;
-    parts.push_back(fmt::format("{} ({})", ggml_backend_dev_name(device),
-                                ggml_backend_dev_description(device)));
+    ggml_backend_dev_memory(gpu, &free, &total);
+    capacity.gpu_bytes += with_headroom(free);
+    capacity.gpu_shares_ram =
+        ggml_backend_dev_type(gpu) == GGML_BACKEND_DEVICE_TYPE_IGPU ||
+        std::string_view(ggml_backend_dev_description(gpu)).starts_with("Apple");
+    parts.push_back(
+        fmt::format("{} ({})", ggml_backend_dev_name(gpu), ggml_backend_dev_description(gpu)));
   }
-  const bool all_on_gpu = !parts.empty() && options.gpu_layers < 0;
-  const int threads = options.threads > 0 ? options.threads : physical_cores();
-  if (!all_on_gpu) {
-    parts.push_back(fmt::format("CPU ({} kernels, {} thread{})",
-                                options.kernels ? kernels::target_name() : "llama.cpp's", threads,
-                                threads == 1 ? "" : "s"));
-  }
-  return {fmt::format("{}", fmt::join(parts, " and ")),
-          all_on_gpu ? gpu_bytes : gpu_bytes + free_memory_bytes(), threads};
+  if (!parts.empty() && options.gpu_memory_bytes > 0) capacity.gpu_bytes = options.gpu_memory_bytes;
+  parts.push_back(fmt::format("CPU ({} kernels, {} thread{})",
+                              options.kernels ? kernels::target_name() : "llama.cpp's", threads,
+                              threads == 1 ? "" : "s"));
+  capacity.description = fmt::format("{}", fmt::join(parts, " and "));
+  return capacity;
 }
 
 }  // namespace baton

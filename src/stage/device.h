@@ -1,22 +1,26 @@
 #pragma once
 
-#include <cstdint>
-#include <string>
-
+#include "base/capacity.h"
 #include "baton/options.h"
 
 namespace baton {
 
-/// What a stage on this machine would compute with.
-struct Device {
-  /// Such as "CPU (AVX2 kernels, 8 threads)".
-  std::string description;
-  /// The memory that is free for weights and the KV cache.
-  std::uint64_t free_bytes = 0;
-  int threads = 1;
+/// The planner's choice of what goes to a machine's GPU.
+struct Offload {
+  int gpu_layers = 0;
+  int cpu_expert_layers = 0;
+
+  ComputeOptions applied_to(ComputeOptions options) const {
+    options.gpu_layers = gpu_layers;
+    options.cpu_expert_layers = cpu_expert_layers;
+    return options;
+  }
 };
 
-/// Throws `kInvalidArgument` for options that make no sense.
-Device find_device(const ComputeOptions& options);
+/// Throws `kInvalidArgument` for a number that makes no sense.
+int thread_count(const ComputeOptions& options);
+
+/// What this machine has to offer now, with speeds that are only typical.
+Capacity find_capacity(const ComputeOptions& options);
 
 }  // namespace baton

@@ -1,5 +1,7 @@
 #include "stage/stage.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <exception>
@@ -7,51 +9,37 @@
 #include <optional>
 
 #include "base/fail.h"
-#include "base/machine.h"
-#include "base/text.h"
+#include "base/memory.h"
 #include "kernels/kernels.h"
 #include "model/llama_runtime.h"
+#include "model/model_file.h"
 #include "stage/batch.h"
 #include "stage/boundary.h"
-#include "stage/device.h"
 #include "stage/predictor.h"
 #include "stage/slice_loader.h"
+#include "stage/survey.h"
 
 namespace baton {
 namespace {
 
-ggml_type cache_type(std::string_view name) {
-  for (const ggml_type type :
-       {GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_BF16, GGML_TYPE_F32}) {
-    if (lower_case(name) == ggml_type_name(type)) return type;
-  }
-  fail(ErrorKind::kInvalidArgument, "'{}' is not a KV cache type; use f16, q8_0, q4_0, bf16 or f32",
-       name);
-}
+llama_model_ptr load_weights(const ByteSource& slice, bool is_last, const StageLimits& limits,
+                             const ComputeOptions& compute) {
+  std::array<ggml_backend_dev_t, 1> no_devices{};
+  llama_model_params params = llama_model_default_params();
+  params.n_gpu_layers = std::min(compute.gpu_layers, kMaxLayers + 1);
+  // libllama counts the output layer as one, even if it is blank.
+  if (!is_last && compute.gpu_layers > 0) ++params.n_gpu_layers;
+  if (compute.gpu_layers == 0) params.devices = no_devices.data();
+  params.use_extra_bufts = limits.repacks && !compute.kernels;
+  params.no_host = compute.kernels;
 
-llama_context_params context_params(const StageLimits& limits, const ComputeOptions& compute) {
-  if (limits.sequences < 1 || limits.sequences > StageLimits::kMaxSequences ||
-      limits.step_rows < 1 || limits.step_rows > StageLimits::kMaxStepRows ||
-      limits.context_tokens < 1 || limits.context_tokens > StageLimits::kMaxContextTokens) {
-    fail(ErrorKind::kInvalidArgument,
-         "a stage cannot have {} cells, {} sequences and {} rows a step", limits.context_tokens,
-         limits.sequences, limits.step_rows);
-  }
-  llama_context_params params = llama_context_default_params();
-  // libllama reserves a graph with a row for every sequence.
-  params.n_batch = params.n_ubatch = std::max(limits.step_rows, limits.sequences);
-  params.n_ctx = std::max<std::uint32_t>(limits.context_tokens, params.n_batch);
-  params.n_seq_max = limits.sequences;
-  params.kv_unified = true;
-  // A window's cache then has a cell for each of the pool's, so checkpoints can never fill it.
-  params.swa_full = true;
-  params.type_k = cache_type(limits.cache_type_k);
-  params.type_v = cache_type(limits.cache_type_v);
-  params.n_threads = params.n_threads_batch = find_device(compute).threads;
-  params.no_perf = true;
-  // Offloading an operation would copy weights that the kernels have rearranged to a GPU.
-  params.op_offload = !compute.kernels;
-  return params;
+  std::vector<int> layers(std::clamp(compute.cpu_expert_layers, 0, kMaxLayers));
+  std::iota(layers.begin(), layers.end(), 0);
+  const std::string experts = fmt::format(R"(^blk\.({})\.ffn_\w+exps\.)", fmt::join(layers, "|"));
+  const std::array<llama_model_tensor_buft_override, 2> overrides = {
+      {{experts.c_str(), ggml_backend_cpu_buffer_type()}, {nullptr, nullptr}}};
+  if (!layers.empty() && compute.gpu_layers != 0) params.tensor_buft_overrides = overrides.data();
+  return load_model(slice, params);
 }
 
 /// The BLAS back end would claim large products before the kernels see them.
@@ -65,31 +53,18 @@ void unload_blas() {
 
 }  // namespace
 
-double cache_bytes_per_value(std::string_view type) {
-  const ggml_type parsed = cache_type(type);
-  return static_cast<double>(ggml_type_size(parsed)) / static_cast<double>(ggml_blck_size(parsed));
-}
-
 class Stage::Impl {
  public:
-  Impl(const ByteSource& slice, StagePlace place, const StageLimits& limits,
+  Impl(const ByteSource& slice, const Seams& seams, const StageLimits& limits,
        const ComputeOptions& compute, const ModelFile* predicting)
-      : place_(place), limits_(limits) {
+      : is_last_(!seams.exit), limits_(limits) {
     llama_context_params params = context_params(limits, compute);
     if (compute.kernels) unload_blas();
     Survey survey = survey_slice(slice, params, predicting != nullptr);
-    if (!place.is_first || !place.is_last || predicting != nullptr) {
-      boundary_.emplace(survey, place.is_first, place.is_last);
-    }
+    if (seams.entry || predicting != nullptr) boundary_.emplace(seams, survey.last_state);
     if (compute.kernels) kernels_.emplace(std::move(survey.packable_weights));
 
-    std::array<ggml_backend_dev_t, 1> no_devices{};
-    llama_model_params model_params = llama_model_default_params();
-    model_params.n_gpu_layers = compute.gpu_layers;
-    if (compute.gpu_layers == 0) model_params.devices = no_devices.data();
-    model_params.use_extra_bufts = !compute.kernels;
-    model_params.no_host = compute.kernels;
-    model_ = load_model(slice, model_params);
+    model_ = load_weights(slice, is_last_, limits, compute);
     width_ = static_cast<std::size_t>(llama_model_n_embd(model_.get()));
     vocabulary_size_ = llama_vocab_n_tokens(llama_model_get_vocab(model_.get()));
 
@@ -134,7 +109,7 @@ class Stage::Impl {
     if (status == 1) fail(ErrorKind::kInternal, "the KV cache has no room for a step");
     if (status != 0) fail(ErrorKind::kInternal, "a step failed: {}", guard.reason());
     if (boundary_) boundary_->check_complete();
-    if (place_.is_last) collect_logits(step);
+    if (is_last_) collect_logits(step);
     if (!predictor_ || !boundary_) return;
     const std::span<const float> states = boundary_->last_states();
     predictor_->follow(step, states);
@@ -196,7 +171,7 @@ class Stage::Impl {
     std::vector<Token> row_numbers(step.rows.size());
     std::iota(row_numbers.begin(), row_numbers.end(), 0);
     // The last layer drops the rows that are not outputs, and the next stage needs them all.
-    return decode_rows(*context_, step.rows, std::move(row_numbers), !place_.is_last);
+    return decode_rows(*context_, step.rows, std::move(row_numbers), !is_last_);
   }
 
   void collect_logits(Step& step) const {
@@ -210,7 +185,7 @@ class Stage::Impl {
     }
   }
 
-  StagePlace place_;
+  bool is_last_;
   StageLimits limits_;
   std::size_t width_ = 0;
   int vocabulary_size_ = 0;
@@ -222,9 +197,9 @@ class Stage::Impl {
   std::optional<Predictor> predictor_;
 };
 
-Stage::Stage(const ByteSource& slice, StagePlace place, const StageLimits& limits,
+Stage::Stage(const ByteSource& slice, const Seams& seams, const StageLimits& limits,
              const ComputeOptions& compute, const ModelFile* predicting)
-    : impl_(std::make_unique<Impl>(slice, place, limits, compute, predicting)) {}
+    : impl_(std::make_unique<Impl>(slice, seams, limits, compute, predicting)) {}
 
 Stage::~Stage() = default;
 

@@ -9,32 +9,15 @@
 #include <string_view>
 
 #include "base/file.h"
+#include "stage/seams.h"
 
 namespace baton {
-
-/// Picks one node out of the nodes of any graph that libllama builds for a model.
-struct NodeMark {
-  ggml_op op = GGML_OP_NONE;
-  /// Empty if the node has only a number for a name, since that changes with the batch.
-  std::string name;
-  /// How many nodes that match come before it.
-  int ordinal = 0;
-
-  bool matches(const ggml_tensor& node) const;
-};
 
 /// The node with every row's last hidden state, in a model that has a prediction layer.
 inline constexpr std::string_view kLastStateNode = "h_pre_norm";
 
-/// True for the node that looks up the batch's token embeddings. It starts every graph.
-bool is_embedding_lookup(const ggml_tensor& node);
-
 /// What a slice's graph looks like.
 struct Survey {
-  /// The residual that feeds layer 0, after any scale, norm or position embedding.
-  std::optional<NodeMark> entry;
-  /// The input of the final norm.
-  std::optional<NodeMark> exit;
   std::optional<NodeMark> last_state;
   std::set<std::string> packable_weights;
   /// False if a sequence cannot be cut back: recurrent state has no past, and a sliding window's

@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -18,6 +19,12 @@ BATON = ROOT / "build" / "baton"
 
 def zoo(name):
     return ROOT / "build" / "zoo" / f"{name}.gguf"
+
+
+def make_model(name, path, *options):
+    command = [sys.executable, ROOT / "tests/zoo/make_model.py", name, path, *options]
+    subprocess.run(list(map(str, command)), check=True)
+    return path
 
 
 def shards_of(name, stem):
@@ -84,6 +91,12 @@ def pull(*arguments, env=None):
     return Path(result.stdout.strip())
 
 
+def plan(*arguments, env=None):
+    result = baton("plan", "--json", *arguments, env=env)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
 class Process:
     def __init__(self, command, env=None):
         self.log_file = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
@@ -124,8 +137,8 @@ class Process:
 
 
 class Worker(Process):
-    def __init__(self, port=0):
-        super().__init__([BATON, "worker", "-t", 1, "--listen", f"127.0.0.1:{port}"])
+    def __init__(self, *flags, port=0, env=None):
+        super().__init__([BATON, "worker", "-t", 1, "--listen", f"127.0.0.1:{port}", *flags], env)
         self.address = self.wait_for_log(r"listening on (\S+),")[1]
 
 

@@ -35,24 +35,31 @@ def logits_of(model, tokens, kernels="on"):
 
 
 def train_tokenizer(kind):
-    """A small tokenizer built as Llama 3's or Llama 2's is."""
+    """A small tokenizer built as those of Llama 3, Qwen, Llama 2 or Gemma are."""
     specials = ["<unk>", "<s>", "</s>"]
-    if kind == "llama3":
-        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=True))
-        words = pre_tokenizers.Split(tokenizers.Regex(LLAMA3_WORDS), "isolated")
+    if kind in ("llama3", "qwen"):
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=kind == "llama3"))
+        pattern = LLAMA3_WORDS if kind == "llama3" else LLAMA3_WORDS.replace("{1,3}", "")
+        tokenizer.normalizer = normalizers.NFC() if kind == "qwen" else None
+        words = pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated")
         byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, byte_level])
         options = {"initial_alphabet": byte_level.alphabet(), "special_tokens": specials}
     else:
         tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True))
         spaces = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
-        tokenizer.normalizer = normalizers.Sequence(spaces)
+        tokenizer.normalizer = normalizers.Sequence(spaces) if kind == "llama2" else spaces[1]
+        if kind == "gemma":
+            tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
         options = {"special_tokens": specials + [f"<0x{byte:02X}>" for byte in range(256)]}
     trainer = tokenizers.trainers.BpeTrainer(vocab_size=700, show_progress=False, **options)
     tokenizer.train_from_iterator(PROSE.split("\n"), trainer)
     tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
     description = json.loads(tokenizer.to_str())
     description["added_tokens"] = description["added_tokens"][: len(specials)]
+    if kind == "gemma":
+        image = {"id": 704, "content": "<image_soft_token>"}
+        description["added_tokens"].append(description["added_tokens"][0] | image)
     return json.dumps(description)
 
 

@@ -3,8 +3,6 @@
 import re
 import signal
 import socket
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,7 +11,7 @@ import httpx
 import openai
 import psutil
 import pytest
-from harness import ROOT, Process, Server, Worker, free_port, refusal, wait_until, zoo
+from harness import Process, Server, Worker, free_port, make_model, refusal, wait_until, zoo
 
 ENDLESS = {"model": "x", "prompt": "a", "extra_body": {"ignore_eos": True}}
 
@@ -42,11 +40,10 @@ def test_a_split_writes_what_llama_server_does(name):
 
 
 def test_each_process_holds_only_its_own_layers(tmp_path):
-    model = tmp_path / "deep.gguf"
-    maker = ROOT / "tests/zoo/make_model.py"
-    subprocess.run([sys.executable, maker, "llama", model, "--layers", "180"], check=True)
+    model = make_model("llama", tmp_path / "deep.gguf", "--layers", 180)
+    flags = ["--local-workers", 2, "--split", "60,120", "--cache-dir", tmp_path]
     third = model.stat().st_size / 3
-    with Worker() as idle, Server("-m", model, "--local-workers", 2, "-c", 64, "-ub", 32) as server:
+    with Worker() as idle, Server("-m", model, *flags, "-c", 64, "-ub", 32) as server:
         server.complete(prompt="a", max_tokens=2)
         baseline = psutil.Process(idle.process.pid).memory_info().rss
         head = psutil.Process(server.process.pid)
@@ -62,7 +59,7 @@ def test_a_worker_may_start_after_the_head_which_says_what_it_waits_for():
         server.wait_for_log("Waiting for the worker")
         wait_until(lambda: f"127.0.0.1:{port}" in server.http.get("/health").text)
         assert server.http.get("/health").status_code == 503
-        with Worker(port):
+        with Worker(port=port):
             server.wait_for_log("serving ")
             assert server.complete(prompt="a", max_tokens=1)["usage"]["completion_tokens"] == 1
 
@@ -122,7 +119,7 @@ def test_a_link_that_breaks_between_two_live_workers_is_noticed():
     with Worker() as first, Worker() as second, socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(60)
         tunnel = f"127.0.0.1:{listener.getsockname()[1]}"
-        flags = ["--workers", f"{first.address},{tunnel}", "-c", 256]
+        flags = ["--workers", f"{first.address},{tunnel}", "--split", "4,8", "-c", 256]
         with Server("-m", zoo("llama"), *flags, wait=False) as server:
             _from_head, from_first = tunnel_one_connection(), tunnel_one_connection()
             server.wait_for_log("serving ")

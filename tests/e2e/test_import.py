@@ -8,6 +8,7 @@ import pytest
 from harness import Server, pull, refusal
 from hf_models import DEFAULT_MODEL, PROSE, hub_folder, write_tiny_llama
 from tokenizers import Tokenizer
+from tokenizers.normalizers import NFC
 
 TEXTS = [
     PROSE,
@@ -39,6 +40,8 @@ def check_token_ids(folder, *flags):
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
     with Server(*flags, "-c", 256) as server:
         for text in varied_texts():
+            if isinstance(reference.normalizer, NFC):
+                text = reference.normalizer.normalize_str(text)
             tokens = server.post("/tokenize", content=text, add_special=True)["tokens"]
             assert tokens == reference.encode(text).ids, repr(text)
 
@@ -48,8 +51,8 @@ def test_a_real_models_token_ids_equal_hugging_faces(repository):
     check_token_ids(hub_folder(repository), "-hf", repository)
 
 
-@pytest.mark.parametrize("kind", ["llama3", "llama2"])
-def test_the_llama_tokenizers_ids_equal_hugging_faces(tmp_path, kind):
+@pytest.mark.parametrize("kind", ["llama3", "llama2", "qwen", "gemma"])
+def test_each_kind_of_tokenizers_ids_equal_hugging_faces(tmp_path, kind):
     folder = write_tiny_llama(tmp_path / "model", kind)
     check_token_ids(folder, "-m", folder, "--cache-dir", tmp_path)
 
@@ -64,6 +67,12 @@ def test_gpt2_continues_a_text_on_two_stages_and_needs_a_prompt():
             "> 1024 maximum"
             in server.http.post("/v1/completions", json={"prompt": [1] * 1025}).text
         )
+
+
+def test_mistrals_context_ends_where_its_window_would_slide(tmp_path):
+    folder = write_tiny_llama(tmp_path / "model", model_type="mistral", sliding_window=100)
+    with Server("-m", folder, "--cache-dir", tmp_path) as server:
+        assert server.http.get("/v1/models").json()["data"][0]["meta"]["n_ctx"] == 100
 
 
 def test_an_endless_word_cannot_overflow_the_tokenizers_stack(tmp_path):
@@ -102,6 +111,8 @@ def test_a_conversion_is_kept_until_its_source_changes(tmp_path):
     ("settings", "cause"),
     [
         ({"model_type": "bert"}, "'bert' cannot be imported"),
+        ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
+        ({"model_type": "gemma3_text", "head_dim": 32}, "query_pre_attn_scalar"),
         ({"hidden_act": "relu"}, "hidden_act"),
         ({"rope_scaling": {"rope_type": "dynamic"}}, "'dynamic'"),
         ({"num_attention_heads": 0}, "num_attention_heads"),

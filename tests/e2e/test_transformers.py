@@ -23,6 +23,7 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+GEMMA = {"num_hidden_layers": 7, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 24}
 
 pytestmark = pytest.mark.skipif(not PYTHON, reason="BATON_TRANSFORMERS_PYTHON is not set")
 
@@ -49,6 +50,11 @@ def test_a_real_model(tmp_path, repository):
         {"model_type": "llama", "rope_scaling": {"rope_type": "linear", "factor": 4.0}},
         {"model_type": "llama", "attention_bias": True, "mlp_bias": True, "head_dim": 32},
         {"model_type": "mistral", "sliding_window": None},
+        {"model_type": "mistral", "sliding_window": 96},
+        {"model_type": "qwen2", "rope_theta": 1e6},
+        {"model_type": "qwen3", "head_dim": 32, "tie_word_embeddings": True},
+        {"model_type": "gemma3_text", **GEMMA},
+        {"model_type": "gemma3", **GEMMA, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
     ],
 )
 def test_a_tiny_sharded_model_that_transformers_saved(tmp_path, settings):

@@ -27,14 +27,7 @@ TEST(Slice, HoldsOnlyItsLayersAndTheLastOneVocabulary) {
     layer += tensor.layer() == 0 ? tensor.bytes() : 0;
   const std::uint64_t vocabulary = model.embedding().bytes();
   EXPECT_LT(Slice(model, {0, 3}, 16).size() - (3 * layer), vocabulary / 10);
-  EXPECT_LT(Slice(model, {10, 12}, 16).size() - (2 * layer) - vocabulary, vocabulary / 10);
-}
-
-TEST(Slice, ArchitecturesThatAreNotKnownToSplitExactlyAreRefused) {
-  EXPECT_THAT([] { cut_period(ModelFile(zoo_model("gpt-oss"))); },
-              fails_with(ErrorKind::kBadModel, "'gpt-oss' cannot be split"));
-  EXPECT_THAT([] { cut_period(ModelFile(zoo_model("gemma3+27b"))); },
-              fails_with(ErrorKind::kBadModel, "of 62 layers"));
+  EXPECT_LT(Slice(model, {10, 12}, 16, true).size() - (2 * layer) - vocabulary, vocabulary / 10);
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include "model/embeddings.h"
 #include "model/llama_runtime.h"
-#include "model/slice.h"
 #include "stage/batch.h"
+#include "stage/cut_checker.h"
 #include "stage/stage.h"
 #include "support/testing.h"
 
@@ -64,9 +64,11 @@ class Prediction : public testing::TestWithParam<std::string> {};
 TEST_P(Prediction, OnTheLastStageAndAfterAForkIsThatOfTheWholeModel) {
   const ModelFile model(zoo_model(GetParam()));
   const StageLimits limits{.context_tokens = 256, .sequences = 3, .step_rows = 64};
-  Stage first(Slice(model, {0, 6}, limits.step_rows), {true, false}, limits, {.threads = 1});
-  Stage last(Slice(model, {6, 13}, limits.step_rows), {false, true}, limits, {.threads = 1},
-             &model);
+  CutChecker checker(model, limits.step_rows);
+  const CheckedSlice& start = checker.slice({0, 6});
+  const CheckedSlice& end = checker.slice({6, 12});
+  Stage first(start.bytes, start.seams, limits, {.threads = 1});
+  Stage last(end.bytes, end.seams, limits, {.threads = 1}, &model);
   const auto run = [&](Step step, std::vector<CacheOp> ops) {
     step.ops = std::move(ops);
     step.values = look_up_embeddings(model, step.tokens);

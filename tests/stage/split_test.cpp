@@ -5,7 +5,7 @@
 
 #include "model/embeddings.h"
 #include "model/llama_runtime.h"
-#include "model/slice.h"
+#include "stage/cut_checker.h"
 #include "stage/stage.h"
 #include "support/testing.h"
 
@@ -37,12 +37,13 @@ std::vector<Step> interleaved_steps() {
 
 /// All the logits of those steps, from stages that end at `cuts` and at the last layer.
 std::vector<float> logits_of_stages(const ModelFile& model, std::vector<int> cuts, bool kernels) {
-  cuts.push_back(model.layers());
+  cuts.push_back(model.main_layers());
+  CutChecker checker(model, kLimits.step_rows);
   std::deque<Stage> stages;
   int begin = 0;
   for (const int end : cuts) {
-    stages.emplace_back(Slice(model, {begin, end}, kLimits.step_rows),
-                        StagePlace{begin == 0, end == model.layers()}, kLimits,
+    const CheckedSlice& slice = checker.slice({begin, end});
+    stages.emplace_back(slice.bytes, slice.seams, kLimits,
                         ComputeOptions{.threads = 2, .gpu_layers = 0, .kernels = kernels});
     begin = end;
   }
@@ -108,7 +109,8 @@ float drift(const std::vector<float>& actual, const std::vector<float>& expected
 
 /// In the middle and at both ends, for two and three stages.
 std::vector<std::vector<int>> cuts_of(const ModelFile& model) {
-  const int period = cut_period(model);
+  const int period =
+      model.architecture() == "gemma3" || model.architecture().starts_with("qwen35") ? 2 : 1;
   return {{6}, {period}, {12 - period}, {4, 8}, {period, 2 * period}};
 }
 
@@ -151,6 +153,11 @@ INSTANTIATE_TEST_SUITE_P(, Split,
                                          "qwen35moe+mtp"),
                          model_name);
 
+TEST(Repair, AConstantThatFollowsTheDepthIsRepairedOnTheKernelsToo) {
+  const ModelFile model(zoo_model("gemma3+27b"));
+  EXPECT_EQ(drift(logits_of_stages(model, {24, 42}, true), logits_of_stages(model, {}, true)), 0);
+}
+
 class WholeModel : public testing::TestWithParam<std::string> {};
 
 TEST_P(WholeModel, OnTheKernelsStaysWithinHalfAPercentOfLibllama) {
@@ -165,7 +172,9 @@ INSTANTIATE_TEST_SUITE_P(, WholeModel,
 
 TEST(Stage, RefusesStepsThatWouldAbortLibllama) {
   const ModelFile model(zoo_model("gpt2"));
-  Stage stage(Slice(model, {0, 2}, kLimits.step_rows), {true, false}, kLimits, {.threads = 1});
+  CutChecker checker(model, kLimits.step_rows);
+  const CheckedSlice& slice = checker.slice({0, 2});
+  Stage stage(slice.bytes, slice.seams, kLimits, {.threads = 1});
   const auto run = [&](int sequence, int position, std::size_t rows, std::size_t values) {
     return [=, &stage] {
       Step step{.rows = std::vector<Row>(rows, {SequenceId{sequence}, Position{position}}),

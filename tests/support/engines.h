@@ -8,6 +8,8 @@
 
 namespace baton {
 
+inline const std::filesystem::path kCacheDir = std::filesystem::path(BATON_ZOO_DIR) / "cache";
+
 /// Two workers on loopback, for a ring of three stages.
 class TwoWorkers {
  public:
@@ -15,14 +17,14 @@ class TwoWorkers {
 
  private:
   WorkerOptions options_{
-      .listen = "127.0.0.1:0", .compute = {.threads = 1}, .cache_dir = testing::TempDir()};
+      .listen = "127.0.0.1:0", .compute = {.threads = 1}, .cache_dir = kCacheDir};
   Worker first_{options_};
   Worker second_{options_};
 };
 
 /// The whole of a zoo model, on one thread and without speculation.
 inline EngineOptions plain_engine(const std::string& model) {
-  return {.model = {.source = zoo_model(model)},
+  return {.model = {.source = zoo_model(model), .cache_dir = kCacheDir},
           .compute = {.threads = 1},
           .context_tokens = 1024,
           .parallel = 4,

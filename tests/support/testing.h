@@ -18,6 +18,18 @@ inline std::filesystem::path zoo_model(const std::string& name) {
   return std::filesystem::path(BATON_ZOO_DIR) / (name + ".gguf");
 }
 
+/// An empty folder, which is removed with all in it.
+struct ScratchFolder {
+  ScratchFolder() { std::filesystem::create_directories(path); }
+  ~ScratchFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  const std::filesystem::path path = std::filesystem::path(testing::TempDir()) /
+                                     ("baton-" + std::to_string(std::random_device()()));
+};
+
 /// `text` with only the characters that a test's name may have.
 inline std::string test_name(std::string text) {
   std::ranges::replace_if(text, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');

@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "engine/speculation/model_guess.h"
 #include "model/slice.h"
-#include "schedule/placement.h"
+#include "schedule/sequences.h"
 #include "stage/survey.h"
 
 namespace baton {
@@ -199,7 +199,7 @@ class DraftProposer final : public Proposer {
 std::unique_ptr<Proposer> make_draft_proposer(const ModelFile& draft, int vocabulary_size,
                                               StageLimits limits, const EngineOptions& options,
                                               HeadStage& head, Proposer::Reply reply) {
-  try {
+  return draft.naming([&] {
     const Survey survey = survey_slice(Slice(draft, {0, draft.layers()}, limits.step_rows));
     PoolLimits pool = plan_sequences({options.parallel, options.prefix_cache, !survey.can_truncate,
                                       survey.state_bytes, options.checkpoint_bytes / 4});
@@ -208,10 +208,7 @@ std::unique_ptr<Proposer> make_draft_proposer(const ModelFile& draft, int vocabu
     limits.sequences = pool.sequences;
     return std::make_unique<DraftProposer>(draft, vocabulary_size, limits, pool, options, head,
                                            std::move(reply));
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::kBadModel) draft.reject(error.what());
-    throw;
-  }
+  });
 }
 
 }  // namespace baton

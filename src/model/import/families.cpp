@@ -47,29 +47,33 @@ std::vector<float> llama3_rope_factors(const Json& rope, double base, std::int64
   return factors;
 }
 
-void describe_rope(const Json& config, const GgufHeader& header, Description& description) {
-  // transformers 5 moved the base and the scaling into rope_parameters.
+/// transformers 5 moved the base and the scaling into rope_parameters.
+const Json& rope_of(const Json& config) {
   const Json& parameters = member(config, "rope_parameters");
-  const Json& rope = parameters.is_null() ? member(config, "rope_scaling") : parameters;
+  return parameters.is_null() ? member(config, "rope_scaling") : parameters;
+}
+
+void describe_rope(const std::string& architecture, const Json& config, const Json& rope,
+                   const GgufHeader& header, Description& description) {
   const double base = member_or(rope, "rope_theta", member_or(config, "rope_theta", 10000.0));
-  header.set_real("llama.rope.freq_base", base);
-  header.set_integer("llama.rope.dimension_count", description.head_size);
+  header.set_real(architecture + ".rope.freq_base", base);
+  header.set_integer(architecture + ".rope.dimension_count", description.head_size);
 
   const auto type = member_or(rope, "rope_type", member_or<std::string>(rope, "type", "default"));
-  if (type == "llama3") {
+  if (type == "llama3" && architecture == "llama") {
     description.computed_tensors["rope_freqs.weight"] =
         llama3_rope_factors(rope, base, description.head_size);
   } else if (type == "linear") {
-    header.set_text("llama.rope.scaling.type", "linear");
-    header.set_real("llama.rope.scaling.factor", member_or(rope, "factor", 1.0));
+    header.set_text(architecture + ".rope.scaling.type", "linear");
+    header.set_real(architecture + ".rope.scaling.factor", member_or(rope, "factor", 1.0));
   } else if (type != "default") {
     fail(ErrorKind::kBadModel, "the RoPE scaling '{}' in config.json is not supported", type);
   }
 }
 
-Description describe_llama(const Json& config, const GgufHeader& header) {
-  require(config, "hidden_act", "silu");
-  require(config, "sliding_window", nullptr);
+/// What the families that are shaped like Llama share.
+Description describe_decoder(const std::string& architecture, const Json& config,
+                             const GgufHeader& header) {
   const std::int64_t width = count(config, "hidden_size");
   const std::int64_t heads = count(config, "num_attention_heads");
   Description description{count(config, "head_dim", width / heads),
@@ -78,18 +82,85 @@ Description describe_llama(const Json& config, const GgufHeader& header) {
     fail(ErrorKind::kBadModel, "config.json gives attention heads of size {}",
          description.head_size);
   }
-  header.set_text("general.architecture", "llama");
-  header.set_integer("llama.block_count", count(config, "num_hidden_layers"));
-  header.set_integer("llama.context_length", count(config, "max_position_embeddings"));
-  header.set_integer("llama.embedding_length", width);
-  header.set_integer("llama.feed_forward_length", count(config, "intermediate_size"));
-  header.set_integer("llama.attention.head_count", heads);
-  header.set_integer("llama.attention.head_count_kv", count(config, "num_key_value_heads", heads));
-  header.set_integer("llama.attention.key_length", description.head_size);
-  header.set_integer("llama.attention.value_length", description.head_size);
-  header.set_real("llama.attention.layer_norm_rms_epsilon",
+  header.set_text("general.architecture", architecture);
+  const auto set = [&](std::string_view key, std::int64_t value) {
+    header.set_integer(fmt::format("{}.{}", architecture, key), value);
+  };
+  set("block_count", count(config, "num_hidden_layers"));
+  set("context_length", count(config, "max_position_embeddings"));
+  set("embedding_length", width);
+  set("feed_forward_length", count(config, "intermediate_size"));
+  set("attention.head_count", heads);
+  set("attention.head_count_kv", count(config, "num_key_value_heads", heads));
+  set("attention.key_length", description.head_size);
+  set("attention.value_length", description.head_size);
+  header.set_real(architecture + ".attention.layer_norm_rms_epsilon",
                   member_or(config, "rms_norm_eps", 1e-6));
-  describe_rope(config, header, description);
+  return description;
+}
+
+Description describe_llama(const Json& config, const GgufHeader& header) {
+  require(config, "hidden_act", "silu");
+  Description description = describe_decoder("llama", config, header);
+  describe_rope("llama", config, rope_of(config), header, description);
+  // libllama's graph has no window, and so is right only until the window would slide.
+  const std::int64_t length = count(config, "max_position_embeddings");
+  header.set_integer("llama.context_length",
+                     std::min(length, count(config, "sliding_window", length)));
+  return description;
+}
+
+Description describe_qwen(const Json& config, const GgufHeader& header) {
+  require(config, "hidden_act", "silu");
+  require(config, "use_sliding_window", false);
+  const auto architecture = config.at("model_type").get<std::string>();
+  Description description = describe_decoder(architecture, config, header);
+  describe_rope(architecture, config, rope_of(config), header, description);
+  return description;
+}
+
+/// How often a layer attends to everything.
+std::int64_t gemma_period(const Json& config) {
+  const Json& types = member(config, "layer_types");
+  if (!types.is_array()) return count(config, "sliding_window_pattern", 6);
+  const std::int64_t period =
+      1 + (std::ranges::find(types, Json("full_attention")) - types.begin());
+  for (std::int64_t layer = 0; layer < std::ssize(types); ++layer) {
+    if ((types[layer] == "full_attention") != ((layer + 1) % period == 0))
+      fail(ErrorKind::kBadModel, "layer_types in config.json do not repeat evenly");
+  }
+  return period;
+}
+
+Description describe_gemma3(const Json& whole, const GgufHeader& header) {
+  // The models that also see images leave out what transformers assumes.
+  Json config = {{"num_attention_heads", 8}, {"num_key_value_heads", 4},
+                 {"head_dim", 256},          {"query_pre_attn_scalar", 256},
+                 {"rope_theta", 1e6},        {"max_position_embeddings", 131072},
+                 {"sliding_window", 4096},   {"tie_word_embeddings", true}};
+  config.update(member(whole, "text_config").is_object() ? whole.at("text_config") : whole);
+  require(config, "hidden_activation", "gelu_pytorch_tanh");
+  require(config, "attn_logit_softcapping", nullptr);
+  require(config, "use_bidirectional_attention", false);
+  Description description = describe_decoder("gemma3", config, header);
+  // libllama does not read the scale, and takes a model of 62 layers for the 27B.
+  require(config, "query_pre_attn_scalar",
+          count(config, "num_hidden_layers") == 62
+              ? count(config, "hidden_size") / count(config, "num_attention_heads")
+              : description.head_size);
+
+  const Json& rope = rope_of(config);
+  const Json& local = member(rope, "sliding_attention");
+  require(local, "rope_type", "default");
+  describe_rope("gemma3", config, local.is_null() ? rope : member(rope, "full_attention"), header,
+                description);
+  header.set_real(
+      "gemma3.rope.freq_base_swa",
+      member_or(local, "rope_theta", member_or(config, "rope_local_base_freq", 10000.0)));
+  header.set_integer("gemma3.attention.sliding_window", count(config, "sliding_window"));
+  header.set_integer("gemma3.attention.sliding_window_pattern", gemma_period(config));
+  header.set_real("gemma3.final_logit_softcapping",
+                  member_or(config, "final_logit_softcapping", 0.0));
   return description;
 }
 
@@ -109,13 +180,13 @@ Description describe_gpt2(const Json& config, const GgufHeader& header) {
   return {.tied_embeddings = member_or(config, "tie_word_embeddings", true)};
 }
 
-constexpr auto kLlamaRules = std::to_array<TensorRule>({
+constexpr auto kDecoderRules = std::to_array<TensorRule>({
     {"embed_tokens", "token_embd"},
     {"norm", "output_norm"},
     {"lm_head", "output"},
     {"layers.#.input_layernorm", "blk.#.attn_norm"},
-    {"layers.#.self_attn.q_proj", "blk.#.attn_q", Reorder::kRotaryPairs},
-    {"layers.#.self_attn.k_proj", "blk.#.attn_k", Reorder::kRotaryPairs},
+    {"layers.#.self_attn.q_proj", "blk.#.attn_q"},
+    {"layers.#.self_attn.k_proj", "blk.#.attn_k"},
     {"layers.#.self_attn.v_proj", "blk.#.attn_v"},
     {"layers.#.self_attn.o_proj", "blk.#.attn_output"},
     {"layers.#.self_attn.rotary_emb", ""},
@@ -125,6 +196,26 @@ constexpr auto kLlamaRules = std::to_array<TensorRule>({
     {"layers.#.mlp.down_proj", "blk.#.ffn_down"},
 });
 
+constexpr auto kLlamaRules = std::to_array<TensorRule>({
+    {"layers.#.self_attn.q_proj", "blk.#.attn_q", Change::kRotaryPairs},
+    {"layers.#.self_attn.k_proj", "blk.#.attn_k", Change::kRotaryPairs},
+});
+
+constexpr auto kQwen3Rules = std::to_array<TensorRule>({
+    {"layers.#.self_attn.q_norm", "blk.#.attn_q_norm"},
+    {"layers.#.self_attn.k_norm", "blk.#.attn_k_norm"},
+});
+
+constexpr auto kGemma3Rules = std::to_array<TensorRule>({
+    {"norm", "output_norm", Change::kAddOne},
+    {"layers.#.input_layernorm", "blk.#.attn_norm", Change::kAddOne},
+    {"layers.#.self_attn.q_norm", "blk.#.attn_q_norm", Change::kAddOne},
+    {"layers.#.self_attn.k_norm", "blk.#.attn_k_norm", Change::kAddOne},
+    {"layers.#.post_attention_layernorm", "blk.#.post_attention_norm", Change::kAddOne},
+    {"layers.#.pre_feedforward_layernorm", "blk.#.ffn_norm", Change::kAddOne},
+    {"layers.#.post_feedforward_layernorm", "blk.#.post_ffw_norm", Change::kAddOne},
+});
+
 constexpr auto kGpt2Rules = std::to_array<TensorRule>({
     {"wte", "token_embd"},
     {"wpe", "position_embd"},
@@ -132,17 +223,21 @@ constexpr auto kGpt2Rules = std::to_array<TensorRule>({
     {"lm_head", "output"},
     {"h.#.ln_1", "blk.#.attn_norm"},
     {"h.#.attn", ""},
-    {"h.#.attn.c_attn", "blk.#.attn_qkv", Reorder::kTranspose},
-    {"h.#.attn.c_proj", "blk.#.attn_output", Reorder::kTranspose},
+    {"h.#.attn.c_attn", "blk.#.attn_qkv", Change::kTranspose},
+    {"h.#.attn.c_proj", "blk.#.attn_output", Change::kTranspose},
     {"h.#.ln_2", "blk.#.ffn_norm"},
-    {"h.#.mlp.c_fc", "blk.#.ffn_up", Reorder::kTranspose},
-    {"h.#.mlp.c_proj", "blk.#.ffn_down", Reorder::kTranspose},
+    {"h.#.mlp.c_fc", "blk.#.ffn_up", Change::kTranspose},
+    {"h.#.mlp.c_proj", "blk.#.ffn_down", Change::kTranspose},
 });
 
 constexpr auto kFamilies = std::to_array<Family>({
-    {"llama", "model.", kLlamaRules, describe_llama},
-    {"mistral", "model.", kLlamaRules, describe_llama},
-    {"gpt2", "transformer.", kGpt2Rules, describe_gpt2},
+    {"llama", {kLlamaRules, kDecoderRules}, describe_llama},
+    {"mistral", {kLlamaRules, kDecoderRules}, describe_llama},
+    {"qwen2", {kDecoderRules}, describe_qwen},
+    {"qwen3", {kQwen3Rules, kDecoderRules}, describe_qwen},
+    {"gemma3", {kGemma3Rules, kDecoderRules}, describe_gemma3},
+    {"gemma3_text", {kGemma3Rules, kDecoderRules}, describe_gemma3},
+    {"gpt2", {kGpt2Rules}, describe_gpt2},
 });
 
 }  // namespace

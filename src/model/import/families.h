@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <span>
@@ -12,13 +13,15 @@
 
 namespace baton {
 
-/// How a weight matrix changes on its way into GGUF.
-enum class Reorder {
+/// How a tensor changes on its way into GGUF.
+enum class Change {
   kNone,
   /// GPT-2 stores its matrices with the inputs outermost.
   kTranspose,
   /// transformers keeps the two halves of each rotary pair apart; ggml keeps them side by side.
   kRotaryPairs,
+  /// Gemma's norms are stored less one.
+  kAddOne,
 };
 
 /// Maps a module of transformers to a GGUF tensor. `#` stands for a layer's number.
@@ -26,7 +29,7 @@ struct TensorRule {
   std::string_view source;
   /// Empty for a buffer that is not a weight.
   std::string_view target;
-  Reorder reorder = Reorder::kNone;
+  Change change = Change::kNone;
 };
 
 /// What a model's config.json adds to its tensors.
@@ -41,9 +44,8 @@ struct Description {
 struct Family {
   /// config.json's `model_type`.
   std::string_view model_type;
-  /// An optional start of every tensor's name.
-  std::string_view prefix;
-  std::span<const TensorRule> rules;
+  /// The first rule that matches counts.
+  std::array<std::span<const TensorRule>, 2> rules;
   /// Writes the architecture and its parameters, or throws for a variant that would be wrong.
   Description (*describe)(const Json& config, const GgufHeader& header);
 };

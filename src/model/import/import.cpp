@@ -21,17 +21,30 @@ namespace {
 struct Planned {
   std::string name;
   const SourceTensor* source = nullptr;
-  Reorder reorder = Reorder::kNone;
+  Change change = Change::kNone;
   ggml_type type = GGML_TYPE_F32;
   /// A vector is a column here, so that its entries are reordered as a matrix's rows are.
   std::int64_t rows = 0;
   std::int64_t columns = 1;
 };
 
-/// The tensor's GGUF name and reordering, or nothing for one that is to be left out.
+const TensorRule* find_rule(const Family& family, std::string_view module) {
+  for (const std::span<const TensorRule> rules : family.rules) {
+    const auto rule = std::ranges::find(rules, module, &TensorRule::source);
+    if (rule != rules.end()) return &*rule;
+  }
+  return nullptr;
+}
+
+/// The tensor's GGUF name and change, or nothing for one that is to be left out.
 std::optional<Planned> apply_rules(const Family& family, const std::string& source_name) {
   std::string_view name = source_name;
-  if (name.starts_with(family.prefix)) name.remove_prefix(family.prefix.size());
+  // Which of these wrap the model depends on the class and the release that saved it.
+  for (const std::string_view wrapper : {"transformer.", "model.", "language_model.", "model."}) {
+    if (name.starts_with(wrapper)) name.remove_prefix(wrapper.size());
+  }
+  if (name.starts_with("vision_tower.") || name.starts_with("multi_modal_projector."))
+    return std::nullopt;
   const std::size_t last_dot = std::min(name.rfind('.'), name.size());
   std::string module(name.substr(0, last_dot));
   std::string layer;
@@ -41,8 +54,8 @@ std::optional<Planned> apply_rules(const Family& family, const std::string& sour
     layer = module.substr(first, second - first);
     module.replace(first, layer.size(), "#");
   }
-  const auto rule = std::ranges::find(family.rules, module, &TensorRule::source);
-  if (rule == family.rules.end() || name.size() >= GGML_MAX_NAME) {
+  const TensorRule* const rule = find_rule(family, module);
+  if (rule == nullptr || name.size() >= GGML_MAX_NAME) {
     fail(ErrorKind::kBadModel, "the tensor {} has no place in a {} model", source_name,
          family.model_type);
   }
@@ -50,7 +63,7 @@ std::optional<Planned> apply_rules(const Family& family, const std::string& sour
   std::string target = std::string(rule->target) + std::string(name.substr(last_dot));
   if (const std::size_t mark = target.find('#'); mark != std::string::npos)
     target.replace(mark, 1, layer);
-  return Planned{.name = target, .reorder = rule->reorder};
+  return Planned{.name = target, .change = rule->change};
 }
 
 std::vector<Planned> plan_tensors(const Family& family, const Description& description,
@@ -61,14 +74,15 @@ std::vector<Planned> plan_tensors(const Family& family, const Description& descr
     if (!tensor || (description.tied_embeddings && tensor->name == "output.weight")) continue;
     const std::vector<std::int64_t>& shape = source.shape;
     if (shape.empty() || shape.size() > 2 || std::ranges::min(shape) < 1 ||
-        (tensor->reorder == Reorder::kRotaryPairs && shape[0] % description.head_size != 0)) {
+        (tensor->change == Change::kRotaryPairs && shape[0] % description.head_size != 0)) {
       fail(ErrorKind::kBadModel, "the shape of {} does not fit config.json", source_name);
     }
+    source.check_type();
     tensor->source = &source;
     tensor->rows = shape[0];
     if (shape.size() == 2) {
       tensor->columns = shape[1];
-      if (tensor->reorder == Reorder::kTranspose) std::swap(tensor->rows, tensor->columns);
+      if (tensor->change == Change::kTranspose) std::swap(tensor->rows, tensor->columns);
       tensor->type = tensor->columns % ggml_blck_size(type) == 0 ? type : GGML_TYPE_F16;
       // Every position has a row of its own, so rounding errors there do not average out.
       if (tensor->name == "position_embd.weight") tensor->type = GGML_TYPE_F32;
@@ -82,13 +96,13 @@ std::vector<Planned> plan_tensors(const Family& family, const Description& descr
 std::vector<float> read_rows(const Planned& tensor, std::int64_t head_size, std::int64_t first,
                              std::int64_t count) {
   std::vector<float> values(static_cast<std::size_t>(count * tensor.columns));
-  if (tensor.reorder == Reorder::kTranspose && tensor.columns > 1) {
+  if (tensor.change == Change::kTranspose && tensor.columns > 1) {
     std::vector<float> column(static_cast<std::size_t>(count));
     for (std::int64_t c = 0; c < tensor.columns; ++c) {
       tensor.source->read((c * tensor.rows) + first, column);
       for (std::int64_t r = 0; r < count; ++r) values[(r * tensor.columns) + c] = column[r];
     }
-  } else if (tensor.reorder == Reorder::kRotaryPairs) {
+  } else if (tensor.change == Change::kRotaryPairs) {
     for (std::int64_t r = 0; r < count; ++r) {
       const std::int64_t within = (first + r) % head_size;
       const std::int64_t from = first + r - within + (within % 2 * (head_size / 2)) + (within / 2);
@@ -97,6 +111,9 @@ std::vector<float> read_rows(const Planned& tensor, std::int64_t head_size, std:
     }
   } else {
     tensor.source->read(first * tensor.columns, values);
+  }
+  if (tensor.change == Change::kAddOne) {
+    for (float& value : values) ++value;
   }
   return values;
 }

@@ -42,18 +42,23 @@ std::string read_header(const File& file) {
 
 }  // namespace
 
-void SourceTensor::read(std::int64_t first, std::span<float> out) const {
+ggml_type SourceTensor::check_type() const {
   const std::optional<ggml_type> stored = float_type(type);
   if (!stored) reject(*file, fmt::format("it holds {} weights, not F32, F16 or BF16", type));
-  const std::size_t size = ggml_type_size(*stored);
+  return *stored;
+}
+
+void SourceTensor::read(std::int64_t first, std::span<float> out) const {
+  const ggml_type stored = check_type();
+  const std::size_t size = ggml_type_size(stored);
   const std::uint64_t from = offset + (static_cast<std::uint64_t>(first) * size);
-  if (*stored == GGML_TYPE_F32) {
+  if (stored == GGML_TYPE_F32) {
     file->read(from, {reinterpret_cast<char*>(out.data()), out.size_bytes()});
     return;
   }
   std::vector<char> bytes(out.size() * size);
   file->read(from, bytes);
-  ggml_get_type_traits(*stored)->to_float(bytes.data(), out.data(), std::ssize(out));
+  ggml_get_type_traits(stored)->to_float(bytes.data(), out.data(), std::ssize(out));
 }
 
 std::vector<std::string> Safetensors::file_names(const std::filesystem::path& folder) {

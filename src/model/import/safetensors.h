@@ -22,7 +22,9 @@ struct SourceTensor {
   /// Outermost first, as in PyTorch.
   std::vector<std::int64_t> shape;
 
-  /// Reads values from number `first` on as floats. Only for F32, F16 and BF16.
+  /// Throws unless it is F32, F16 or BF16. Only then has its shape been checked against its size.
+  ggml_type check_type() const;
+  /// Reads values from number `first` on as floats.
   void read(std::int64_t first, std::span<float> out) const;
 };
 

@@ -31,6 +31,9 @@ constexpr auto kWordSplitters = std::to_array<WordSplitter>({
     {"llama-bpe",
      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+;ByteLevel;)",
      true},
+    {"qwen2",
+     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+;ByteLevel;)",
+     false},
 });
 
 [[noreturn]] void unsupported(std::string_view what) {
@@ -104,9 +107,14 @@ class TokenizerImport {
     for (const auto& [text, id] : model.at("vocab").items())
       place(text, id, LLAMA_TOKEN_TYPE_NORMAL);
     for (const Json& added : member(tokenizer_, "added_tokens")) {
-      place(added.at("content").get<std::string>(), added.at("id"),
-            member(added, "special") == true ? LLAMA_TOKEN_TYPE_CONTROL
-                                             : LLAMA_TOKEN_TYPE_USER_DEFINED);
+      const auto text = added.at("content").get<std::string>();
+      const bool is_special = member(added, "special") == true;
+      // Gemma's text models share a tokenizer with those that have tokens for images.
+      if (is_special && added.at("id").get<std::size_t>() >= texts_.size()) continue;
+      // Only in a normal token is U+2581 written as a space.
+      if (!is_special && ids_.contains(text) && text.starts_with("\u2581")) continue;
+      place(text, added.at("id"),
+            is_special ? LLAMA_TOKEN_TYPE_CONTROL : LLAMA_TOKEN_TYPE_USER_DEFINED);
     }
     for (std::size_t id = 0; id < texts_.size(); ++id) {
       if (types_[id] == LLAMA_TOKEN_TYPE_UNUSED) texts_[id] = fmt::format("[PAD{}]", id);
@@ -125,8 +133,10 @@ class TokenizerImport {
   }
 
   void write_byte_level(const Json& model) {
-    if (!steps_of(member(tokenizer_, "normalizer"), "normalizers").empty())
-      unsupported("a normalizer");
+    for (const Json* step : steps_of(member(tokenizer_, "normalizer"), "normalizers")) {
+      // libllama does not compose characters, but nearly all text has them composed already.
+      if (member(*step, "type") != "NFC") unsupported("a normalizer");
+    }
     std::string steps;
     for (const Json* step : steps_of(member(tokenizer_, "pre_tokenizer"), "pretokenizers")) {
       steps += describe_step(*step) + ';';
@@ -149,6 +159,8 @@ class TokenizerImport {
                       std::back_inserter(steps));
     for (const Json* step : steps) {
       const auto type = step->at("type").get<std::string>();
+      // By then no space is left to split at.
+      if (type == "Split" && member(member(*step, "pattern"), "String") == " ") continue;
       if (type != "Prepend" && type != "Replace" && type != "Metaspace")
         unsupported("the step " + type);
       adds = adds || type == "Prepend" ||

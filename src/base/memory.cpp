@@ -1,0 +1,114 @@
+#include "base/memory.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <memory>
+#include <string_view>
+
+#include "base/fail.h"
+
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#else
+#include <malloc.h>
+#include <sys/mman.h>
+#endif
+
+namespace baton {
+
+#ifdef __APPLE__
+
+FreeMemory free_memory(const std::filesystem::path& /*root*/) {
+  std::uint64_t total = 0;
+  std::size_t size = sizeof total;
+  sysctlbyname("hw.memsize", &total, &size, nullptr, 0);
+  std::array<char, 64> boot{};
+  size = boot.size() - 1;
+  sysctlbyname("kern.bootsessionuuid", boot.data(), &size, nullptr, 0);
+  // macOS keeps its memory full of caches, so the free count says little.
+  return {total / 4 * 3, boot.data()};
+}
+
+void prefer_huge_pages(void* /*memory*/, std::size_t /*bytes*/) {}
+
+#else
+
+namespace {
+
+/// The number that follows the word `label` in a file, or else 0.
+std::uint64_t number_after(const std::filesystem::path& path, std::string_view label) {
+  std::ifstream file(path);
+  std::uint64_t value = 0;
+  for (std::string word; file >> word;) {
+    if (word == label && file >> value) return value;
+  }
+  return 0;
+}
+
+struct CgroupVersion {
+  /// What comes before the group's path in /proc/self/cgroup.
+  std::string_view controller;
+  const char* mount;
+  const char* limit_file;
+  /// In memory.stat: what the system cannot reclaim without swapping.
+  std::string_view used_label;
+};
+
+constexpr auto kCgroupVersions = std::to_array<CgroupVersion>({
+    {"0::", "sys/fs/cgroup", "memory.max", "anon"},
+    {":memory:", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"},
+});
+
+/// Relative to the mount. A container may see only the last parts of it, or none.
+std::filesystem::path own_cgroup(const std::filesystem::path& root, const CgroupVersion& version) {
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (const std::size_t at = line.find(version.controller); at != std::string::npos)
+      return std::filesystem::path(line.substr(at + version.controller.size())).relative_path();
+  }
+  return {};
+}
+
+}  // namespace
+
+FreeMemory free_memory(const std::filesystem::path& root) {
+  std::string boot;
+  std::ifstream(root / "proc/sys/kernel/random/boot_id") >> boot;
+  FreeMemory free{number_after(root / "proc/meminfo", "MemAvailable:") * 1024, boot};
+  for (const CgroupVersion& version : kCgroupVersions) {
+    for (auto group = own_cgroup(root, version);; group = group.parent_path()) {
+      const std::filesystem::path folder = root / version.mount / group;
+      if (std::uint64_t limit = 0; std::ifstream(folder / version.limit_file) >> limit) {
+        limit -= std::min(limit, number_after(folder / "memory.stat", version.used_label));
+        struct stat status{};
+        if (limit < free.bytes && ::stat(folder.c_str(), &status) == 0)
+          free = {limit, fmt::format("{}/{}", boot, status.st_ino)};
+      }
+      if (group.empty()) break;
+    }
+  }
+  return free;
+}
+
+void prefer_huge_pages(void* memory, std::size_t bytes) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  // MADV_COLLAPSE, from Linux 6.1. Without it the kernel merges the pages in its own time.
+  constexpr int kCollapseNow = 25;
+  if (std::align(kHugePage, kHugePage, memory, bytes) == nullptr) return;
+  bytes -= bytes % kHugePage;
+  if (::madvise(memory, bytes, MADV_HUGEPAGE) == 0) ::madvise(memory, bytes, kCollapseNow);
+}
+
+#endif
+
+void return_freed_memory() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
+}
+
+}  // namespace baton

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace baton {
+
+struct FreeMemory {
+  /// What could be taken now without swapping, within the limits of every enclosing cgroup.
+  std::uint64_t bytes = 0;
+  /// Equal for processes that draw on the same memory.
+  std::string pool;
+};
+
+/// `root` holds the system's `proc` and `sys`.
+FreeMemory free_memory(const std::filesystem::path& root = "/");
+
+/// Asks for huge pages under memory that is read over and over. The system may decline.
+void prefer_huge_pages(void* memory, std::size_t bytes);
+
+/// Hands freed memory back to the system, which the allocator would else keep.
+void return_freed_memory();
+
+}  // namespace baton

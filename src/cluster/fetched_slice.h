@@ -1,0 +1,58 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/patchwork.h"
+#include "cluster/layer_cache.h"
+
+namespace baton {
+
+/// A worker's way of getting pieces from the head.
+struct PieceSupply {
+  /// Asks for the pieces with those numbers.
+  std::function<void(std::span<const std::uint32_t>)> ask;
+  /// Waits for the next of those that were asked for.
+  std::function<std::string()> take;
+};
+
+/// A slice on a worker. Pieces come from its cache, and else from the head, checked against their
+/// digests. For one thread.
+class FetchedSlice final : public ByteSource {
+ public:
+  /// Fetches what the cache lacks and has room for. The rest is fetched whenever it is read, since
+  /// libllama reads out of order and the slice must not be in memory twice.
+  FetchedSlice(Manifest manifest, LayerCache& cache, PieceSupply supply);
+
+  std::uint64_t size() const override { return manifest_.size; }
+  void read(std::uint64_t offset, std::span<char> out) const override { whole_.read(offset, out); }
+
+ private:
+  /// The pieces, as if each lay at its number times `Piece::kMaxBytes`.
+  class Pieces final : public ByteSource {
+   public:
+    Pieces(std::span<const Piece> pieces, LayerCache& cache, PieceSupply supply);
+    std::uint64_t size() const override { return pieces_.size() * Piece::kMaxBytes; }
+    void read(std::uint64_t offset, std::span<char> out) const override;
+
+   private:
+    std::string take(std::uint32_t number) const;
+
+    std::span<const Piece> pieces_;
+    LayerCache& cache_;
+    PieceSupply supply_;
+    std::vector<bool> is_cached_;
+    /// The latest of those that were fetched to be read. Reads spill over into their neighbours.
+    mutable std::deque<std::pair<std::uint32_t, std::string>> recent_;
+  };
+
+  Manifest manifest_;
+  Pieces pieces_;
+  Patchwork whole_;
+};
+
+}  // namespace baton

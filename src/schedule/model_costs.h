@@ -1,0 +1,91 @@
+#pragma once
+
+#include <vector>
+
+#include "base/capacity.h"
+#include "base/types.h"
+
+namespace baton {
+
+/// What some layers hold and do.
+struct Load {
+  /// Weights that every row goes through: their size and their number.
+  double dense_bytes = 0;
+  double dense_weights = 0;
+  /// All the experts, of which a row goes through a few.
+  double expert_bytes = 0;
+  double expert_weights = 0;
+  /// For each token of the KV pool.
+  double cell_bytes = 0;
+  /// Held but not read in every step: recurrent states, and a draft model.
+  double other_bytes = 0;
+
+  Load& add(const Load& other, double factor = 1);
+};
+
+struct ModelCosts {
+  /// The main layers, and then all that only the head has: the output layer, and what guesses.
+  std::vector<Load> layers;
+  /// The share of the experts that one row goes through.
+  double experts_used = 0;
+  double bits_per_weight = 0;
+  /// One hidden state.
+  double row_bytes = 0;
+  /// In RAM on every stage: the program, steps in flight, and weights that belong to no layer.
+  double process_bytes = 0;
+  /// In RAM on the head: the tokenizer, logits and remembered answers.
+  double head_bytes = 0;
+  /// The embedding table that libllama holds in RAM beside the output layer, on a head that has
+  /// the whole model and on one that has not. 0 if the two are one tensor.
+  double whole_table_bytes = 0;
+  double split_table_bytes = 0;
+  /// What a GPU's copy of that one tensor takes.
+  double output_bytes = 0;
+  /// A step's working memory, and its growth with the KV pool.
+  double compute_bytes = 0;
+  double compute_cell_bytes = 0;
+};
+
+/// How one machine would hold a range of layers.
+struct Fit {
+  /// As in `ComputeOptions`. On the head, the output layer counts as the last.
+  int gpu_layers = 0;
+  int cpu_expert_layers = 0;
+  double ram_bytes = 0;
+  double gpu_bytes = 0;
+  /// By how much those exceed what the machine offers.
+  double missing_bytes = 0;
+  /// The layers' work by where it is done, and the output layer's.
+  Load on_cpu;
+  Load on_gpu;
+  Load output;
+  bool output_on_gpu = false;
+};
+
+/// Works out a stage's memory and time.
+class CostModel {
+ public:
+  explicit CostModel(ModelCosts costs);
+
+  const ModelCosts& costs() const { return costs_; }
+  int layers() const { return static_cast<int>(costs_.layers.size()) - 1; }
+
+  /// The stage that ends the model is the head. Unless the machine's owner says otherwise, its GPU
+  /// gets all but the experts first, and then as many layers' experts as there is room for.
+  Fit fit(const Capacity& machine, LayerRange range, int context) const;
+
+  /// For a step of `rows` at the start of their sequences, of which `sampled` get logits.
+  double step_seconds(const Capacity& machine, const Fit& fit, double rows, double sampled) const;
+
+ private:
+  Load between(int begin, int end) const;
+  Fit place(const Capacity& machine, LayerRange range, int context, int gpu_layers,
+            int cpu_expert_layers) const;
+  double seconds(const Load& load, Speed speed, double rows) const;
+
+  ModelCosts costs_;
+  /// The sum of the layers before each.
+  std::vector<Load> sums_;
+};
+
+}  // namespace baton

@@ -1,0 +1,45 @@
+#include "stage/limits.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "stage/device.h"
+
+namespace baton {
+
+ggml_type cache_type(std::string_view name) {
+  for (const ggml_type type :
+       {GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_BF16, GGML_TYPE_F32}) {
+    if (lower_case(name) == ggml_type_name(type)) return type;
+  }
+  fail(ErrorKind::kInvalidArgument, "'{}' is not a KV cache type; use f16, q8_0, q4_0, bf16 or f32",
+       name);
+}
+
+llama_context_params context_params(const StageLimits& limits, const ComputeOptions& compute) {
+  if (limits.sequences < 1 || limits.sequences > StageLimits::kMaxSequences ||
+      limits.step_rows < 1 || limits.step_rows > StageLimits::kMaxStepRows ||
+      limits.context_tokens < 1 || limits.context_tokens > StageLimits::kMaxContextTokens) {
+    fail(ErrorKind::kInvalidArgument,
+         "a stage cannot have {} cells, {} sequences and {} rows a step", limits.context_tokens,
+         limits.sequences, limits.step_rows);
+  }
+  llama_context_params params = llama_context_default_params();
+  // libllama reserves a graph with a row for every sequence.
+  params.n_batch = params.n_ubatch = std::max(limits.step_rows, limits.sequences);
+  params.n_ctx = std::max<std::uint32_t>(limits.context_tokens, params.n_batch);
+  params.n_seq_max = limits.sequences;
+  params.kv_unified = true;
+  // A window's cache then has a cell for each of the pool's, so checkpoints can never fill it.
+  params.swa_full = true;
+  params.type_k = cache_type(limits.cache_type_k);
+  params.type_v = cache_type(limits.cache_type_v);
+  params.n_threads = params.n_threads_batch = thread_count(compute);
+  params.no_perf = true;
+  // Offloading an operation would copy weights that the kernels have rearranged to a GPU.
+  params.op_offload = !compute.kernels;
+  return params;
+}
+
+}  // namespace baton

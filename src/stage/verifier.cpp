@@ -1,0 +1,105 @@
+#include "stage/verifier.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/fail.h"
+#include "model/embeddings.h"
+#include "model/llama_runtime.h"
+#include "stage/batch.h"
+#include "stage/slice_loader.h"
+#include "stage/stage.h"
+
+namespace baton {
+namespace {
+
+constexpr int kShortPrompt = 3;
+constexpr int kDecodeSteps = 2;
+
+}  // namespace
+
+Verifier::Verifier(const ModelFile& model, int tokens, int threads, ProgressCallback on_progress)
+    : model_(model),
+      compute_{.threads = threads, .gpu_layers = 0, .kernels = false},
+      on_progress_(std::move(on_progress)) {
+  const int most = std::min(model.trained_context(), StageLimits::kMaxContextTokens / 2);
+  check_range("the number of tokens", tokens, 1, most - kDecodeSteps);
+  limits_ = {.context_tokens = tokens + kStepRows,
+             .sequences = 2,
+             .step_rows = kStepRows,
+             .repacks = false};
+  make_steps(tokens);
+  run_whole();
+}
+
+void Verifier::make_steps(int tokens) {
+  std::array<int, 2> lengths{};
+  std::uint64_t count = 0;
+  const auto add = [&](int sequence, bool sampled) {
+    constexpr std::uint64_t kStride = 2654435761;
+    steps_.back().rows.push_back({SequenceId{sequence}, Position{lengths[sequence]++}, sampled});
+    steps_.back().tokens.push_back(
+        static_cast<Token>(++count * kStride % model_.vocabulary_size()));
+  };
+  steps_.emplace_back();
+  for (int i = 0; i < tokens; ++i) {
+    if (steps_.back().rows.size() == kStepRows) steps_.emplace_back();
+    add(0, i + 1 == tokens);
+    if (i < kShortPrompt) add(1, true);
+  }
+  for (int i = 0; i < kDecodeSteps; ++i) {
+    steps_.emplace_back();
+    add(0, true);
+    if (i == 0) add(1, true);
+  }
+}
+
+void Verifier::tell(std::string activity) const {
+  if (on_progress_) on_progress_({std::move(activity)});
+}
+
+void Verifier::run_whole() {
+  tell("Running the whole model");
+  const LlamaGuard guard;
+  std::array<ggml_backend_dev_t, 1> no_devices{};
+  llama_model_params params = llama_model_default_params();
+  params.devices = no_devices.data();
+  params.use_extra_bufts = false;
+  const llama_model_ptr whole(llama_model_load_from_file(model_.path().c_str(), params));
+  if (!whole) model_.reject(guard.reason());
+  const llama_context_ptr context = make_context(*whole, context_params(limits_, compute_));
+  for (const Step& step : steps_) {
+    if (decode_rows(*context, step.rows, step.tokens, false) != 0) model_.reject(guard.reason());
+    for (std::size_t i = 0; i < step.rows.size(); ++i) {
+      if (!step.rows[i].sampled) continue;
+      std::copy_n(llama_get_logits_ith(context.get(), static_cast<int>(i)),
+                  model_.vocabulary_size(), std::back_inserter(expected_));
+    }
+  }
+}
+
+float Verifier::drift(std::span<const CheckedSlice* const> slices) const {
+  std::vector<Step> steps = steps_;
+  for (Step& step : steps) step.values = look_up_embeddings(model_, step.tokens);
+  for (const CheckedSlice* slice : slices) {
+    tell(fmt::format("Running layers [{}, {})", slice->layers.begin, slice->layers.end));
+    Stage stage(slice->bytes, slice->seams, limits_, compute_);
+    for (Step& step : steps) stage.run(step);
+  }
+  float largest = 0;
+  float difference = 0;
+  std::size_t index = 0;
+  for (const Step& step : steps) {
+    for (const float logit : step.values) {
+      const float expected = expected_.at(index++);
+      if (std::isnan(logit - expected)) return logit - expected;
+      largest = std::max(largest, std::abs(expected));
+      difference = std::max(difference, std::abs(logit - expected));
+    }
+  }
+  if (index != expected_.size()) fail(ErrorKind::kInternal, "the split gave too few logits");
+  return difference == 0 ? 0 : difference / largest;
+}
+
+}  // namespace baton

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "baton/options.h"
+#include "stage/cut_checker.h"
+#include "stage/limits.h"
+#include "stage/step.h"
+
+namespace baton {
+
+/// Runs the same rows through the whole model and through splits of it, on the CPU with
+/// llama.cpp's own kernels. The whole model is libllama on the mapped file, so the system may drop
+/// its pages, and a split's stages are loaded one after another.
+class Verifier {
+ public:
+  /// The slices must be made for steps of this many rows.
+  static constexpr int kStepRows = 64;
+
+  /// Runs the whole model on a prompt of `tokens`, a short one beside it, and two steps of both.
+  Verifier(const ModelFile& model, int tokens, int threads, ProgressCallback on_progress = {});
+
+  std::size_t logits() const { return expected_.size(); }
+
+  /// The largest difference from the whole model's logits, as a share of the largest of them. It
+  /// is 0 only if all are equal, and NaN if one is.
+  float drift(std::span<const CheckedSlice* const> slices) const;
+
+ private:
+  void make_steps(int tokens);
+  void run_whole();
+  void tell(std::string activity) const;
+
+  const ModelFile& model_;
+  StageLimits limits_;
+  ComputeOptions compute_;
+  ProgressCallback on_progress_;
+  std::vector<Step> steps_;
+  std::vector<float> expected_;
+};
+
+}  // namespace baton

@@ -1,0 +1,91 @@
+"""`baton plan`, and servers that follow it."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT, Server, Worker, baton, make_model, plan, refusal, zoo
+
+REQUEST = {"prompt": "the quick brown fox", "max_tokens": 8, "temperature": 0}
+
+
+def test_the_plan_keeps_within_each_budget_loads_nothing_and_is_what_is_served(server, tmp_path):
+    flags = ["-m", zoo("llama"), "-c", 256, "-ub", 32]
+    three = plan(*flags, "--local-workers", 1, "--split", 3)["stages"][0]["memory_bytes"] + 1
+    with (
+        Worker("--memory", three, "--cache-dir", tmp_path) as small,
+        Worker("--memory", "24M") as tiny,
+    ):
+        flags += ["--workers", f"{small.address},{tiny.address}"]
+        planned = plan(*flags)
+        stages = [(stage["address"], stage["layers"]) for stage in planned["stages"]]
+        assert stages == [(small.address, [0, 3]), ("head", [3, 12])]
+        assert any(f"{tiny.address} is left out" in note for note in planned["notes"])
+        assert not (tmp_path / "layers").exists()
+        with Server(*flags) as head:
+            assert [(s["address"], s["layers"]) for s in head.cluster()["stages"]] == stages
+            assert head.text(**REQUEST) == server.text(**REQUEST)
+
+
+def test_the_context_that_a_shortfall_names_does_fit():
+    flags = ["-m", zoo("llama"), "--memory", "300M"]
+    message = refusal("plan", *flags, "-c", 100_000)
+    context = int(message.split("would fit with -c ")[1].split(",")[0])
+    assert plan(*flags, "-c", context)["stages"][0]["memory_bytes"] <= 300 << 20
+    assert "more memory is needed" in refusal("plan", *flags, "-c", context + 256)
+
+
+def test_a_worker_behind_a_slow_link_is_pointed_out_and_left_out_for_latency():
+    flags = ["-m", zoo("llama"), "--local-workers", 1, "--link-delay-ms", 50]
+    table = baton("plan", *flags).stdout
+    assert "[0, 6)" in table and "only slows a single client down" in table
+    assert plan(*flags)["tokens_per_second"]["one_client"] < 10
+    with Server(*flags, "--placement", "latency") as head:
+        assert [stage["address"] for stage in head.cluster()["stages"]] == ["head"]
+
+
+@pytest.fixture(scope="module")
+def lavapipe():
+    """Variables that make Mesa's software Vulkan driver this machine's GPU."""
+    prefix = ROOT / "build" / "lavapipe"
+    solver = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
+    if sys.platform != "linux" or not solver:
+        pytest.skip("lavapipe needs Linux, and micromamba, mamba or conda")
+    if not list(prefix.glob("share/vulkan/icd.d/lvp*")):
+        command = [solver, "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels"]
+        subprocess.run([*command, "--channel", "conda-forge", "mesa-lavapipe"], check=True)
+    (driver,) = prefix.glob("share/vulkan/icd.d/lvp*")
+    return os.environ | {"VK_DRIVER_FILES": str(driver), "GGML_VK_VISIBLE_DEVICES": "0"}
+
+
+def test_experts_spill_from_a_gpu_to_ram_unless_flags_say_otherwise(lavapipe, tmp_path):
+    model = make_model("qwen3moe", tmp_path / "model.gguf", "--set", "expert_used_count=2")
+    flags = ["-m", model, "-c", 256, "-ub", 32, "--speculate", "off"]
+    request = REQUEST | {"max_tokens": 1, "logprobs": 5}
+
+    def logprobs(head):
+        return head.complete(**request)["choices"][0]["logprobs"]["top_logprobs"][0]
+
+    with Server(*flags, "-ngl", 0) as head:
+        expected = logprobs(head)
+    flags += ["--split", 6, "-v"]
+    for own, offload in [
+        (["--gpu-memory", "18M"], "-ngl 6 --n-cpu-moe 3"),
+        (["-ngl", 2, "--cpu-moe"], "-ngl 2 --n-cpu-moe 6"),
+    ]:
+        with (
+            Worker(*own, "-v", env=lavapipe) as worker,
+            Server(*flags, "--workers", worker.address, "--n-cpu-moe", 1, env=lavapipe) as head,
+        ):
+            assert offload in head.log and "-ngl 7 --n-cpu-moe 1" in head.log
+            assert logprobs(head) == pytest.approx(expected, abs=0.05)
+            spilled = int(offload[-1])
+            assert (
+                f"blk.{spilled - 1}.ffn_up_exps.weight (0 MiB f32) buffer type over" in worker.log
+            )
+            assert (
+                f"blk.{spilled}.ffn_up_exps.weight (0 MiB f32) buffer type over" not in worker.log
+            )
+            assert f"offloaded {int(offload.split()[1]) + 1}/7 layers to GPU" in worker.log
