@@ -105,6 +105,13 @@ void prefer_huge_pages(void* memory, std::size_t bytes) {
 
 #endif
 
+void keep_heap_small() {
+#ifdef __GLIBC__
+  ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 2 << 20);
+#endif
+}
+
 void return_freed_memory() {
 #ifdef __GLIBC__
   ::malloc_trim(0);

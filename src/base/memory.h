@@ -19,6 +19,10 @@ FreeMemory free_memory(const std::filesystem::path& root = "/");
 /// Asks for huge pages under memory that is read over and over. The system may decline.
 void prefer_huge_pages(void* memory, std::size_t bytes);
 
+/// Makes the allocator give large blocks back as they are freed. By default each thread that has
+/// handled a piece of a layer or a step keeps several megabytes. It affects the whole process.
+void keep_heap_small();
+
 /// Hands freed memory back to the system, which the allocator would else keep.
 void return_freed_memory();
 

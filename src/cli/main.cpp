@@ -11,6 +11,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "cli/local_worker.h"
 #include "cli/plan_report.h"
@@ -19,6 +20,7 @@
 #include "cli/stop_signals.h"
 #include "cli/verify.h"
 #include "http/server.h"
+#include "model/llama_runtime.h"
 
 namespace baton::cli {
 namespace {
@@ -102,6 +104,8 @@ void prepare_process() {
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   // A write past a limit on files then fails as it does on a full disk.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  keep_heap_small();
+  exit_if_llama_divides_by_zero();
   // OpenMP's threads otherwise spin for 200 ms after each step, and starve a stage next door.
   ::setenv("KMP_BLOCKTIME", "1", 0);
   // Each client holds a socket, and the usual soft limit is as low as 256.

@@ -16,9 +16,9 @@ namespace {
 
 constexpr double kMebibyte = 1 << 20;
 /// The program and its libraries, the threads' stacks, and pieces of layers in transit.
-constexpr double kProgramBytes = 80 * kMebibyte;
+constexpr double kProgramBytes = 96 * kMebibyte;
 /// A step is copied on its way in and out, and a few are in flight.
-constexpr double kStepCopies = 8;
+constexpr double kStepCopies = 12;
 /// The head's remembered logits and replies, and its connections.
 constexpr double kHeadBytes = 48 * kMebibyte;
 /// libllama's tokenizer, and the model's header.

@@ -1,7 +1,10 @@
 #include "model/llama_runtime.h"
 
 #include <llama.h>
+#include <unistd.h>
 
+#include <csignal>
+#include <cstdlib>
 #include <mutex>
 
 #include "base/fail.h"
@@ -42,6 +45,22 @@ void LlamaGuard::start_llama() {
     log::error("llama.cpp is aborting: {}", message);
   });
   llama_backend_init();
+}
+
+void exit_if_llama_divides_by_zero() {
+  struct sigaction action{};
+  // Outside a guard it returns, and the fault repeats with its usual effect.
+  action.sa_flags = SA_RESETHAND;
+  action.sa_handler = [](int /*signal*/) {
+    if (current_guard == nullptr) return;
+    constexpr std::string_view kMessage =
+        "error: cannot use the model: a number in its header made llama.cpp divide by zero, so the "
+        "file is damaged; download it again\n";
+    [[maybe_unused]] const ssize_t written =
+        ::write(STDERR_FILENO, kMessage.data(), kMessage.size());
+    std::_Exit(EXIT_FAILURE);
+  };
+  ::sigaction(SIGFPE, &action, nullptr);
 }
 
 LlamaGuard::LlamaGuard() : outer_(current_guard) {

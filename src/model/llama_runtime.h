@@ -28,4 +28,8 @@ class LlamaGuard {
   std::string first_error_;
 };
 
+/// llama.cpp divides by many of a file's numbers without looking at them. After this call, such a
+/// fault under a guard ends the process with a message instead of a crash.
+void exit_if_llama_divides_by_zero();
+
 }  // namespace baton

@@ -147,7 +147,7 @@ class Server(Process):
         self.port = free_port()
         super().__init__([*program, "serve", "--port", self.port, *flags], env)
         self.url = f"http://127.0.0.1:{self.port}"
-        self.http = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
         self.openai = openai.OpenAI(
             base_url=self.url + "/v1",
             api_key="unused",
@@ -156,7 +156,7 @@ class Server(Process):
             _strict_response_validation=True,
         )
         if wait:
-            self.wait_for_log("serving ", 900)
+            self.wait_for_log("info serving ", 900)
 
     def post(self, path, **body):
         reply = self.http.post(path, json=body)

@@ -41,6 +41,12 @@ def test_a_broken_model(tmp_path, cause):
     assert cause in message.replace(str(model), "") and str(model) in message
 
 
+def test_a_model_that_makes_llama_cpp_divide_by_zero(tmp_path):
+    model = tmp_path / "model.gguf"
+    model.write_bytes(with_integer(zoo("qwen35").read_bytes(), b"full_attention_interval", 0))
+    assert "cannot use the model" in serve("-m", model)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

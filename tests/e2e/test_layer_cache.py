@@ -78,8 +78,9 @@ def test_a_changed_model_or_a_damaged_list_of_digests_is_hashed_again(start, tmp
         digests.write_text(digests.read_text().replace("a", "b")[:-20])
         assert start([worker], 4, model) == [0, 0] and start.hashed
         with model.open("r+b") as file:
-            file.seek(LAYER_BYTES)
-            file.write(bytes(LAYER_BYTES))
+            weights = file.read(2 * LAYER_BYTES)[LAYER_BYTES:]
+            file.seek(LAYER_BYTES + 4)
+            file.write(weights)
         assert 1 <= start([worker], 4, model, expected=None)[0] < 2
 
 

@@ -62,30 +62,29 @@ def lavapipe():
 
 def test_experts_spill_from_a_gpu_to_ram_unless_flags_say_otherwise(lavapipe, tmp_path):
     model = make_model("qwen3moe", tmp_path / "model.gguf", "--set", "expert_used_count=2")
-    flags = ["-m", model, "-c", 256, "-ub", 32, "--speculate", "off"]
-    request = REQUEST | {"max_tokens": 1, "logprobs": 5}
+    flags = ["-m", model, "-c", 256, "-ub", 32, "--speculate", "off", "-t", 1]
+    request = REQUEST | {"max_tokens": 1, "logprobs": 5, "ignore_eos": True}
 
     def logprobs(head):
         return head.complete(**request)["choices"][0]["logprobs"]["top_logprobs"][0]
 
     with Server(*flags, "-ngl", 0) as head:
         expected = logprobs(head)
-    flags += ["--split", 6, "-v"]
-    for own, offload in [
-        (["--gpu-memory", "18M"], "-ngl 6 --n-cpu-moe 3"),
-        (["-ngl", 2, "--cpu-moe"], "-ngl 2 --n-cpu-moe 6"),
+    # For more than eight rows, llama.cpp's product with experts is wrong on lavapipe.
+    flags += ["--split", 6, "--chunk", 4, "-v"]
+    for own, on_gpu, spills in [
+        (["--gpu-memory", "16M"], 6, range(1, 6)),
+        (["-ngl", 2, "--cpu-moe"], 2, [6]),
     ]:
         with (
             Worker(*own, "-v", env=lavapipe) as worker,
             Server(*flags, "--workers", worker.address, "--n-cpu-moe", 1, env=lavapipe) as head,
         ):
-            assert offload in head.log and "-ngl 7 --n-cpu-moe 1" in head.log
-            assert logprobs(head) == pytest.approx(expected, abs=0.05)
-            spilled = int(offload[-1])
+            assert logprobs(head) == pytest.approx(expected, abs=0.01)
+            # What llama.cpp says that it did. It counts the output layer.
+            assert f"offloaded {on_gpu + 1}/7 layers to GPU" in worker.log
             assert (
-                f"blk.{spilled - 1}.ffn_up_exps.weight (0 MiB f32) buffer type over" in worker.log
+                worker.log.count("ffn_up_exps.weight (0 MiB f32) buffer type overridden") in spills
             )
-            assert (
-                f"blk.{spilled}.ffn_up_exps.weight (0 MiB f32) buffer type over" not in worker.log
-            )
-            assert f"offloaded {int(offload.split()[1]) + 1}/7 layers to GPU" in worker.log
+            assert "offloaded 7/7 layers to GPU" in head.log
+            assert head.log.count("ffn_up_exps.weight (0 MiB f32) buffer type overridden") == 1

@@ -15,6 +15,7 @@ TINY = {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "max_position_embeddings": 512,
+    "eos_token_id": 2,
 }
 VISION = {
     "hidden_size": 16,
