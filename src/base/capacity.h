@@ -28,6 +28,8 @@ struct Capacity {
   /// Processes with the same pool have each been offered the same memory. Empty if its owner has
   /// said how much to take.
   std::string pool;
+  /// The same for the GPU's memory.
+  std::string gpu_pool;
   /// Its owner's wishes, as in `ComputeOptions`.
   int gpu_layers = -1;
   int cpu_expert_layers = -1;

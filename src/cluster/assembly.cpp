@@ -30,7 +30,9 @@ class Assembler {
         result_{layout_.limits, layout_.pool, layout_.link} {}
 
   Assembly run() {
-    for (const std::string& note : layout_.plan.notes) log::warning("{}", note);
+    const bool uses_all = layout_.plan.stages.size() == layout_.machines.size();
+    for (const std::string& note : layout_.plan.notes)
+      log::write(uses_all ? log::Level::kInfo : log::Level::kWarning, note);
     for (const PlannedStage& stage : layout_.plan.stages) {
       const Machine& machine = layout_.machines[stage.machine];
       const LayerRange layers = layout_.slices[result_.statuses.size()].layers;

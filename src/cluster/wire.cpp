@@ -103,14 +103,16 @@ void encode(const Capacity& capacity, wire::Welcome& message) {
   message.set_gpu_bytes(capacity.gpu_bytes);
   message.set_gpu_shares_ram(capacity.gpu_shares_ram);
   message.set_pool(capacity.pool);
+  message.set_gpu_pool(capacity.gpu_pool);
   message.set_gpu_layers(capacity.gpu_layers);
   message.set_cpu_expert_layers(capacity.cpu_expert_layers);
 }
 
 Capacity decode(const wire::Welcome& message) {
-  return {std::string(message.device()), message.ram_bytes(),         message.gpu_bytes(),
-          message.gpu_shares_ram(),      std::string(message.pool()), message.gpu_layers(),
-          message.cpu_expert_layers()};
+  return {std::string(message.device()), message.ram_bytes(),
+          message.gpu_bytes(),           message.gpu_shares_ram(),
+          std::string(message.pool()),   std::string(message.gpu_pool()),
+          message.gpu_layers(),          message.cpu_expert_layers()};
 }
 
 void encode(const LoadOrder& order, wire::Load& message) {

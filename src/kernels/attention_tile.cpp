@@ -57,14 +57,15 @@ class TileRun {
     const std::size_t query_floats = padded_queries_ * key_size_;
     const std::size_t output_floats = padded_queries_ * value_size_;
     const std::size_t score_floats = padded_queries_ * kChunkCells;
-    memory.assign(
-        query_floats + output_floats + score_floats + (kChunkCells * (key_size_ + value_size_)),
-        0.0F);
+    memory.assign(query_floats + output_floats + score_floats +
+                      (kChunkCells * ((2 * key_size_) + value_size_)),
+                  0.0F);
     query_ = memory.data();
     output_ = query_ + query_floats;
     scores_ = output_ + output_floats;
     keys_ = scores_ + score_floats;
-    values_ = keys_ + (kChunkCells * key_size_);
+    turned_keys_ = keys_ + (kChunkCells * key_size_);
+    values_ = turned_keys_ + (kChunkCells * key_size_);
     highest_.fill(kNoScore);
   }
 
@@ -98,7 +99,8 @@ class TileRun {
   }
   std::size_t head_of(std::size_t query) const { return tile_.first_head + (query % tile_.heads); }
 
-  // A wide tile has a query in each lane; a narrow one has too few, and has a cell in each.
+  // A wide tile has a query in each lane; a narrow one has too few, and has a cell in each. Both
+  // add in the same order, so that a token's result does not depend on how many come with it.
   std::size_t query_stride() const { return wide_ ? 1 : kChunkCells; }
   std::size_t cell_stride() const { return wide_ ? padded_queries_ : 1; }
 
@@ -141,13 +143,15 @@ class TileRun {
   }
 
   void score_narrow(std::size_t cells) {
-    for (std::size_t query = 0; query < queries_; ++query) {
-      float* const scores = scores_ + (query * kChunkCells);
-      for (std::size_t cell = 0; cell < cells; cell += kLanes) {
-        hn::Store(dot_each(query_ + (query * key_size_), keys_ + (cell * key_size_), key_size_),
-                  Floats(), scores + cell);
+    for (std::size_t cell = 0; cell < cells; cell += kLanes) {
+      for (std::size_t i = 0; i < key_size_; i += kLanes) {
+        transpose_square(keys_ + (cell * key_size_) + i, key_size_,
+                         turned_keys_ + (i * kChunkCells) + cell, kChunkCells);
       }
     }
+    std::fill_n(scores_, padded_queries_ * kChunkCells, 0.0F);
+    add_product({query_, key_size_, 1}, turned_keys_, scores_,
+                {padded_queries_, key_size_, kChunkCells});
   }
 
   void cap_scores() {
@@ -206,10 +210,14 @@ class TileRun {
       }
       const FloatVec shrink = exp_or_zero(before - highest);
       FloatVec total = hn::LoadU(Floats(), &total_[query]) * shrink;
-      for (std::size_t i = 0; i < cells; ++i) {
-        const FloatVec weights = exp_or_zero(hn::Load(Floats(), scores + (i * stride)) - highest);
-        hn::Store(weights, Floats(), scores + (i * stride));
-        total += weights;
+      for (std::size_t first = 0; first < kLanes; ++first) {
+        FloatVec part = hn::Zero(Floats());
+        for (std::size_t i = first; i < cells; i += kLanes) {
+          const FloatVec weights = exp_or_zero(hn::Load(Floats(), scores + (i * stride)) - highest);
+          hn::Store(weights, Floats(), scores + (i * stride));
+          part += weights;
+        }
+        total += part;
       }
       hn::StoreU(highest, Floats(), &highest_[query]);
       hn::StoreU(total, Floats(), &total_[query]);
@@ -235,7 +243,9 @@ class TileRun {
         hn::Store(weights, Floats(), scores + i);
         total += weights;
       }
-      total_[query] += hn::ReduceSum(Floats(), total);
+      std::array<float, kLanes> parts{};
+      hn::StoreU(total, Floats(), parts.data());
+      for (const float part : parts) total_[query] += part;
     }
   }
 
@@ -275,6 +285,7 @@ class TileRun {
   float* output_ = nullptr;
   float* scores_ = nullptr;
   float* keys_ = nullptr;
+  float* turned_keys_ = nullptr;
   float* values_ = nullptr;
   std::array<float, kMaxQueries> highest_{};
   std::array<float, kMaxQueries> total_{};

@@ -69,24 +69,23 @@ HWY_NOINLINE inline void add_product(Strided a, const float* b, float* c, Produc
   }
 }
 
-/// Lane i is the dot product of `vector` and row i of `rows`; each has `length` floats.
-HWY_INLINE FloatVec dot_each(const float* vector, const float* rows, std::size_t length) {
-  std::array<FloatVec, kLanes> sums;
-  BATON_UNROLL for (FloatVec& sum : sums) sum = hn::Zero(Floats());
-  for (std::size_t at = 0; at < length; at += kLanes) {
-    const FloatVec values = hn::Load(Floats(), vector + at);
-    BATON_UNROLL for (std::size_t i = 0; i < kLanes; ++i) {
-      sums[i] = hn::MulAdd(values, hn::Load(Floats(), rows + (i * length) + at), sums[i]);
+/// Transposes a square of `kLanes` rows. The strides are those between rows.
+HWY_INLINE void transpose_square(const float* from, std::size_t from_stride, float* to,
+                                 std::size_t to_stride) {
+  std::array<FloatVec, kLanes> rows;
+  BATON_UNROLL for (std::size_t i = 0; i < kLanes; ++i) {
+    rows[i] = hn::Load(Floats(), from + (i * from_stride));
+  }
+  BATON_UNROLL for (std::size_t done = 1; done < kLanes; done *= 2) {
+    const std::array<FloatVec, kLanes> before = rows;
+    BATON_UNROLL for (std::size_t i = 0; i < kLanes / 2; ++i) {
+      rows[i] = hn::ConcatEven(Floats(), before[(2 * i) + 1], before[2 * i]);
+      rows[i + (kLanes / 2)] = hn::ConcatOdd(Floats(), before[(2 * i) + 1], before[2 * i]);
     }
   }
-  // Adding neighbouring lanes of two vectors at a time is far cheaper than a sum for each vector.
-  BATON_UNROLL for (std::size_t count = kLanes / 2; count > 0; count /= 2) {
-    BATON_UNROLL for (std::size_t i = 0; i < count; ++i) {
-      sums[i] = hn::ConcatEven(Floats(), sums[(2 * i) + 1], sums[2 * i]) +
-                hn::ConcatOdd(Floats(), sums[(2 * i) + 1], sums[2 * i]);
-    }
+  BATON_UNROLL for (std::size_t i = 0; i < kLanes; ++i) {
+    hn::Store(rows[i], Floats(), to + (i * to_stride));
   }
-  return sums[0];
 }
 
 }  // namespace baton::kernels::HWY_NAMESPACE

@@ -65,11 +65,11 @@ void even_out_twins(std::vector<Machine>& machines) {
 void share_gpus(std::vector<Machine>& machines) {
   std::map<std::string, std::uint64_t> users;
   for (const Machine& machine : machines) {
-    if (machine.capacity.gpu_bytes > 0) ++users[machine.capacity.pool];
+    if (machine.capacity.gpu_bytes > 0) ++users[machine.capacity.gpu_pool];
   }
   for (Machine& machine : machines) {
-    if (!machine.capacity.pool.empty() && machine.capacity.gpu_bytes > 0)
-      machine.capacity.gpu_bytes /= users[machine.capacity.pool];
+    if (!machine.capacity.gpu_pool.empty() && machine.capacity.gpu_bytes > 0)
+      machine.capacity.gpu_bytes /= users[machine.capacity.gpu_pool];
   }
 }
 

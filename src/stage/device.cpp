@@ -45,11 +45,12 @@ Capacity find_capacity(const ComputeOptions& options) {
   Capacity capacity{.ram_bytes = options.memory_bytes,
                     .gpu_layers = options.gpu_layers,
                     .cpu_expert_layers = options.cpu_expert_layers};
+  const FreeMemory ram = free_memory();
   if (options.memory_bytes == 0) {
-    FreeMemory free = free_memory();
-    capacity.ram_bytes = with_headroom(free.bytes);
-    capacity.pool = std::move(free.pool);
+    capacity.ram_bytes = with_headroom(ram.bytes);
+    capacity.pool = ram.pool;
   }
+  if (options.gpu_memory_bytes == 0) capacity.gpu_pool = ram.pool;
   std::vector<std::string> parts;
   for (ggml_backend_device* const gpu : find_gpus()) {
     if (options.gpu_layers == 0) break;

@@ -170,6 +170,32 @@ INSTANTIATE_TEST_SUITE_P(, WholeModel,
                                          "gpt-oss", "mamba2", "qwen35"),
                          model_name);
 
+class Batching : public testing::TestWithParam<std::string> {};
+
+TEST_P(Batching, DoesNotChangeOneSequencesLogitsOnTheKernels) {
+  const ModelFile model(zoo_model(GetParam()));
+  const auto logits_in_steps_of = [&](int rows) {
+    Stage stage(Slice(model, {0, model.layers()}, kLimits.step_rows), {}, kLimits,
+                {.threads = 2, .gpu_layers = 0});
+    std::vector<float> logits;
+    for (int first = 0; first < 150; first += rows) {
+      Step step;
+      for (int position = first; position < first + rows; ++position) {
+        step.rows.push_back({SequenceId{0}, Position{position}, true});
+        step.tokens.push_back(position * 37 % 512);
+      }
+      stage.run(step);
+      logits.insert(logits.end(), step.values.begin(), step.values.end());
+    }
+    return logits;
+  };
+  const std::vector<float> one_by_one = logits_in_steps_of(1);
+  for (const int rows : {3, 50}) EXPECT_EQ(drift(logits_in_steps_of(rows), one_by_one), 0) << rows;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Batching, testing::Values("llama", "llama+experts", "qwen3", "gpt2"),
+                         model_name);
+
 TEST(Stage, RefusesStepsThatWouldAbortLibllama) {
   const ModelFile model(zoo_model("gpt2"));
   CutChecker checker(model, kLimits.step_rows);
