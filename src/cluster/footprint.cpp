@@ -97,9 +97,10 @@ void add_weights(const ModelFile& model, const FootprintOptions& options, ModelC
   }
   costs.bits_per_weight = 8 * static_cast<double>(model.weight_bytes()) / all_weights;
   costs.output_bytes = static_cast<double>(output.bytes());
-  if (!options.ties_output)
+  if (!options.ties_output) {
     costs.split_table_bytes =
         static_cast<double>(blank_table_bytes(model, model.vocabulary_size()));
+  }
   if (const auto experts = static_cast<double>(model.parameter("expert_count").value_or(0));
       experts > 0) {
     const auto used = static_cast<double>(model.parameter("expert_used_count").value_or(1));

@@ -71,9 +71,10 @@ void claim_workers(const EngineOptions& options, Layout& layout) {
              "--listen {0}`",
              name, std::chrono::duration<double>(options.worker_wait).count());
       }
-      if (options.on_progress)
+      if (options.on_progress) {
         options.on_progress(
             {fmt::format("Waiting for the worker {}, which cannot be reached", name)});
+      }
     }
     layout.machines.push_back({name, worker.greet()});
   }
