@@ -87,6 +87,10 @@ long http_call(const HttpCall& request) {
     fail(ErrorKind::kUnavailable, "cannot get {}: {}", request.url,
          detail[0] != '\0' ? detail.data() : curl_easy_strerror(result));
   }
+  if (curl_header* header = nullptr; request.link != nullptr) {
+    const bool is_there = curl_easy_header(curl, "Link", 0, CURLH_HEADER, -1, &header) == CURLHE_OK;
+    *request.link = is_there ? header->value : "";
+  }
   return transfer.status();
 }
 

@@ -19,6 +19,8 @@ struct HttpCall {
   std::string body;
   /// Gets the start of an unsuccessful reply's body. May be null.
   std::string* refusal = nullptr;
+  /// Gets the reply's Link header, or nothing. May be null.
+  std::string* link = nullptr;
 };
 
 /// Follows redirects, and returns the final status. Throws `kUnavailable` if the transfer fails.

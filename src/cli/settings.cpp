@@ -21,6 +21,15 @@ const std::map<std::string_view, std::string_view> kSpellings = {
     {"-ctv", "--cache-type-v"}, {"--n-gpu-layers", "--gpu-layers"}, {"-cmoe", "--cpu-moe"},
     {"-ncmoe", "--n-cpu-moe"}};
 
+constexpr std::string_view kSplitAdvice =
+    "leave the shares to the planner, or give the cuts with --split";
+
+/// llama-server's flags for what Baton does another way.
+const std::map<std::string_view, std::string_view> kReplacements = {
+    {"--rpc", "run `baton worker` on each machine, and list them with --workers"},
+    {"-ts", kSplitAdvice},
+    {"--tensor-split", kSplitAdvice}};
+
 void add_model_flags(Flags& flags, ModelOptions& model, const std::string& names) {
   flags.add(names, model.source,
             fmt::format("A GGUF file, a safetensors folder or hf:owner/name[:quant] (default: {})",
@@ -258,6 +267,8 @@ Command parse_command_line(int count, const char* const* arguments) {
   // CLI11 takes the arguments last first.
   std::vector<std::string> words;
   for (int i = count - 1; i > 0; --i) {
+    if (const auto other = kReplacements.find(arguments[i]); other != kReplacements.end())
+      fail(ErrorKind::kInvalidArgument, "instead of {}, {}", other->first, other->second);
     const auto known = kSpellings.find(arguments[i]);
     words.emplace_back(known == kSpellings.end() ? arguments[i] : known->second);
   }

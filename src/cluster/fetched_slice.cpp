@@ -51,13 +51,14 @@ std::string FetchedSlice::Pieces::take(std::uint32_t number) const {
 }
 
 void FetchedSlice::Pieces::read(std::uint64_t offset, std::span<char> out) const {
-  constexpr std::size_t kRecent = 3;
+  constexpr std::size_t kRecentBytes = 32 << 20;
   const auto number = static_cast<std::uint32_t>(offset / Piece::kMaxBytes);
   offset %= Piece::kMaxBytes;
   if (is_cached_[number] && cache_.read(pieces_[number], offset, out)) return;
   auto found = std::ranges::find(recent_, number, &decltype(recent_)::value_type::first);
   if (found == recent_.end()) {
-    if (recent_.size() == kRecent) recent_.pop_back();
+    for (recent_bytes_ += pieces_[number].bytes; recent_bytes_ > kRecentBytes; recent_.pop_back())
+      recent_bytes_ -= recent_.back().second.size();
     supply_.ask({&number, 1});
     recent_.emplace_front(number, take(number));
     found = recent_.begin();

@@ -46,8 +46,10 @@ class FetchedSlice final : public ByteSource {
     LayerCache& cache_;
     PieceSupply supply_;
     std::vector<bool> is_cached_;
-    /// The latest of those that were fetched to be read. Reads spill over into their neighbours.
+    /// The latest of those that were fetched to be read. libllama reads a layer's tensors out of
+    /// order, and its buffered reads spill over into their neighbours.
     mutable std::deque<std::pair<std::uint32_t, std::string>> recent_;
+    mutable std::size_t recent_bytes_ = 0;
   };
 
   Manifest manifest_;

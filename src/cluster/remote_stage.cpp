@@ -1,6 +1,7 @@
 #include "cluster/remote_stage.h"
 
 #include "base/fail.h"
+#include "base/log.h"
 #include "cluster/wire.h"
 
 namespace baton {
@@ -24,7 +25,8 @@ class RemoteStage::Impl {
     if (status.error_code() == grpc::StatusCode::UNIMPLEMENTED) {
       reason = "what listens there is not a Baton worker";
     } else if (status.error_code() != grpc::StatusCode::FAILED_PRECONDITION) {
-      reason = fmt::format("it has stopped or does not answer ({})", reason);
+      log::write(log::Level::kDebug, reason);
+      reason = "it has stopped or does not answer; start it again, and then the server";
     }
     report.mutable_failure()->set_message(reason);
     return report;

@@ -92,11 +92,15 @@ void WorkerSession::load(const LoadOrder& order) {
   };
   LayerCache& cache =
       cache_.emplace(options_.cache_dir, options_.cache_bytes, order.manifest.pieces);
-  const FetchedSlice slice(order.manifest, cache, {ask, take});
-  stage_.emplace(slice, order.seams, order.limits, order.offload.applied_to(options_.compute));
+  {
+    const FetchedSlice slice(order.manifest, cache, {ask, take});
+    return_freed_memory();
+    stage_.emplace(slice, order.seams, order.limits, order.offload.applied_to(options_.compute));
+  }
+  return_freed_memory();
   incoming_.slow_down(order.link);
   log::info("holding layers [{}, {}), {}", order.layers.begin, order.layers.end,
-            format_bytes(slice.size()));
+            format_bytes(order.manifest.size));
   report(ready());
 }
 

@@ -19,6 +19,7 @@
 #include "model/import/import.h"
 #include "model/import/safetensors.h"
 #include "model/json_file.h"
+#include "model/model_file.h"
 #include "model/shards.h"
 
 namespace baton {
@@ -32,17 +33,33 @@ struct RemoteFile {
   std::uint64_t size = 0;
 };
 
-/// True for a name that is safe as one part of a path or a URL.
-bool is_plain_name(std::string_view name) {
-  return !name.empty() && name[0] != '.' && std::ranges::all_of(name, [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+/// True for a name that is safe as one part of a path and, but for its spaces, of a URL.
+bool is_plain_name(std::string_view name, std::string_view marks = "-_.") {
+  return !name.empty() && name[0] != '.' && std::ranges::all_of(name, [&](unsigned char c) {
+    return std::isalnum(c) != 0 || marks.find(static_cast<char>(c)) != std::string_view::npos;
   });
 }
 
 bool is_plain_path(const fs::path& path) {
   return !path.empty() && std::ranges::all_of(path, [](const fs::path& part) {
-    return is_plain_name(part.string());
+    return is_plain_name(part.string(), "-_.+() ");
   });
+}
+
+std::string with_escaped_spaces(std::string text) {
+  for (std::size_t at = 0; (at = text.find(' ', at)) != std::string::npos;)
+    text.replace(at, 1, "%20");
+  return text;
+}
+
+/// False if a cached GGUF file or safetensors folder has been cut short or overwritten.
+bool is_intact(const fs::path& model) {
+  try {
+    return fs::is_directory(model) ? !Safetensors(model).tensors().empty()
+                                   : ModelFile(model).layers() > 0;
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 /// The GGUF model of that quantization in a snapshot, if it has all its shards.
@@ -112,6 +129,9 @@ class Repository {
 
   fs::path download() {
     list_files();
+    const File lock =
+        File::append_to(root_.parent_path() / ".locks" / root_.filename() / "baton.lock");
+    lock.lock();
     const fs::path folder = root_ / "snapshots" / commit_;
     std::vector<std::string> names;
     names.reserve(files_.size());
@@ -123,7 +143,9 @@ class Repository {
     } else if (has_safetensors()) {
       fetch_safetensors(folder);
     } else if (models.empty()) {
-      fail(ErrorKind::kBadModel, "{} has neither a GGUF model nor model.safetensors", id_);
+      fail(ErrorKind::kBadModel,
+           "{} has neither a GGUF model nor model.safetensors; look for a GGUF repository of it",
+           id_);
     } else {
       fail(ErrorKind::kBadModel, "{0} has no GGUF model of {1}; write hf:{0}:QUANT for one of {2}",
            id_, quantization_.empty() ? "a usual quantization" : quantization_,
@@ -164,28 +186,41 @@ class Repository {
       fail(ErrorKind::kUnavailable, "cannot download {}: HTTP {}", url, status);
   }
 
-  Json ask(const std::string& question) const {
+  /// `next_page` gets the address at which the answer goes on, or nothing.
+  Json ask(const std::string& url, std::string& next_page) const {
     constexpr std::size_t kMaxReplyBytes = std::size_t{32} << 20;
-    const std::string url = fmt::format("{}/api/models/{}/{}", endpoint_, id_, question);
     std::string body;
     const auto collect = [&](long /*status*/, std::span<const char> data) {
       body.append(data.data(), data.size());
       if (body.size() > kMaxReplyBytes) fail(ErrorKind::kUnavailable, "{} sends too much", url);
     };
-    check_status(http_call({url, token_, 0, collect}), url);
+    std::string link;
+    check_status(http_call({.url = url, .token = token_, .on_data = collect, .link = &link}), url);
+    // Only its query is taken, so that the token goes to no other host.
+    const std::size_t end = link.find(R"(>; rel="next")");
+    const std::size_t query = end == std::string::npos ? end : link.rfind('?', end);
+    next_page = query == std::string::npos
+                    ? ""
+                    : url.substr(0, url.find('?')) + link.substr(query, end - query);
     return parse_model_json(body, "the reply of " + url);
   }
 
   void list_files() {
+    constexpr int kMostPages = 200;
+    const std::string api = fmt::format("{}/api/models/{}/", endpoint_, id_);
     try {
-      commit_ = ask("revision/main").at("sha").get<std::string>();
+      std::string next;
+      commit_ = ask(api + "revision/main", next).at("sha").get<std::string>();
       if (!is_plain_name(commit_))
         fail(ErrorKind::kUnavailable, "{} gave a bad commit id", endpoint_);
-      for (const Json& entry : ask("tree/" + commit_ + "?recursive=true")) {
-        if (member(entry, "type") != "file") continue;
-        const Json& stored = entry.contains("lfs") ? entry.at("lfs") : entry;
-        files_[entry.at("path").get<std::string>()] = {stored.at("oid").get<std::string>(),
-                                                       stored.at("size").get<std::uint64_t>()};
+      next = api + "tree/" + commit_ + "?recursive=true";
+      for (int page = 0; page < kMostPages && !next.empty(); ++page) {
+        for (const Json& entry : ask(std::string(next), next)) {
+          if (member(entry, "type") != "file") continue;
+          const Json& stored = entry.contains("lfs") ? entry.at("lfs") : entry;
+          files_[entry.at("path").get<std::string>()] = {stored.at("oid").get<std::string>(),
+                                                         stored.at("size").get<std::uint64_t>()};
+        }
       }
     } catch (const Json::exception& error) {
       fail(ErrorKind::kUnavailable, "{} does not answer as the Hub does: {}", endpoint_,
@@ -194,17 +229,21 @@ class Repository {
   }
 
   void fetch(const std::string& name, const fs::path& folder) const {
-    if (fs::exists(folder / name)) return;
     const auto found = files_.find(name);
     if (found == files_.end() || !is_plain_path(name) || !is_plain_name(found->second.digest)) {
-      fail(ErrorKind::kBadModel, "{} has no usable file {}", id_, name);
+      fail(ErrorKind::kBadModel, "{} has no usable file {}; try another quantization or repository",
+           id_, name);
     }
     const RemoteFile& remote = found->second;
+    const auto is_whole = [&](const fs::path& path) {
+      return fs::exists(path) && fs::file_size(path) == remote.size;
+    };
+    if (is_whole(folder / name)) return;
     const fs::path blob = root_ / "blobs" / remote.digest;
     const File lock = File::append_to(root_.parent_path() / ".locks" / root_.filename() /
                                       (remote.digest + ".lock"));
     lock.lock();
-    if (!fs::exists(blob)) fetch_blob(name, remote, blob);
+    if (!is_whole(blob)) fetch_blob(name, remote, blob);
     const fs::path link = folder / name;
     fs::create_directories(link.parent_path());
     fs::remove(link);
@@ -232,7 +271,8 @@ class Repository {
   }
 
   void resume(const std::string& name, const RemoteFile& remote, const File& partial) const {
-    const std::string url = fmt::format("{}/{}/resolve/{}/{}", endpoint_, id_, commit_, name);
+    const std::string url =
+        fmt::format("{}/{}/resolve/{}/{}", endpoint_, id_, commit_, with_escaped_spaces(name));
     bool started = false;
     const auto store = [&](long status, std::span<const char> data) {
       if (!std::exchange(started, true) && status != 206) partial.clear();
@@ -260,9 +300,11 @@ class Repository {
 fs::path fetch_from_hub(const std::string& repository, std::string_view quantization,
                         const ProgressCallback& on_progress) {
   Repository hub(repository, quantization, on_progress);
-  if (const auto model = hub.cached()) return *model;
   const std::string offline = lower_case(environment_variable("HF_HUB_OFFLINE").value_or(""));
-  if (offline == "1" || offline == "true" || offline == "yes" || offline == "on") {
+  const bool is_offline =
+      offline == "1" || offline == "true" || offline == "yes" || offline == "on";
+  if (const auto model = hub.cached(); model && (is_offline || is_intact(*model))) return *model;
+  if (is_offline) {
     fail(ErrorKind::kBadModel, "{} is not in the cache, and HF_HUB_OFFLINE is set", repository);
   }
   return hub.download();

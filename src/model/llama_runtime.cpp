@@ -72,6 +72,10 @@ LlamaGuard::LlamaGuard() : outer_(current_guard) {
 LlamaGuard::~LlamaGuard() { current_guard = outer_; }
 
 std::string LlamaGuard::reason() const {
+  if (first_error_.find("unknown model architecture") != std::string::npos) {
+    return fmt::format("{}; it is newer than this release's llama.cpp {}, so take another model",
+                       first_error_, kLlamaBuild);
+  }
   return first_error_.empty() ? "llama.cpp gave no reason" : first_error_;
 }
 

@@ -1,30 +1,18 @@
 #include "model/model_file.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <set>
 #include <span>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "model/impostors.h"
 #include "model/llama_runtime.h"
 #include "model/shards.h"
 
 namespace baton {
 namespace {
-
-struct Impostor {
-  std::string_view start;
-  std::string_view what;
-};
-
-constexpr std::array kImpostors = {
-    Impostor{"version https://git-lfs",
-             "it is a Git LFS pointer; run `git lfs pull` to get the model"},
-    Impostor{"<", "it is a web page; download the file itself, not the page about it"},
-    Impostor{"PK", "it is a zip archive or a PyTorch checkpoint, not a GGUF file"},
-};
 
 template <typename Integer>
 std::optional<std::int64_t> largest(const void* data, std::size_t count) {
@@ -69,10 +57,7 @@ void ModelFile::Shard::check_magic() const {
   std::string start(std::min<std::uint64_t>(file.size(), 64), '\0');
   file.read(0, start);
   if (start.starts_with(GGUF_MAGIC)) return;
-  if (start.empty()) reject("the file is empty; download it again");
-  for (const Impostor& impostor : kImpostors) {
-    if (trim(start).starts_with(impostor.start)) reject(impostor.what);
-  }
+  if (const auto what = identify_impostor(start)) reject(*what);
   if (file.path().extension() == ".safetensors") {
     reject("for safetensors, give the folder that holds this file and config.json");
   }

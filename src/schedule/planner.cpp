@@ -138,6 +138,7 @@ class Planner {
     const auto uses = [](const Plan& some, std::size_t machine) {
       return std::ranges::count(some.stages, machine, &PlannedStage::machine) > 0;
     };
+    std::vector<std::string> slow;
     for (std::size_t i = 0; i + 1 < request_.machines.size(); ++i) {
       const std::string& name = request_.machines[i].name;
       if (!uses(plan, i)) {
@@ -146,13 +147,16 @@ class Planner {
             request_.placement == Placement::kLatency
                 ? "it would slow a single client down"
                 : "the model has no legal cut that leaves it a share that it can hold"));
-      } else if (quickest && !uses(*quickest, i) && quickest->one_client > 1.05 * plan.one_client) {
-        plan.notes.push_back(fmt::format(
-            "{} only slows a single client down: --placement latency leaves it out, for {:.1f} "
-            "tokens a second instead of {:.1f}",
-            name, quickest->one_client, plan.one_client));
+      } else if (quickest && !uses(*quickest, i)) {
+        slow.push_back(name);
       }
     }
+    if (!quickest || slow.empty() || quickest->one_client < 1.05 * plan.one_client) return;
+    plan.notes.push_back(
+        fmt::format("{} only {} a single client down: --placement latency gives {:.1f} tokens a "
+                    "second instead of {:.1f}",
+                    fmt::join(slow, " and "), slow.size() == 1 ? "slows" : "slow",
+                    quickest->one_client, plan.one_client));
   }
 
  private:
@@ -252,26 +256,37 @@ class Planner {
     return missing;
   }
 
+  /// 0 if none does.
+  int longest_fitting(int most) const {
+    return longest_that(0, most,
+                        [&](int tokens) { return best(tokens, request_.placement).has_value(); });
+  }
+
   std::string remedies(int context) const {
     std::vector<std::string> ways;
-    const int shorter = longest_that(
-        0, context, [&](int tokens) { return best(tokens, request_.placement).has_value(); });
-    if (shorter > 0) ways.push_back(fmt::format("-c {}", shorter));
+    if (const int shorter = longest_fitting(context); shorter > 0)
+      ways.push_back(fmt::format("-c {}", shorter));
+    std::string both;
     for (const auto& [name, bits] : kQuantizations) {
       ModelCosts smaller = model_.costs();
       const double factor = bits / smaller.bits_per_weight;
+      if (factor > 0.95) continue;
       for (Load& layer : smaller.layers) {
         layer.dense_bytes *= factor;
         layer.expert_bytes *= factor;
       }
       smaller.whole_table_bytes *= factor;
-      if (factor > 0.95 || !Planner(smaller, search_, request_).best(context, request_.placement))
-        continue;
-      ways.push_back(fmt::format("a {} file of the model", name));
-      break;
+      const int tokens = Planner(smaller, search_, request_).longest_fitting(context);
+      if (tokens == context) {
+        ways.push_back(fmt::format("a {} file of the model", name));
+        break;
+      }
+      if (tokens > 0 && both.empty())
+        both = fmt::format("a {} file of the model and -c {}", name, tokens);
     }
-    if (ways.empty())
+    if (ways.empty() && both.empty())
       return "no context or quantization would do, so add a worker or take a smaller model";
+    if (ways.empty()) ways.push_back(both);
     return fmt::format("it would fit with {}", fmt::join(ways, ", or with "));
   }
 

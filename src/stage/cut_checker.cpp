@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/log.h"
 #include "model/llama_runtime.h"
 #include "stage/slice_loader.h"
 #include "stage/weightless.h"
@@ -135,7 +136,8 @@ CheckedSlice CutChecker::check(LayerRange layers) {
     try {
       return Graphs(slice, layers.begin);
     } catch (const Error& error) {
-      object("llama.cpp would take them for other kinds of layer ({})", error.what());
+      log::write(log::Level::kDebug, error.what());
+      object("by themselves llama.cpp would take them for other kinds of layer");
     }
   }();
   const Graphs& expected = whole().graphs;

@@ -169,6 +169,14 @@ class Server(Process):
     def text(self, **body):
         return self.complete(**body)["choices"][0]["text"]
 
+    def fingerprint(self):
+        """Greedy text that any change in the model's weights or its layers' order would alter."""
+        text = self.text(
+            prompt="the quick brown fox", max_tokens=16, temperature=0, ignore_eos=True
+        )
+        assert len(text) >= 8
+        return text
+
     def events(self, path="/v1/completions", **body):
         """A stream's events, each of which must be valid UTF-8 and JSON, less its `[DONE]`."""
         reply = self.http.post(path, json=body | {"stream": True})

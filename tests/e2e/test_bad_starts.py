@@ -71,6 +71,8 @@ def test_a_model_that_makes_llama_cpp_divide_by_zero(tmp_path):
         (["-np", 0], "parallel requests must be between 1 and 256"),
         (["-c", "lots"], "--ctx-size"),
         (["-ctk", "q3"], "'q3' is not a KV cache type"),
+        (["--rpc", "desk:50052"], "--workers"),
+        (["-ts", "1,1"], "--split"),
         (["--no-such-flag"], "--no-such-flag"),
     ],
 )

@@ -19,7 +19,12 @@ ENDLESS = {"model": "x", "prompt": "a", "extra_body": {"ignore_eos": True}}
 @pytest.mark.parametrize("name", ["llama", "gpt2"])
 def test_a_split_writes_what_llama_server_does(name):
     # Printable tokens only, since llama-server fails on output that is not UTF-8.
-    request = {"prompt": "the quick brown fox", "max_tokens": 24, "temperature": 0}
+    request = {
+        "prompt": "the quick brown fox",
+        "max_tokens": 24,
+        "temperature": 0,
+        "ignore_eos": True,
+    }
     request["logit_bias"] = {str(token): -100 for token in range(261)}
     port = free_port()
     command = ["llama-server", "-m", zoo(name), "-t", 1, "-c", 256, "-ngl", 0, "--port", port]

@@ -8,8 +8,6 @@ from harness import ROOT, Server, baton, make_model, refusal, zoo
 sys.path.append(str(ROOT / "tests" / "zoo"))
 from sweep import sweep
 
-REQUEST = {"prompt": "the quick brown fox " * 4, "max_tokens": 16, "temperature": 0}
-
 
 @pytest.mark.parametrize(
     "name",
@@ -33,10 +31,10 @@ def test_layers_that_add_deepstack_inputs_stay_together():
 @pytest.mark.parametrize("name", ["qwen35", "gemma3+27b"])
 def test_the_planners_split_writes_what_the_whole_model_does(name):
     with Server("-m", zoo(name), "-c", 256) as whole:
-        expected = whole.text(**REQUEST)
+        expected = whole.fingerprint()
     with Server("-m", zoo(name), "-c", 256, "--local-workers", 2) as split:
         assert len(split.cluster()["stages"]) == 3
-        assert split.text(**REQUEST) == expected
+        assert split.fingerprint() == expected
 
 
 def test_a_cut_inside_a_hybrids_pattern_is_refused_at_load():

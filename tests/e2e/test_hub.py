@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 import pytest
 from harness import baton, pull, refusal, shards_of, zoo
@@ -15,11 +17,14 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests.append((self.path, self.headers["Range"], self.headers["Authorization"]))
-        name = self.path.removeprefix("/owner/tiny/resolve/abc123/")
+        name = unquote(self.path).removeprefix("/owner/tiny/resolve/abc123/")
         if self.path == "/api/models/owner/tiny/revision/main":
             self.reply(200, b'{"sha": "abc123"}')
         elif self.path == "/api/models/owner/tiny/tree/abc123?recursive=true":
-            self.reply(200, json.dumps(hub.listing).encode())
+            link = f'<http://127.0.0.1:1{self.path}&cursor=2>; rel="next"'
+            self.reply(200, json.dumps(hub.listing[:2]).encode(), link=link)
+        elif self.path.endswith("/tree/abc123?recursive=true&cursor=2"):
+            self.reply(200, json.dumps(hub.listing[2:]).encode())
         elif name in hub.files:
             start = int((self.headers["Range"] or "bytes=0-")[6:-1]) if hub.honours_ranges else 0
             breaks = name == "model.safetensors" and hub.breaks and hub.breaks.pop()
@@ -27,8 +32,10 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.reply(401, b"")
 
-    def reply(self, status, body, breaks=False):
+    def reply(self, status, body, breaks=False, link=None):
         self.send_response(status)
+        if link:
+            self.send_header("Link", link)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body[:1000] if breaks else body)
@@ -96,7 +103,7 @@ def test_a_gated_or_missing_repository_and_offline_use(hub):
 @pytest.fixture
 def gguf_hub(hub, tmp_path):
     small = zoo("llama+draft").read_bytes()
-    names = ["mmproj-F16", "tiny-BF16", "tiny-UD-Q4_K_M", "tiny-Q4_K_M", "tiny.f16", "../x-Q2_K"]
+    names = ["mmproj-F16", "tiny-BF16", "tiny-UD-Q4_K_M", "tiny-Q4_K_M", "my tiny.f16", "../x-Q2_K"]
     hub.files = {f"{name}.gguf": small for name in names}
     for shard in shards_of("llama+draft", tmp_path / "tiny-Q8_0"):
         hub.files[f"Q8_0/{shard.name}"] = shard.read_bytes()
@@ -105,7 +112,7 @@ def gguf_hub(hub, tmp_path):
 
 
 def test_a_gguf_file_is_chosen_by_its_quantization_and_then_works_offline(gguf_hub):
-    chosen = {"": "tiny-Q4_K_M", ":F16": "tiny.f16", ":q8_0": "tiny-Q8_0-00001-of-00003"}
+    chosen = {"": "tiny-Q4_K_M", ":F16": "my tiny.f16", ":q8_0": "tiny-Q8_0-00001-of-00003"}
     for env in gguf_hub.env, gguf_hub.env | {"HF_HUB_OFFLINE": "1"}:
         for quant, name in chosen.items():
             assert pull("hf:owner/tiny" + quant, env=env).stem == name
@@ -115,3 +122,12 @@ def test_a_gguf_file_is_chosen_by_its_quantization_and_then_works_offline(gguf_h
 def test_a_missing_quantization_lists_the_others_and_a_bad_name_is_not_written(gguf_hub):
     assert "tiny-BF16.gguf, tiny-Q4_K_M" in refusal("pull", "hf:owner/tiny:Q4_K", env=gguf_hub.env)
     assert "no usable file" in refusal("pull", "hf:owner/tiny:Q2_K", env=gguf_hub.env)
+
+
+def test_pulls_at_once_share_one_download_and_a_file_cut_short_is_fetched_again(gguf_hub):
+    with ThreadPoolExecutor(4) as pool:
+        (model,) = set(pool.map(lambda _: pull("hf:owner/tiny", env=gguf_hub.env), range(4)))
+    assert sum("resolve" in path for path, _, _ in gguf_hub.requests) == 1
+    whole = model.read_bytes()
+    model.write_bytes(whole[:-5000])
+    assert pull("hf:owner/tiny", env=gguf_hub.env).read_bytes() == whole

@@ -10,6 +10,7 @@ from hf_models import DEFAULT_MODEL, PROSE, hub_folder, write_tiny_llama
 from tokenizers import Tokenizer
 from tokenizers.normalizers import NFC
 
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\n"
 TEXTS = [
     PROSE,
     "",
@@ -113,6 +114,9 @@ def test_a_conversion_is_kept_until_its_source_changes(tmp_path):
         ({"model_type": "bert"}, "'bert' cannot be imported"),
         ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
         ({"model_type": "gemma3_text", "head_dim": 32}, "query_pre_attn_scalar"),
+        ({"num_hidden_layers": 1}, "do not fit together"),
+        ({"num_hidden_layers": 3}, "do not fit together"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"hidden_act": "relu"}, "hidden_act"),
         ({"rope_scaling": {"rope_type": "dynamic"}}, "'dynamic'"),
         ({"num_attention_heads": 0}, "num_attention_heads"),
@@ -139,6 +143,10 @@ def unknown_splitter(data):
         ("model.safetensors", lambda data: data.replace(b"lm_head", b"my_head"), "my_head"),
         ("model.safetensors", lambda data: data[:-2] + b"\xff\xff", "NaN"),
         ("tokenizer.json", lambda data: data[:100], "tokenizer.json is not valid"),
+        ("model.safetensors", lambda data: b"", "empty"),
+        ("model.safetensors", lambda data: b"<!DOCTYPE html><html>", "web page"),
+        ("model.safetensors", lambda data: LFS_POINTER, "git lfs pull"),
+        ("tokenizer.json", lambda data: LFS_POINTER, "git lfs pull"),
         ("tokenizer.json", unknown_splitter, "pre-tokenizer 'Whitespace;'"),
     ],
 )

@@ -7,7 +7,6 @@ import psutil
 import pytest
 from harness import Server, Worker, zoo
 
-REQUEST = {"prompt": "the quick brown fox", "max_tokens": 8, "temperature": 0}
 LAYER_BYTES = 4 * 256 * (4 * 256 + 3 * 384)
 
 
@@ -18,7 +17,7 @@ def start(server, tmp_path):
     def serve(workers, split, model=zoo("llama"), expected=server):  # noqa: B008
         flags = ["--workers", ",".join(worker.address for worker in workers), "--split", split]
         with Server("-m", model, *flags, "-c", 256, "--cache-dir", tmp_path / "head") as head:
-            assert (head.text(**REQUEST) == server.text(**REQUEST)) == bool(expected)
+            assert (head.fingerprint() == server.fingerprint()) == bool(expected)
             serve.hashed = "Hashing" in head.log
             return [stage["bytes_received"] / LAYER_BYTES for stage in head.cluster()["stages"]]
 
@@ -59,6 +58,11 @@ def test_the_cache_stays_under_its_cap_and_keeps_the_layers_in_use(start, tmp_pa
             assert start(workers, split) == [0, 0, 0]
 
 
+def test_what_the_cache_has_no_room_for_is_sent_once_at_each_start(start, tmp_path):
+    with Worker("--cache-dir", tmp_path, "--cache-size", 0) as worker:
+        assert start([worker], 6) == start([worker], 6) == layers(6)
+
+
 def test_a_damaged_entry_is_fetched_again(start, tmp_path):
     with Worker("--cache-dir", tmp_path) as worker:
         start([worker], 4)
@@ -88,6 +92,6 @@ def test_a_changed_model_or_a_damaged_list_of_digests_is_hashed_again(start, tmp
 def test_a_worker_that_cannot_write_to_its_disk_still_serves(start, tmp_path):
     with Worker("--cache-dir", tmp_path) as worker:
         psutil.Process(worker.process.pid).rlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-        assert start([worker], 4)[0] >= 4
+        assert 4 <= start([worker], 4)[0] < 8.1
         assert "going on without storing layers" in worker.log
         assert not list(tmp_path.rglob("*.part"))

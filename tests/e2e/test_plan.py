@@ -8,8 +8,6 @@ import sys
 import pytest
 from harness import ROOT, Server, Worker, baton, make_model, plan, refusal, zoo
 
-REQUEST = {"prompt": "the quick brown fox", "max_tokens": 8, "temperature": 0}
-
 
 def test_the_plan_keeps_within_each_budget_loads_nothing_and_is_what_is_served(server, tmp_path):
     flags = ["-m", zoo("llama"), "-c", 256, "-ub", 32]
@@ -26,7 +24,7 @@ def test_the_plan_keeps_within_each_budget_loads_nothing_and_is_what_is_served(s
         assert not (tmp_path / "layers").exists()
         with Server(*flags) as head:
             assert [(s["address"], s["layers"]) for s in head.cluster()["stages"]] == stages
-            assert head.text(**REQUEST) == server.text(**REQUEST)
+            assert head.fingerprint() == server.fingerprint()
 
 
 def test_the_context_that_a_shortfall_names_does_fit():
@@ -63,7 +61,7 @@ def lavapipe():
 def test_experts_spill_from_a_gpu_to_ram_unless_flags_say_otherwise(lavapipe, tmp_path):
     model = make_model("qwen3moe", tmp_path / "model.gguf", "--set", "expert_used_count=2")
     flags = ["-m", model, "-c", 256, "-ub", 32, "--speculate", "off", "-t", 1]
-    request = REQUEST | {"max_tokens": 1, "logprobs": 5, "ignore_eos": True}
+    request = {"prompt": "the quick brown fox", "max_tokens": 1, "logprobs": 5, "ignore_eos": True}
 
     def logprobs(head):
         return head.complete(**request)["choices"][0]["logprobs"]["top_logprobs"][0]

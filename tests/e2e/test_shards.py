@@ -12,11 +12,10 @@ def shards(tmp_path):
 
 
 def test_any_shard_gives_the_whole_files_output_split_or_not(server, shards):
-    request = {"prompt": "the quick brown fox", "max_tokens": 16, "temperature": 0}
     for shard, workers in (shards[0], 2), (shards[-1], 0):
         with Server("-m", shard, "--local-workers", workers, "-c", 256) as sharded:
-            assert sharded.text(**request) == server.text(**request)
-            assert sharded.complete(**request)["model"] == "tiny"
+            assert sharded.fingerprint() == server.fingerprint()
+            assert sharded.complete(prompt="a", max_tokens=1)["model"] == "tiny"
 
 
 def test_a_shard_that_is_renamed_swapped_cut_short_or_missing_is_named(shards):

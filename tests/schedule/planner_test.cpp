@@ -82,6 +82,14 @@ TEST(Planner, AModelThatNearlyFillsUnevenMachinesFitsEverywhereOrTheShortfallIsS
   EXPECT_THAT(longer, fails_with(ErrorKind::kUnavailable, "with -c 3328, or with a Q6_K file"));
 }
 
+TEST(Planner, AShortfallMayTakeBothASmallerFileAndAShorterContext) {
+  const auto in = [](double gib) {
+    return [=] { make_plan(dense_model(16, 1), periodic_rules(16), request_for({gib}, 65536)); };
+  };
+  EXPECT_THAT(in(15), fails_with(ErrorKind::kUnavailable, "a Q6_K file of the model and -c 1536"));
+  EXPECT_THAT(in(5), fails_with(ErrorKind::kUnavailable, "no context or quantization would do"));
+}
+
 TEST(Planner, ProcessesOnOneMachineShareItsMemory) {
   PlanRequest request = request_for({16, 16});
   EXPECT_NO_THROW(make_plan(dense_model(20, 1), periodic_rules(20), request));

@@ -213,7 +213,9 @@ bool Speculator::ask_model(Client& client, const Appetite& appetite, double to_b
 
   client.turns[*best].place = place;
   const Seconds ahead = (client.longest - place.length) * appetite.trip;
-  const Seconds allowance = kCatchUpShare * std::min<Seconds>(now - client.arrival, ahead);
+  // It holds up every request, so they share the allowance.
+  const Seconds allowance =
+      kCatchUpShare * std::min<Seconds>(now - client.arrival, ahead) / clients_.size();
   Ask question{
       .appetite = appetite,
       .deadline = after(now, std::max<Seconds>(is_forced_ ? 10s : 10ms, 2 * appetite.trip)),

@@ -55,6 +55,7 @@ const Json& rope_of(const Json& config) {
 
 void describe_rope(const std::string& architecture, const Json& config, const Json& rope,
                    const GgufHeader& header, Description& description) {
+  for (const Json* part : {&config, &rope}) require(*part, "partial_rotary_factor", 1);
   const double base = member_or(rope, "rope_theta", member_or(config, "rope_theta", 10000.0));
   header.set_real(architecture + ".rope.freq_base", base);
   header.set_integer(architecture + ".rope.dimension_count", description.head_size);

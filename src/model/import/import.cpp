@@ -1,5 +1,7 @@
 #include "model/import/import.h"
 
+#include <llama-cpp.h>
+
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -139,6 +141,20 @@ void write_tensor(const Planned& tensor, std::int64_t head_size, const File& out
   pad(out);
 }
 
+/// libllama knows which tensors the parameters call for.
+void check_converted(const File& out) {
+  const LlamaGuard guard;
+  std::array<ggml_backend_dev_t, 1> no_devices{};
+  llama_model_params params = llama_model_default_params();
+  params.devices = no_devices.data();
+  params.no_alloc = true;
+  params.use_mmap = params.use_extra_bufts = false;
+  if (!llama_model_ptr(llama_model_load_from_file(out.path().c_str(), params))) {
+    fail(ErrorKind::kBadModel, "config.json, the tokenizer and the weights do not fit together: {}",
+         guard.reason());
+  }
+}
+
 void convert(const std::filesystem::path& folder, const std::string& name, ggml_type type,
              const File& out, const ProgressCallback& on_progress) {
   const Json config = read_json_object(folder / "config.json");
@@ -173,6 +189,7 @@ void convert(const std::filesystem::path& folder, const std::string& name, ggml_
     write_tensor(tensor, description.head_size, out);
     if (on_progress) on_progress({"Converting " + name, out.size(), total});
   }
+  check_converted(out);
 }
 
 /// Runs `work`, and names the folder in whatever it finds wrong with the model.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "model/impostors.h"
 #include "model/json_file.h"
 
 namespace baton {
@@ -24,16 +25,16 @@ std::optional<ggml_type> float_type(std::string_view name) {
 }
 
 std::string read_header(const File& file) {
-  std::string start(std::min<std::uint64_t>(file.size(), 23), '\0');
+  std::string start(std::min<std::uint64_t>(file.size(), 64), '\0');
   file.read(0, start);
-  if (start == "version https://git-lfs") {
-    reject(file, "it is a Git LFS pointer; run `git lfs pull` to get the model");
-  }
   std::uint64_t length = 0;
   start.copy(reinterpret_cast<char*>(&length), sizeof length);
   if (file.size() < sizeof length ||
       length > std::min(kMaxHeaderBytes, file.size() - sizeof length)) {
-    reject(file, "it is truncated or not a safetensors file; download it again");
+    // A real header's length may start with any byte, but ends in zeros.
+    const auto what =
+        length > kMaxHeaderBytes || start.empty() ? identify_impostor(start) : std::nullopt;
+    reject(file, what.value_or("it is truncated or not a safetensors file; download it again"));
   }
   std::string header(length, '\0');
   file.read(sizeof length, header);
@@ -78,7 +79,8 @@ std::vector<std::string> Safetensors::file_names(const std::filesystem::path& fo
 Safetensors::Safetensors(const std::filesystem::path& folder) {
   for (const std::string& name : file_names(folder)) {
     if (!std::filesystem::exists(folder / name)) {
-      fail(ErrorKind::kBadModel, "{} is missing", (folder / name).string());
+      fail(ErrorKind::kBadModel, "{} is missing; download it to that place",
+           (folder / name).string());
     }
     add_file(files_.emplace_back(File::open(folder / name)));
   }

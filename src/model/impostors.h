@@ -1,0 +1,11 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace baton {
+
+/// For a file that is not what its name says: what its first bytes show it to be, and the remedy.
+std::optional<std::string_view> identify_impostor(std::string_view start);
+
+}  // namespace baton
