@@ -61,7 +61,8 @@ def lavapipe():
 def test_experts_spill_from_a_gpu_to_ram_unless_flags_say_otherwise(lavapipe, tmp_path):
     model = make_model("qwen3moe", tmp_path / "model.gguf", "--set", "expert_used_count=2")
     flags = ["-m", model, "-c", 256, "-ub", 32, "--speculate", "off", "-t", 1]
-    request = {"prompt": "the quick brown fox", "max_tokens": 1, "logprobs": 5, "ignore_eos": True}
+    request = {"prompt": "the quick brown fox", "max_tokens": 1, "logprobs": 5}
+    request |= {"temperature": 0, "ignore_eos": True}
 
     def logprobs(head):
         return head.complete(**request)["choices"][0]["logprobs"]["top_logprobs"][0]
