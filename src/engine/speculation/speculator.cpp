@@ -119,8 +119,13 @@ std::optional<Clock::time_point> Speculator::top_up() {
   std::optional<Clock::time_point> hold;
   for (auto& [id, client] : clients_) {
     top_up(client, now);
-    for (const Turn& turn : client.turns) {
-      if (turn.is_open && turn.holds_steps && now < turn.deadline) {
+    // A model that is always one token late would otherwise never fill a fixed window.
+    const bool awaits_models = is_forced_ && scheduler_.appetite(id).can_ride;
+    for (std::size_t i = 0; i < records_.size(); ++i) {
+      const Turn& turn = client.turns[i];
+      const bool holds =
+          turn.holds_steps || (awaits_models && records_[i].proposer != proposers_.source.get());
+      if (turn.is_open && holds && now < turn.deadline) {
         hold = std::min(hold.value_or(turn.deadline), turn.deadline);
       }
     }
