@@ -5,13 +5,12 @@ The model is the zoo's 1B one made deep enough to take over 4 GB, unless another
 
 import argparse
 import json
-import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 from models import model_path
-from servers import BATON, Server, fresh_tokens, stop_and_weigh
+from servers import BATON, Server, free_port, fresh_tokens, stop_and_weigh
 
 CLIENTS = 16
 
@@ -20,10 +19,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench memory", description=__doc__)
     parser.add_argument("--model", default="Deep", help="a GGUF file")
     model = model_path(parser.parse_args().model)
-    addresses = []
-    for _ in range(2):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            addresses.append(f"127.0.0.1:{probe.getsockname()[1]}")
+    addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
     with tempfile.TemporaryDirectory(dir=BATON.parent) as cache:
         own = ["-t", "1", "-ngl", "0", "--cache-dir", cache]
         flags = ["-m", str(model), "--workers", ",".join(addresses), "-c", "4096", *own]

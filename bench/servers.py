@@ -28,6 +28,11 @@ def fresh_tokens(count: int) -> list[int]:
     return [random.randrange(300, 30000) for _ in range(count)]
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 def stop_and_weigh(process: subprocess.Popen[bytes]) -> int:
     """Returns the most memory that it ever held."""
     process.terminate()
@@ -39,8 +44,7 @@ class Server:
     """A running server. Its peak memory is known once it has stopped."""
 
     def __init__(self, command: Sequence[str | Path | int]) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.command = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
         self.peak_bytes = 0

@@ -3,7 +3,6 @@
 #include <ggml-cpp.h>
 
 #include <algorithm>
-#include <set>
 #include <string_view>
 
 #include "model/llama_runtime.h"
@@ -41,11 +40,7 @@ GraphSizes size_graph(llama_model& model, const FootprintOptions& options, int c
 
   const auto layers = static_cast<std::size_t>(llama_model_n_layer(&model));
   GraphSizes sizes{std::vector<double>(layers), std::vector<double>(layers)};
-  std::set<const ggml_tensor*> seen;
-  for (const ggml_tensor* node : nodes_of(graph)) {
-    const ggml_tensor* const held = node->view_src;
-    if (held == nullptr || cache_kind(*held) == CacheKind::kNone || !seen.insert(held).second)
-      continue;
+  for (const ggml_tensor* held : caches_of(graph)) {
     (cache_kind(*held) == CacheKind::kState ? sizes.state : sizes.cache)
         .at(layer_of(*held).value_or(0)) += static_cast<double>(ggml_nbytes(held));
   }

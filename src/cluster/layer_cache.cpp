@@ -144,10 +144,10 @@ void LayerCache::give_up(const std::exception& error) {
 }
 
 bool LayerCache::holds(const Piece& piece) const {
-  std::string bytes(piece.bytes + kChecksumBytes, '\0');
   std::error_code ignored;
   const fs::path path = folder_ / piece.digest;
   if (!fs::exists(path, ignored)) return false;
+  std::string bytes(piece.bytes + kChecksumBytes, '\0');
   if (!read(piece, 0, bytes) ||
       !bytes.ends_with(checksum(piece, std::span(bytes).first(piece.bytes)))) {
     log::warning("{} is damaged, and is fetched again", path.string());

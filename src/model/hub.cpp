@@ -129,9 +129,7 @@ class Repository {
 
   fs::path download() {
     list_files();
-    const File lock =
-        File::append_to(root_.parent_path() / ".locks" / root_.filename() / "baton.lock");
-    lock.lock();
+    const File lock = take_lock("baton");
     const fs::path folder = root_ / "snapshots" / commit_;
     std::vector<std::string> names;
     names.reserve(files_.size());
@@ -184,6 +182,14 @@ class Repository {
     }
     if (status / 100 != 2)
       fail(ErrorKind::kUnavailable, "cannot download {}: HTTP {}", url, status);
+  }
+
+  /// Held until the file is closed.
+  File take_lock(const std::string& name) const {
+    File lock =
+        File::append_to(root_.parent_path() / ".locks" / root_.filename() / (name + ".lock"));
+    lock.lock();
+    return lock;
   }
 
   /// `next_page` gets the address at which the answer goes on, or nothing.
@@ -240,9 +246,7 @@ class Repository {
     };
     if (is_whole(folder / name)) return;
     const fs::path blob = root_ / "blobs" / remote.digest;
-    const File lock = File::append_to(root_.parent_path() / ".locks" / root_.filename() /
-                                      (remote.digest + ".lock"));
-    lock.lock();
+    const File lock = take_lock(remote.digest);
     if (!is_whole(blob)) fetch_blob(name, remote, blob);
     const fs::path link = folder / name;
     fs::create_directories(link.parent_path());

@@ -1,8 +1,8 @@
 #include "model/llama_runtime.h"
 
-#include <llama.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <mutex>
@@ -45,6 +45,14 @@ void LlamaGuard::start_llama() {
     log::error("llama.cpp is aborting: {}", message);
   });
   llama_backend_init();
+}
+
+llama_model_params cpu_model_params() {
+  static std::array<ggml_backend_dev_t, 1> no_devices{};
+  llama_model_params params = llama_model_default_params();
+  params.devices = no_devices.data();
+  params.use_extra_bufts = false;
+  return params;
 }
 
 void exit_if_llama_divides_by_zero() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <llama.h>
+
 #include <string>
 #include <string_view>
 
@@ -27,6 +29,9 @@ class LlamaGuard {
   LlamaGuard* outer_;
   std::string first_error_;
 };
+
+/// For a model that uses no GPU, and whose weights keep their layout in the file.
+llama_model_params cpu_model_params();
 
 /// llama.cpp divides by many of a file's numbers without looking at them. After this call, such a
 /// fault under a guard ends the process with a message instead of a crash.

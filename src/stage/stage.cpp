@@ -24,12 +24,11 @@ namespace {
 
 llama_model_ptr load_weights(const ByteSource& slice, bool is_last, const StageLimits& limits,
                              const ComputeOptions& compute) {
-  std::array<ggml_backend_dev_t, 1> no_devices{};
-  llama_model_params params = llama_model_default_params();
+  llama_model_params params =
+      compute.gpu_layers == 0 ? cpu_model_params() : llama_model_default_params();
   params.n_gpu_layers = std::min(compute.gpu_layers, kMaxLayers + 1);
   // libllama counts the output layer as one, even if it is blank.
   if (!is_last && compute.gpu_layers > 0) ++params.n_gpu_layers;
-  if (compute.gpu_layers == 0) params.devices = no_devices.data();
   params.use_extra_bufts = limits.repacks && !compute.kernels;
   params.no_host = compute.kernels;
 

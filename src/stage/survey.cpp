@@ -11,13 +11,10 @@ namespace baton {
 namespace {
 
 std::uint64_t recurrent_state_bytes(ggml_cgraph& graph) {
-  std::set<const ggml_tensor*> states;
-  for (const ggml_tensor* node : nodes_of(graph)) {
-    if (node->view_src != nullptr && cache_kind(*node->view_src) == CacheKind::kState)
-      states.insert(node->view_src);
-  }
   std::uint64_t bytes = 0;
-  for (const ggml_tensor* state : states) bytes += ggml_nbytes(state);
+  for (const ggml_tensor* cache : caches_of(graph)) {
+    if (cache_kind(*cache) == CacheKind::kState) bytes += ggml_nbytes(cache);
+  }
   return bytes;
 }
 

@@ -62,11 +62,8 @@ void Verifier::tell(std::string activity) const {
 void Verifier::run_whole() {
   tell("Running the whole model");
   const LlamaGuard guard;
-  std::array<ggml_backend_dev_t, 1> no_devices{};
-  llama_model_params params = llama_model_default_params();
-  params.devices = no_devices.data();
-  params.use_extra_bufts = false;
-  const llama_model_ptr whole(llama_model_load_from_file(model_.path().c_str(), params));
+  const llama_model_ptr whole(
+      llama_model_load_from_file(model_.path().c_str(), cpu_model_params()));
   if (!whole) model_.reject(guard.reason());
   const llama_context_ptr context = make_context(*whole, context_params(limits_, compute_));
   for (const Step& step : steps_) {

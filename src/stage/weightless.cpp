@@ -1,6 +1,5 @@
 #include "stage/weightless.h"
 
-#include <array>
 #include <string_view>
 
 #include "base/fail.h"
@@ -13,11 +12,8 @@
 namespace baton {
 
 llama_model_ptr load_weightless(const ByteSource& source) {
-  std::array<ggml_backend_dev_t, 1> no_devices{};
-  llama_model_params params = llama_model_default_params();
-  params.devices = no_devices.data();
+  llama_model_params params = cpu_model_params();
   params.no_alloc = true;
-  params.use_extra_bufts = false;
   return load_model(source, params);
 }
 
@@ -38,6 +34,15 @@ CacheKind cache_kind(const ggml_tensor& tensor) {
   if (tensor.op != GGML_OP_NONE || !name.starts_with("cache_")) return CacheKind::kNone;
   const bool is_state = name.starts_with("cache_r_") || name.starts_with("cache_s_");
   return is_state ? CacheKind::kState : CacheKind::kCells;
+}
+
+std::set<const ggml_tensor*> caches_of(ggml_cgraph& graph) {
+  std::set<const ggml_tensor*> caches;
+  for (const ggml_tensor* node : nodes_of(graph)) {
+    if (node->view_src != nullptr && cache_kind(*node->view_src) != CacheKind::kNone)
+      caches.insert(node->view_src);
+  }
+  return caches;
 }
 
 std::optional<int> layer_of(const ggml_tensor& tensor) {

@@ -3,6 +3,7 @@
 #include <llama-cpp.h>
 
 #include <optional>
+#include <set>
 #include <span>
 
 #include "base/file.h"
@@ -29,5 +30,8 @@ std::optional<int> layer_of(const ggml_tensor& tensor);
 
 enum class CacheKind { kNone, kCells, kState };
 CacheKind cache_kind(const ggml_tensor& tensor);
+
+/// The KV caches and recurrent states that the graph uses.
+std::set<const ggml_tensor*> caches_of(ggml_cgraph& graph);
 
 }  // namespace baton

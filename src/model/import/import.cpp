@@ -144,11 +144,9 @@ void write_tensor(const Planned& tensor, std::int64_t head_size, const File& out
 /// libllama knows which tensors the parameters call for.
 void check_converted(const File& out) {
   const LlamaGuard guard;
-  std::array<ggml_backend_dev_t, 1> no_devices{};
-  llama_model_params params = llama_model_default_params();
-  params.devices = no_devices.data();
+  llama_model_params params = cpu_model_params();
   params.no_alloc = true;
-  params.use_mmap = params.use_extra_bufts = false;
+  params.use_mmap = false;
   if (!llama_model_ptr(llama_model_load_from_file(out.path().c_str(), params))) {
     fail(ErrorKind::kBadModel, "config.json, the tokenizer and the weights do not fit together: {}",
          guard.reason());
