@@ -13,6 +13,7 @@ dependencies:
   - cpp-httplib=0.43
   - nlohmann_json=3.12
   - cli11=2.7
+  - tomlplusplus=3
   - spdlog=1.17
   - fmt=12.1
   - libcurl=8
@@ -30,7 +31,10 @@ dependencies:
   - pytest>=8
   - numpy=2
   - openai>=2
+  - anthropic
   - pydantic>=2
+  - jinja2=3.1
+  - jsonschema
   - psutil
   - tokenizers
   # Linters

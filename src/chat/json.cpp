@@ -1,0 +1,100 @@
+#include "chat/json.h"
+
+#include <iterator>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "base/fail.h"
+#include "base/text.h"
+
+namespace baton {
+namespace {
+
+/// The library's own builder searches an ordered object for each new key, and copies all its values
+/// whenever it grows.
+class JsonBuilder final : public nlohmann::json_sax<Json> {
+ public:
+  explicit JsonBuilder(std::string_view what) : what_(what) {}
+
+  Json take() { return std::move(open_.front().values.front()); }
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(std::int64_t value) override { return add(value); }
+  bool number_unsigned(std::uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
+  bool string(std::string& value) override { return add(std::move(value)); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }
+  bool start_object(std::size_t /*size*/) override { return open(); }
+  bool start_array(std::size_t /*size*/) override { return open(); }
+
+  bool key(std::string& name) override {
+    open_.back().keys.push_back(std::move(name));
+    return true;
+  }
+
+  bool end_array() override { return add(close().values); }
+
+  bool end_object() override {
+    Container members = close();
+    Json::object_t object;
+    object.reserve(members.keys.size());
+    std::map<std::string_view, Json*> seen;
+    for (std::size_t i = 0; i < members.keys.size(); ++i) {
+      Json*& place = seen[members.keys[i]];
+      if (place == nullptr) place = &object.emplace_back(members.keys[i], nullptr).second;
+      *place = std::move(members.values[i]);
+    }
+    return add(std::move(object));
+  }
+
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    const std::string_view detail = error.what();
+    fail(ErrorKind::kInvalidArgument, "{} is not valid JSON: {}", what_,
+         detail.substr(detail.find(' ') + 1, 300));
+  }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  bool open() {
+    if (open_.size() > kMaxJsonDepth)
+      fail(ErrorKind::kInvalidArgument, "{} is nested more than {} deep", what_, kMaxJsonDepth);
+    open_.emplace_back();
+    return true;
+  }
+
+  Container close() {
+    Container last = std::move(open_.back());
+    open_.pop_back();
+    return last;
+  }
+
+  std::string_view what_;
+  /// The first holds the result.
+  std::vector<Container> open_{1};
+};
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view what) {
+  JsonBuilder builder(what);
+  Json::sax_parse(text, &builder);
+  return builder.take();
+}
+
+std::string serialize(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace baton

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+
+namespace baton {
+
+/// Objects keep their order, since templates print tools and schemas as they were written.
+/// Finding a member takes time in proportion to their number.
+using Json = nlohmann::ordered_json;
+
+/// Takes linear time, whatever the text. Of a repeated key the last value counts. Throws
+/// `kInvalidArgument`, naming `what`, for bad JSON or nesting past `kMaxJsonDepth`.
+Json parse_json(std::string_view text, std::string_view what);
+
+/// On one line. Never throws: text that is not UTF-8, such as a file's name, is mended.
+std::string serialize(const Json& value);
+
+}  // namespace baton
