@@ -40,6 +40,16 @@ struct RequestIds {
   std::string session;
 };
 
+/// How a reply's reasoning is marked. It comes first, if at all.
+struct Reasoning {
+  /// The texts around it. `start` is empty if the prompt has begun it.
+  std::string start;
+  std::string end;
+  /// Once it has this many tokens, `closing` is emitted, whatever the model would have said.
+  std::optional<int> budget;
+  std::vector<Token> closing;
+};
+
 struct Request {
   std::vector<Token> prompt;
   /// Clamped to the context that remains. 0 processes the prompt and emits nothing.
@@ -65,6 +75,11 @@ struct Request {
   std::string grammar;
   /// Asks for `Output::logprobs`, each with this many alternatives; at most 20.
   std::optional<int> logprobs;
+  /// Asks for `Output::prompt_logprobs`. The whole prompt is then computed, cached or not.
+  bool score_prompt = false;
+  /// The special tokens that are spelled out in the output's text. The others add nothing to it.
+  std::vector<Token> spelled_tokens;
+  std::optional<Reasoning> reasoning;
 };
 
 enum class FinishReason { kStop, kLength, kCancelled };
@@ -96,6 +111,10 @@ struct Summary {
   /// The guesses that were sent round the ring, and how many of them were right.
   int drafted_tokens = 0;
   int accepted_tokens = 0;
+  /// Those of the generated tokens that were `Request::reasoning`.
+  int reasoning_tokens = 0;
+  /// The one of `Request::stop` that ended it, if any did.
+  std::string stop_text;
 };
 
 struct Logprob {
@@ -121,6 +140,9 @@ struct Output {
   std::optional<Summary> summary;
   /// If they were asked for, one for each of `tokens` but an end token.
   std::vector<TokenLogprobs> logprobs;
+  /// If they were asked for, one for each token of the prompt, all at once and no later than the
+  /// first output. Special tokens are spelled out, and the first token's logprob is NaN.
+  std::vector<TokenLogprobs> prompt_logprobs;
 };
 
 /// A request in progress. Destroying it cancels the request. It may outlive its engine.

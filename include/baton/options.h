@@ -60,6 +60,8 @@ enum class Placement {
 struct EngineOptions {
   ModelOptions model;
   ComputeOptions compute;
+  /// The source of a Jinja chat template, to use instead of the model's own.
+  std::string chat_template;
   /// The workers' `host:port`, in pipeline order. With none, the whole model runs here.
   std::vector<std::string> workers;
   /// The layer at which each worker's share ends. Empty: `placement` decides.

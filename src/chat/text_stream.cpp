@@ -26,9 +26,9 @@ std::string TextStream::push(std::string_view bytes) {
     if (start != std::string::npos)
       end_and_start = std::min(end_and_start, {start + stop.size(), start});
   }
-  if (end_and_start.first != std::string::npos) {
-    stopped_ = true;
-    return std::exchange(held_, {}).substr(0, end_and_start.second);
+  if (const auto [end, start] = end_and_start; end != std::string::npos) {
+    stop_text_ = held_.substr(start, end - start);
+    return std::exchange(held_, {}).substr(0, start);
   }
 
   std::size_t safe = 0;

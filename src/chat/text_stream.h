@@ -17,7 +17,8 @@ class TextStream {
   std::string push(std::string_view bytes);
 
   /// True once a stop text has been seen.
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !stop_text_.empty(); }
+  const std::string& stop_text() const { return stop_text_; }
 
   /// What was still held back. A character that was never finished is dropped.
   std::string finish();
@@ -27,7 +28,7 @@ class TextStream {
   std::string unfinished_character_;
   /// Valid text that is the start of a stop text.
   std::string held_;
-  bool stopped_ = false;
+  std::string stop_text_;
 };
 
 }  // namespace baton

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "cluster/footprint.h"
+#include "schedule/scheduler.h"
 #include "schedule/sequences.h"
 #include "stage/device.h"
 #include "stage/speed.h"
@@ -123,8 +124,7 @@ Layout lay_out_ring(const ModelFile& model, const ModelFile* draft, const Engine
   CutSearch::check_counts(rules.layers, static_cast<int>(options.workers.size()), options.split);
   if (!options.split.empty()) CutSearch(rules).follow(options.split);
 
-  const bool guesses = options.speculation.mode != SpeculationMode::kOff;
-  const int sampled_rows = std::min(layout.limits.step_rows, options.parallel + (guesses ? 32 : 0));
+  const int sampled_rows = std::min(layout.limits.step_rows, options.parallel + kMostExtraSamples);
   const ModelCosts costs = model.naming([&] {
     return measure_footprint(
         model, {layout.limits, sampled_rows, options.workers.empty() || checker.ties_output(),

@@ -25,9 +25,12 @@ CacheKeys::CacheKeys(const Request& request)
                seed] = request.sampling;
   // Only tokens are remembered, not their probabilities.
   if ((temperature > 0 && !seed) || request.logprobs) return;
-  output = digest(prompt, fmt::format("{} {} {} {} {} {} {} {} {} {} {}", temperature, top_k, top_p,
-                                      min_p, repeat, frequency, presence, window, biases,
-                                      seed.value_or(0), request.grammar));
+  const auto [start, end, budget, closing] = request.reasoning.value_or(Reasoning{});
+  output =
+      digest(prompt, fmt::format("{} {} {} {} {} {} {} {} {} {} {:?} {:?} {} {} {} {}", temperature,
+                                 top_k, top_p, min_p, repeat, frequency, presence, window, biases,
+                                 seed.value_or(0), start, end, budget.value_or(-1), closing,
+                                 request.spelled_tokens, request.grammar));
 }
 
 }  // namespace baton

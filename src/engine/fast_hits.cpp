@@ -4,7 +4,7 @@ namespace baton {
 
 void FastHits::serve(Job& job, bool must_queue) {
   // A request for no tokens is there to fill the prefix cache.
-  if (!job.keys() || job.wants_no_tokens()) return;
+  if (!job.keys() || job.wants_no_tokens() || job.is_scoring()) return;
   const CacheKeys& keys = *job.keys();
   if (const std::vector<Token>& earlier = outputs_.find(keys.output); !earlier.empty()) {
     job.start_from_memory(CacheHit::kReplay);

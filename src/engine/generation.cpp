@@ -15,6 +15,7 @@ void extend(Output& output, const Output& more) {
   output.text += more.text;
   output.tokens.insert(output.tokens.end(), more.tokens.begin(), more.tokens.end());
   output.logprobs.insert(output.logprobs.end(), more.logprobs.begin(), more.logprobs.end());
+  if (!more.prompt_logprobs.empty()) output.prompt_logprobs = more.prompt_logprobs;
   output.summary = more.summary;
 }
 

@@ -32,6 +32,9 @@ Request prepared(Request request, const Vocabulary& vocabulary, int context_toke
   check_sampling(request.sampling);
   for (const Token token : request.prompt) vocabulary.check(token, "the prompt");
   for (const Token token : request.stop_tokens) vocabulary.check(token, "the stop tokens");
+  if (request.reasoning) {
+    for (const Token token : request.reasoning->closing) vocabulary.check(token, "the reasoning");
+  }
   for (const auto& [token, bias] : request.sampling.logit_bias)
     vocabulary.check(token, "logit_bias");
 
@@ -58,6 +61,11 @@ Job::Job(Request request, const Vocabulary& vocabulary, int context_tokens,
       reader_(std::move(reader)),
       summary_{.prompt_tokens = static_cast<int>(request_.prompt.size())} {
   if (!request_.grammar.empty()) grammar_.emplace(vocabulary, request_.grammar);
+  if (request_.reasoning) reasoning_.emplace(*request_.reasoning);
+  if (request_.score_prompt) {
+    const Token first = request_.prompt.front();
+    scores_ = {{{first, vocabulary.spelled(first), std::numeric_limits<float>::quiet_NaN()}, {}}};
+  }
   if (request_.timeout && *request_.timeout < std::chrono::days(365)) {
     deadline_ = arrival_ + *request_.timeout;
   }
@@ -66,7 +74,8 @@ Job::Job(Request request, const Vocabulary& vocabulary, int context_tokens,
 Job::~Job() { fail(Error(ErrorKind::kUnavailable, "the server is shutting down")); }
 
 Prompt Job::to_compute() const {
-  Prompt prompt{request_.prompt, keys_ ? Tenant(keys_->tenant) : std::nullopt, request_.boundaries};
+  Prompt prompt{request_.prompt, keys_ ? Tenant(keys_->tenant) : std::nullopt, request_.boundaries,
+                is_scoring()};
   prompt.tokens.insert(prompt.tokens.end(), output_.begin(), output_.end());
   return prompt;
 }
@@ -95,14 +104,27 @@ void Job::admit(int cached) {
   if (cached > 0) summary_.cache_hit = CacheHit::kPrefix;
 }
 
+void Job::score(Position position, std::span<const float> logits) {
+  if (raw(position) + 1 != std::ssize(scores_)) return;
+  const Token token = request_.prompt[scores_.size()];
+  scores_.push_back(find_logprobs(logits, token, request_.logprobs.value_or(0), vocabulary_));
+}
+
+Token Job::pick(std::span<const float> logits) {
+  const std::optional<Token> forced = reasoning_ ? reasoning_->forced() : std::nullopt;
+  if (forced && (!grammar_ || grammar_->allows(*forced))) return *forced;
+  const Position position{summary_.prompt_tokens + static_cast<int>(output_.size())};
+  return sampler_.pick(logits, position, grammar_ ? &*grammar_ : nullptr).token;
+}
+
 void Job::advance(std::span<const float> logits, std::optional<Token> guess) {
+  if (is_scoring()) reader_->deliver({.prompt_logprobs = std::exchange(scores_, {})});
   if (wants_no_tokens()) {
     finish(FinishReason::kLength);
     return;
   }
   try {
-    const Position position{summary_.prompt_tokens + static_cast<int>(output_.size())};
-    const Token token = sampler_.pick(logits, position, grammar_ ? &*grammar_ : nullptr).token;
+    const Token token = pick(logits);
     if (token == guess) ++summary_.accepted_tokens;
     emit(token, logits);
   } catch (const std::exception& error) {
@@ -125,9 +147,13 @@ void Job::emit(Token token, std::span<const float> logits) {
   if (grammar_ && !is_end) grammar_->accept(token);
   sampler_.accept(token);
   output_.push_back(token);
-  Output output{is_end ? "" : text_.push(vocabulary_.piece(token)), {token}, std::nullopt};
+  const bool is_spelled = std::ranges::count(request_.spelled_tokens, token) > 0;
+  const std::string bytes = is_spelled ? vocabulary_.spelled(token) : vocabulary_.piece(token);
+  if (reasoning_) reasoning_->accept(token, bytes);
+  Output output{is_end ? "" : text_.push(bytes), {token}, std::nullopt};
   if (request_.logprobs && !is_end) {
     output.logprobs = {find_logprobs(logits, token, *request_.logprobs, vocabulary_)};
+    output.logprobs[0].chosen.bytes = bytes;
   }
   const bool stops = is_end || text_.stopped();
   if (stops || std::ssize(output_) == max_tokens_) {
@@ -142,6 +168,8 @@ void Job::finish(FinishReason reason, Output last) {
   const Clock::time_point first_token = first_token_.value_or(now);
   summary_.reason = reason;
   summary_.generated_tokens = static_cast<int>(output_.size());
+  summary_.reasoning_tokens = reasoning_ ? reasoning_->tokens() : 0;
+  summary_.stop_text = text_.stop_text();
   summary_.prompt_time = first_token - started_.value_or(first_token);
   summary_.generation_time = now - first_token;
   last.text += text_.finish();

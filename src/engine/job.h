@@ -9,6 +9,7 @@
 #include "chat/text_stream.h"
 #include "engine/cache_keys.h"
 #include "engine/generation_state.h"
+#include "engine/reasoning_watch.h"
 #include "engine/sampler.h"
 #include "engine/speculation/proposer.h"
 #include "model/vocabulary.h"
@@ -38,6 +39,8 @@ class Job {
   const std::vector<Token>& output() const { return output_; }
   const Summary& summary() const { return summary_; }
   bool wants_no_tokens() const { return max_tokens_ == 0; }
+  /// Its prompt has tokens that still need a `score`.
+  bool is_scoring() const { return !scores_.empty(); }
   Clock::time_point arrival() const { return arrival_; }
   Clock::time_point deadline() const { return deadline_; }
   bool was_admitted() const { return was_admitted_; }
@@ -51,6 +54,8 @@ class Job {
 
   void count_guess() { ++summary_.drafted_tokens; }
 
+  /// Scores the prompt's token after `position`, unless that has been done.
+  void score(Position position, std::span<const float> logits);
   /// Samples a token and emits it, or fails. `guess` is the one for it that has been sent, if any.
   void advance(std::span<const float> logits, std::optional<Token> guess = std::nullopt);
   /// Emits the tokens that an equal request got, until it ends or fails.
@@ -60,6 +65,7 @@ class Job {
   void fail(const Error& error);
 
  private:
+  Token pick(std::span<const float> logits);
   /// Hands the next token to the reader. That may end the job. Logprobs need the `logits`.
   void emit(Token token, std::span<const float> logits);
 
@@ -69,6 +75,9 @@ class Job {
   std::optional<CacheKeys> keys_;
   Sampler sampler_;
   std::optional<Grammar> grammar_;
+  std::optional<ReasoningWatch> reasoning_;
+  /// Those of the prompt so far, until they are complete.
+  std::vector<TokenLogprobs> scores_;
   TextStream text_;
   /// Null once the job has ended.
   std::shared_ptr<Generation::State> reader_;

@@ -13,7 +13,7 @@ TokenLogprobs find_logprobs(std::span<const float> logits, Token chosen, int top
   for (const float logit : logits) sum += std::exp(logit - largest);
   const auto describe = [&, offset = largest + static_cast<float>(std::log(sum))](Token token) {
     // JSON has no infinity; OpenAI's stand-in is -9999.
-    return Logprob{token, vocabulary.piece(token), std::max(logits[token] - offset, -9999.0F)};
+    return Logprob{token, vocabulary.spelled(token), std::max(logits[token] - offset, -9999.0F)};
   };
   std::vector<Token> likeliest(std::min(top, vocabulary.size()));
   std::ranges::partial_sort_copy(std::views::iota(0, vocabulary.size()), likeliest,

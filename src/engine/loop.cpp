@@ -114,7 +114,10 @@ void Loop::handle(const Step& step) {
   };
   for (const ScheduledStep::Sample& sample : sent.sampled) {
     if (!is_computed(sample)) continue;
-    if (scheduler_.awaits(sample)) {
+    if (scheduler_.awaits(sample) &&
+        raw(sample.position) + 1 < scheduler_.trail(sample.id).size()) {
+      jobs_.at(sample.id)->score(sample.position, part_of(step.values));
+    } else if (scheduler_.awaits(sample)) {
       const std::span<const float> state = part_of(step.states);
       advance(sample.id, part_of(step.values),
               {steps_returned_, step.rows[sample.row], {state.begin(), state.end()}});

@@ -18,7 +18,8 @@ constexpr auto kPollInterval = 20ms;
 
 Reply wait_for_reply(Generation& generation, CompletionFormat format, const Incoming& incoming) {
   while (!generation.wait_until_ended(kPollInterval)) {
-    if (incoming.client_gone()) return error_reply(499, "the client closed the connection");
+    if (incoming.client_gone())
+      return error_reply(incoming.path, 499, "the client closed the connection");
   }
   return {200, format.whole(generation.wait())};
 }
@@ -41,7 +42,7 @@ void stream_reply(Generation& generation, CompletionFormat format,
       return;
     }
   } catch (const std::exception& error) {
-    write(event(error_reply(to_error(error)).body));
+    write(event(error_reply("", to_error(error)).body));
   }
   generation.cancel();
 }

@@ -1,6 +1,8 @@
 #include "http/errors.h"
 
-#include "http/json.h"
+#include <map>
+
+#include "chat/json.h"
 
 namespace baton::http {
 namespace {
@@ -30,7 +32,23 @@ Translation translate(ErrorKind kind) {
   return {500, "server_error", nullptr};
 }
 
-Reply envelope(const Translation& translation, std::string_view message) {
+const char* anthropic_type(int status) {
+  static const std::map<int, const char*> kTypes = {
+      {401, "authentication_error"}, {403, "permission_error"}, {404, "not_found_error"},
+      {413, "request_too_large"},    {429, "rate_limit_error"}, {503, "overloaded_error"},
+      {504, "timeout_error"}};
+  if (const auto known = kTypes.find(status); known != kTypes.end()) return known->second;
+  return status < 500 ? "invalid_request_error" : "api_error";
+}
+
+Reply envelope(std::string_view path, Translation translation, std::string_view message) {
+  if (path.starts_with("/v1/messages")) {
+    const Json error = {{"type", anthropic_type(translation.status)}, {"message", message}};
+    return {translation.status, serialize({{"type", "error"}, {"error", error}})};
+  }
+  // Codex gives up at a 429, which it takes for a spent quota, but tries a 503 again.
+  if (path.ends_with("/responses") && translation.status == 429)
+    translation = {503, "server_error", "overloaded"};
   const Json error = {{"message", message},
                       {"type", translation.type},
                       {"param", nullptr},
@@ -40,11 +58,13 @@ Reply envelope(const Translation& translation, std::string_view message) {
 
 }  // namespace
 
-Reply error_reply(const Error& error) { return envelope(translate(error.kind()), error.what()); }
+Reply error_reply(std::string_view path, const Error& error) {
+  return envelope(path, translate(error.kind()), error.what());
+}
 
-Reply error_reply(int status, std::string_view message) {
-  return envelope({status, status < 500 ? "invalid_request_error" : "server_error", nullptr},
-                  message);
+Reply error_reply(std::string_view path, int status, std::string_view message) {
+  const char* const type = status < 500 ? "invalid_request_error" : "server_error";
+  return envelope(path, {status, type, status == 401 ? "invalid_api_key" : nullptr}, message);
 }
 
 }  // namespace baton::http

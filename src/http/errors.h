@@ -7,10 +7,11 @@
 
 namespace baton::http {
 
-/// OpenAI's error envelope, with the status that fits the error's kind.
-Reply error_reply(const Error& error);
+/// The error envelope of the API that `path` belongs to, with the status that fits the error's
+/// kind.
+Reply error_reply(std::string_view path, const Error& error);
 
-/// The same, for a request that reached no route.
-Reply error_reply(int status, std::string_view message);
+/// The same, for a refusal that no `ErrorKind` stands for.
+Reply error_reply(std::string_view path, int status, std::string_view message);
 
 }  // namespace baton::http

@@ -9,8 +9,11 @@ namespace baton::http {
 // What routes see of HTTP, so that only server.cpp has to include the library.
 
 struct Incoming {
+  std::string path;
   std::string body;
-  /// The bearer token or `x-api-key`, if any. It is not checked, and only tells tenants apart.
+  /// What the reply's `x-request-id` will be.
+  std::string request_id;
+  /// The bearer token or `x-api-key`, if any. It tells tenants apart.
   std::string api_key;
   /// True once the client has hung up.
   std::function<bool()> client_gone;
@@ -26,6 +29,9 @@ struct Reply {
   const char* content_type = "application/json";
   /// Writes server-sent events, after the headers have been sent.
   std::function<void(const Write&)> stream;
+  /// What the request asked for and does not get. Any text; it becomes the header
+  /// `x-baton-warning`.
+  std::string warning;
 };
 
 }  // namespace baton::http

@@ -5,26 +5,11 @@
 #include <limits>
 
 #include "base/fail.h"
-#include "base/text.h"
 
 namespace baton::http {
 
-std::string serialize(const Json& value) {
-  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 Json parse_body(std::string_view body) {
-  if (json_nests_too_deep(body)) {
-    fail(ErrorKind::kInvalidArgument, "the body's JSON is nested more than {} deep", kMaxJsonDepth);
-  }
-  Json parsed;
-  try {
-    parsed = Json::parse(body);
-  } catch (const Json::exception& error) {
-    const std::string_view detail = error.what();
-    fail(ErrorKind::kInvalidArgument, "the body is not valid JSON: {}",
-         detail.substr(detail.find(' ') + 1, 300));
-  }
+  Json parsed = parse_json(body, "the body");
   if (!parsed.is_object()) fail(ErrorKind::kInvalidArgument, "the body must be a JSON object");
   return parsed;
 }

@@ -1,20 +1,15 @@
 #pragma once
 
 #include <cstdint>
-#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "baton/generation.h"
+#include "chat/json.h"
 
 namespace baton::http {
-
-using Json = nlohmann::json;
-
-/// Never throws: text that is not UTF-8, such as a file's name, is mended.
-std::string serialize(const Json& value);
 
 /// A request's body, which must be one JSON object.
 Json parse_body(std::string_view body);

@@ -76,7 +76,8 @@ std::map<Token, float> parse_logit_bias(const Field& field) {
         bias.json() == false ? -std::numeric_limits<float>::infinity() : bias.real(0);
   };
   if (field.json().is_object()) {
-    for (const auto& entry : field.json().items()) add(entry.key(), field[entry.key()]);
+    for (const auto& entry : field.json().items())
+      add(entry.key(), Field(entry.value(), "logit_bias"));
   } else if (field.present()) {
     for (const Field& entry : field.elements()) {
       const std::vector<Field> pair = entry.elements();

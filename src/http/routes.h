@@ -11,7 +11,25 @@
 
 namespace baton::http {
 
+/// What a request gets where it says nothing itself.
+struct RequestDefaults {
+  SamplingOptions sampling;
+  std::optional<int> max_tokens;
+  /// A JSON object of variables for the chat template, or empty. A request's own win, one by one.
+  std::string template_arguments;
+  /// Whether the model reasons before it answers. Absent: as its template has it.
+  std::optional<bool> thinking;
+  /// The most tokens of reasoning. Absent: no limit.
+  std::optional<int> reasoning_budget;
+  /// False leaves reasoning in the content, with its markers.
+  bool separate_reasoning = true;
+  /// False makes a last message of the assistant's a whole turn, rather than the start of the
+  /// reply.
+  bool prefill_assistant = true;
+};
+
 struct RouteOptions {
+  RequestDefaults defaults;
   /// The model's name in replies. Empty: its own.
   std::string alias;
   /// Each request's deadline.

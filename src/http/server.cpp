@@ -80,7 +80,7 @@ httplib::Server::HandlerResponse explain(const httplib::Request& request,
     message = fmt::format("there is no route {} {:.200}", request.method, request.path);
   if (response.status == 413)
     message = fmt::format("the body is larger than {}", format_bytes(kMaxBodyBytes));
-  send(error_reply(response.status, message), response);
+  send(error_reply(request.path, response.status, message), response);
   return httplib::Server::HandlerResponse::Handled;
 }
 
@@ -160,9 +160,9 @@ class Server::Impl {
     };
     try {
       return route.handle({ready_engine(), options_},
-                          {std::move(body), api_key(request), client_gone});
+                          {request.path, std::move(body), "", api_key(request), client_gone});
     } catch (const std::exception& error) {
-      return error_reply(to_error(error));
+      return error_reply(request.path, to_error(error));
     }
   }
 

@@ -26,6 +26,8 @@ class Vocabulary {
   std::vector<Token> tokenize(std::string_view text, TokenizeOptions options) const;
   /// The token's bytes, which may be part of a character. A special token has none.
   std::string piece(Token token) const { return spell(token, false); }
+  /// The same, but a special token has its name.
+  std::string spelled(Token token) const { return spell(token, true); }
   /// The tokens' bytes, with special tokens spelled out.
   std::string detokenize(std::span<const Token> tokens) const;
 

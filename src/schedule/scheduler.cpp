@@ -12,8 +12,6 @@ constexpr int kHeadroom = 16;
 constexpr int kTokensPerStepWaited = 64;
 /// Fewer tokens than this are cheaper to compute twice than to wait for.
 constexpr int kWorthSharing = 16;
-/// Each guess in a step costs the head a row of logits, which may be a megabyte.
-constexpr int kMostGuessesInStep = 64;
 /// Tokens that are sent again after a wrong guess take new guesses with them only if they are no
 /// more than this. Otherwise a request that is often wrong would send ever more.
 constexpr int kLongestReplay = 8;
@@ -27,7 +25,7 @@ Scheduler::Scheduler(const SchedulerLimits& limits)
 
 void Scheduler::add(RequestId id, Prompt prompt) {
   waiting_.emplace(id, Entry{Trail(std::move(prompt.tokens)), std::move(prompt.tenant),
-                             std::move(prompt.boundaries), steps_});
+                             std::move(prompt.boundaries), steps_, prompt.is_scored});
 }
 
 bool Scheduler::awaits(const ScheduledStep::Sample& sample) const {
@@ -57,6 +55,7 @@ void Scheduler::append(RequestId id, Token token) {
   }
   entry.trail.commit(token);
   entry.has_sampled = true;
+  entry.is_scored = false;
 }
 
 void Scheduler::remove(RequestId id) {
@@ -93,7 +92,7 @@ void Scheduler::preempt_until_all_fit() {
 
 /// True if a running request is about to compute much more of this one's prompt than is cached.
 bool Scheduler::waits_for_shared_prefix(Entry& entry, int cached) {
-  const auto wanted = std::span(entry.trail.tokens()).first(entry.size() - 1);
+  const std::span<const Token> wanted = entry.reusable();
   for (auto& [id, other] : running_) {
     if (!other.prefills() || !entry.tenant || other.tenant != entry.tenant) continue;
     const auto shared =
@@ -128,9 +127,7 @@ bool Scheduler::admit_one(ScheduledStep& scheduled) {
   std::int64_t best_claim = 0;
   for (auto candidate = waiting_.begin(); candidate != waiting_.end(); ++candidate) {
     Entry& entry = candidate->second;
-    // The last token is always computed, for its logits.
-    const PrefixTree::Match match =
-        pool_.tree().find(entry.tenant, std::span(entry.trail.tokens()).first(entry.size() - 1));
+    const PrefixTree::Match match = pool_.tree().find(entry.tenant, entry.reusable());
     const std::int64_t claim = match.length + (kTokensPerStepWaited * (steps_ - entry.arrival));
     if (best != waiting_.end() && claim <= best_claim) continue;
     if (waits_for_shared_prefix(entry, match.length)) continue;
@@ -159,10 +156,15 @@ int Scheduler::add_rows(RequestId id, Entry& entry, int count, ScheduledStep& sc
   if (!entry.checkpoints.empty()) {
     count = std::min(count, *entry.checkpoints.begin() - entry.trail.sent());
   }
+  if (entry.is_scored) {
+    const int others = static_cast<int>(scheduled.sampled.size());
+    count = std::min(count, kMostExtraSamples - others);
+  }
   if (count <= 0) return 0;
-  const std::vector<Row>& rows = scheduled.step.rows;
+  std::vector<Row>& rows = scheduled.step.rows;
   entry.trail.send(count, scheduled.step);
   for (int i = static_cast<int>(rows.size()) - count; i < std::ssize(rows); ++i) {
+    rows[i].sampled |= entry.is_scored;
     if (rows[i].sampled) scheduled.sampled.push_back({id, i, rows[i].position, entry.epoch});
   }
   return count;
@@ -198,7 +200,7 @@ void Scheduler::add_decoding(int room, ScheduledStep& scheduled) {
 /// Guesses take no cell and no sequence id that a request needs.
 int Scheduler::room_for_guesses() const {
   if (!waiting_.empty() && running() < running_limit_) return 0;
-  return std::min(kMostGuessesInStep, pool_.room() - unsent() - running());
+  return std::min(kMostExtraSamples, pool_.room() - unsent() - running());
 }
 
 int Scheduler::windows_in_flight(RequestId id, const Entry& entry) const {
@@ -232,7 +234,7 @@ void Scheduler::add_later_windows(int room, ScheduledStep& scheduled) {
       least_chance = std::max(least_chance, kNearlySure);
     }
   }
-  const int logits_left = kMostGuessesInStep - static_cast<int>(scheduled.sampled.size());
+  const int logits_left = kMostExtraSamples - static_cast<int>(scheduled.sampled.size());
   room = std::min({room, room_for_guesses(), logits_left});
   const int depth = pacer_.limits().depth > 0 ? pacer_.depth() : pacer_.steps_in_flight();
   for (auto& [id, entry] : running_) {

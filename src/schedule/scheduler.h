@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,10 @@
 #include "schedule/trail.h"
 
 namespace baton {
+
+/// How many rows of a step are sampled, at most, beyond one for each request: guesses, and the rows
+/// of prompts that are scored. Each costs the head a row of logits, which may be a megabyte.
+inline constexpr int kMostExtraSamples = 64;
 
 struct SchedulerLimits {
   /// Requests that run at once.
@@ -28,6 +33,8 @@ struct Prompt {
   Tenant tenant;
   /// Lengths of the prompt at which a later request is likely to part from it.
   std::vector<int> boundaries;
+  /// Every row is sampled, so none comes from the cache, until the request has had a token.
+  bool is_scored = false;
 };
 
 struct ScheduledStep {
@@ -82,7 +89,7 @@ class Scheduler {
   explicit Scheduler(const SchedulerLimits& limits);
 
   void add(RequestId id, Prompt prompt);
-  /// Whether a row of a step that has come back gives its request's next token.
+  /// Whether a row of a step that has come back gives its request's next token, or a score.
   bool awaits(const ScheduledStep::Sample& sample) const;
   /// Continues a request with the token from such a row, which confirms or refutes its first guess.
   /// Unless the request is then removed, it must still fit the pool.
@@ -117,6 +124,7 @@ class Scheduler {
     std::vector<int> boundaries;
     /// The number of the step at which it arrived.
     std::int64_t arrival = 0;
+    bool is_scored = false;
     int epoch = 0;
 
     /// The length up to which it has chosen to wait for another request to compute its tokens.
@@ -132,6 +140,10 @@ class Scheduler {
 
     int size() const { return trail.size(); }
     int unsent() const { return trail.unsent(); }
+    /// The tokens that may come from the cache. The last is always computed, for its logits.
+    std::span<const Token> reusable() const {
+      return std::span(trail.tokens()).first(is_scored ? 0 : size() - 1);
+    }
     bool prefills() const { return !has_sampled && unsent() > 1; }
   };
   /// Oldest first.
