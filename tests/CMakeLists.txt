@@ -26,6 +26,9 @@ foreach(name llama llama+tied llama+experts qwen2 qwen3 gpt2 gemma3 gemma3+27b g
 endforeach()
 add_custom_target(zoo ALL DEPENDS ${zoo_models})
 
+add_executable(baton_schema tools/schema.cpp)
+target_link_libraries(baton_schema PRIVATE baton_chat)
+
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp)
 add_executable(baton_tests ${sources})
 target_include_directories(baton_tests PRIVATE .)
