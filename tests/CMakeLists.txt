@@ -42,3 +42,6 @@ foreach(tool logits sweep)
   add_executable(baton_${tool} tools/${tool}.cpp)
   target_link_libraries(baton_${tool} PRIVATE baton_stage)
 endforeach()
+
+add_executable(baton_render tools/render.cpp)
+target_link_libraries(baton_render PRIVATE baton_chat)
