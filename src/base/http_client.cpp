@@ -32,13 +32,18 @@ std::size_t receive(const char* data, std::size_t /*one*/, std::size_t count, vo
       transfer.request.on_data(transfer.status(), {data, count});
     } else if (std::string* const refusal = transfer.request.refusal;
                refusal != nullptr && refusal->empty()) {
-      refusal->assign(data, std::min<std::size_t>(count, 300));
+      refusal->assign(data, std::min<std::size_t>(count, 2000));
     }
     return count;
   } catch (...) {
     transfer.error = std::current_exception();
     return CURL_WRITEFUNC_ERROR;
   }
+}
+
+int ask_whether_to_stop(void* user, curl_off_t /*to_get*/, curl_off_t /*got*/,
+                        curl_off_t /*to_send*/, curl_off_t /*sent*/) noexcept {
+  return static_cast<Transfer*>(user)->request.should_stop() ? 1 : 0;
 }
 
 }  // namespace
@@ -62,6 +67,11 @@ long http_call(const HttpCall& request) {
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &receive);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  if (request.should_stop) {
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &ask_whether_to_stop);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
+  }
   if (request.first_byte > 0) {
     curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
   }

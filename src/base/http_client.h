@@ -21,6 +21,8 @@ struct HttpCall {
   std::string* refusal = nullptr;
   /// Gets the reply's Link header, or nothing. May be null.
   std::string* link = nullptr;
+  /// Asked about once a second, even in silence. True makes the transfer fail. May be empty.
+  std::function<bool()> should_stop;
 };
 
 /// Follows redirects, and returns the final status. Throws `kUnavailable` if the transfer fails.

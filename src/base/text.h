@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace baton {
 
@@ -18,6 +19,9 @@ std::string printable(std::string_view text);
 
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
+
+/// The pieces between separators, trimmed. Empty ones are kept.
+std::vector<std::string> split_trimmed(std::string_view text, char separator);
 
 /// The value of a decimal integer that makes up all of `text`.
 std::optional<std::int64_t> parse_integer(std::string_view text);

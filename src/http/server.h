@@ -5,6 +5,7 @@
 
 #include "base/address.h"
 #include "baton/engine.h"
+#include "http/door.h"
 #include "http/routes.h"
 
 namespace baton::http {
@@ -14,12 +15,14 @@ namespace baton::http {
 class Server {
  public:
   /// Port 0 takes any free port. Throws if it cannot listen.
-  Server(const Address& address, RouteOptions options);
+  Server(const Address& address, RouteOptions options, DoorOptions door = {});
   /// Ends the requests in progress with a 503, and waits for their threads.
   ~Server();
 
   /// Where it listens, with the real port.
   const Address& address() const;
+  /// The same, with `http://` or `https://`.
+  std::string url() const;
 
   /// What the 503 says that every request gets until `serve` is called.
   void set_not_ready(std::string reason);
