@@ -30,7 +30,7 @@ baton_library(cluster PUBLIC baton_stage baton_schedule PRIVATE baton_proto ${XX
 baton_library(chat PUBLIC baton_model nlohmann_json::nlohmann_json)
 baton_library(engine PUBLIC baton_cluster baton_chat)
 baton_library(http PUBLIC baton_engine PRIVATE httplib::httplib nlohmann_json::nlohmann_json)
-baton_library(cli PUBLIC baton_http PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+baton_library(cli PUBLIC baton_http PRIVATE tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
 
 # The library, for programs that include only include/baton.
 add_library(baton::baton ALIAS baton_engine)

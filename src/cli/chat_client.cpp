@@ -17,17 +17,29 @@ Json parse_reply(std::string_view text) {
   }
 }
 
-void read_event(const Json& event, std::chrono::duration<double> elapsed, TimedReply& reply) {
-  if (const Json& error = member(event, "error"); !error.is_null()) {
-    fail(ErrorKind::kUnavailable, "the stream failed: {:.300}", error.dump());
-  }
+/// The message in an error's envelope, or else the start of the text.
+std::string refusal_message(const std::string& text) {
+  const Json body = Json::parse(text, nullptr, false);
+  const Json& message = member(member(body, "error"), "message");
+  return message.is_string() ? message.get<std::string>() : text.substr(0, 300);
+}
+
+ChatClient::Piece read_piece(const Json& event) {
+  ChatClient::Piece piece;
   for (const Json& choice : member(event, "choices")) {
     const Json& delta = member(choice, "delta");
-    const auto text = member_or<std::string>(delta, "content", "");
-    reply.text += text;
-    if (!text.empty() || !member_or<std::string>(delta, "reasoning_content", "").empty())
-      reply.arrivals.push_back(elapsed);
+    piece.text += member_or<std::string>(delta, "content", "");
+    piece.reasoning +=
+        member_or(delta, "reasoning_content", member_or<std::string>(delta, "reasoning", ""));
+    piece.hit_limit = member_or<std::string>(choice, "finish_reason", "") == "length";
   }
+  return piece;
+}
+
+void read_event(const Json& event, std::chrono::duration<double> elapsed, TimedReply& reply) {
+  const ChatClient::Piece piece = read_piece(event);
+  reply.text += piece.text;
+  if (!piece.text.empty() || !piece.reasoning.empty()) reply.arrivals.push_back(elapsed);
   if (const Json& usage = member(event, "usage"); !usage.is_null()) {
     reply.prompt_tokens = member_or(usage, "prompt_tokens", 0);
     reply.generated_tokens = member_or(usage, "completion_tokens", 0);
@@ -38,23 +50,59 @@ void read_event(const Json& event, std::chrono::duration<double> elapsed, TimedR
 }  // namespace
 
 template <typename OnData>
-void ChatClient::call(const std::string& route, const std::string& body,
-                      const OnData& on_data) const {
+void ChatClient::call(const std::string& route, const std::string& body, const OnData& on_data,
+                      const std::function<bool()>& should_stop) const {
   std::string refusal;
+  bool has_answered = false;
+  const auto receive = [&](long /*status*/, std::span<const char> data) {
+    has_answered = true;
+    on_data({data.data(), data.size()});
+  };
+  long status = 0;
   try {
-    const long status = http_call(
-        {.url = url_ + route,
-         .token = api_key_,
-         .on_data = [&](long /*status*/,
-                        std::span<const char> data) { on_data({data.data(), data.size()}); },
-         .body = body,
-         .refusal = &refusal});
-    if (status / 100 != 2)
-      fail(ErrorKind::kUnavailable, "{}{} answered {}: {}", url_, route, status, refusal);
+    status = http_call({.url = url_ + route,
+                        .token = api_key_,
+                        .on_data = receive,
+                        .body = body,
+                        .refusal = &refusal,
+                        .should_stop = should_stop});
   } catch (const Json::exception& error) {
     fail(ErrorKind::kUnavailable, "{}{} does not answer as OpenAI's API does: {}", url_, route,
          error.what());
+  } catch (const Error& error) {
+    if (has_answered) throw;
+    fail(ErrorKind::kUnavailable,
+         "no server answers; start one with `baton serve`, or give its URL ({})", error.what());
   }
+  if (status / 100 != 2) {
+    fail(ErrorKind::kUnavailable, "{}{} answered {}: {}{}", url_, route, status,
+         refusal_message(refusal), status == 401 ? "; give a key with --api-key" : "");
+  }
+}
+
+template <typename Body, typename OnEvent>
+void ChatClient::call_chat(Body body, std::span<const ChatMessage> messages,
+                           const OnEvent& on_event,
+                           const std::function<bool()>& should_stop) const {
+  body["model"] = model_;
+  body["stream"] = true;
+  for (const ChatMessage& message : messages)
+    body["messages"].push_back({{"role", message.role}, {"content", message.content}});
+  std::string unread;
+  const auto on_data = [&](std::string_view data) {
+    unread += data;
+    for (std::size_t end = 0; (end = unread.find('\n')) != std::string::npos;
+         unread.erase(0, end + 1)) {
+      if (!unread.starts_with("data:")) continue;
+      const std::string_view text = trim(std::string_view(unread).substr(5, end - 5));
+      if (text == "[DONE]") continue;
+      const Json event = parse_reply(text);
+      if (!member(event, "error").is_null())
+        fail(ErrorKind::kUnavailable, "the stream failed: {}", refusal_message(std::string(text)));
+      on_event(event);
+    }
+  };
+  call("/chat/completions", body.dump(), on_data, should_stop);
 }
 
 ChatClient::ChatClient(std::string url, std::string api_key, std::string model)
@@ -74,28 +122,22 @@ ChatClient::ChatClient(std::string url, std::string api_key, std::string model)
 
 TimedReply ChatClient::chat(std::span<const ChatMessage> messages, int max_tokens,
                             bool ignore_eos) const {
-  Json body = {{"model", model_},
-               {"max_tokens", max_tokens},
-               {"stream", true},
-               {"stream_options", {{"include_usage", true}}}};
-  for (const ChatMessage& message : messages)
-    body["messages"].push_back({{"role", message.role}, {"content", message.content}});
+  Json body = {{"max_tokens", max_tokens}, {"stream_options", {{"include_usage", true}}}};
   if (ignore_eos) body["ignore_eos"] = true;
-
   TimedReply reply;
-  std::string unread;
   const Clock::time_point start = Clock::now();
-  call("/chat/completions", body.dump(), [&](std::string_view data) {
-    unread += data;
-    for (std::size_t end = 0; (end = unread.find('\n')) != std::string::npos;
-         unread.erase(0, end + 1)) {
-      if (!unread.starts_with("data:")) continue;
-      const std::string_view event = trim(std::string_view(unread).substr(5, end - 5));
-      if (event != "[DONE]") read_event(parse_reply(event), Clock::now() - start, reply);
-    }
-  });
+  call_chat(std::move(body), messages,
+            [&](const Json& event) { read_event(event, Clock::now() - start, reply); });
   if (reply.generated_tokens == 0) reply.generated_tokens = static_cast<int>(reply.arrivals.size());
   return reply;
+}
+
+void ChatClient::stream(std::span<const ChatMessage> messages,
+                        const std::function<void(const Piece&)>& on_piece,
+                        const std::function<bool()>& should_stop) const {
+  call_chat(
+      Json::object(), messages, [&](const Json& event) { on_piece(read_piece(event)); },
+      should_stop);
 }
 
 }  // namespace baton::cli

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,9 +31,25 @@ class ChatClient {
 
   TimedReply chat(std::span<const ChatMessage> messages, int max_tokens, bool ignore_eos) const;
 
+  struct Piece {
+    std::string reasoning;
+    std::string text;
+    /// The reply ends here for want of tokens.
+    bool hit_limit = false;
+  };
+  /// Streams a reply under the server's own defaults. Once `should_stop` is true, it hangs up and
+  /// throws.
+  void stream(std::span<const ChatMessage> messages,
+              const std::function<void(const Piece&)>& on_piece,
+              const std::function<bool()>& should_stop) const;
+
  private:
   template <typename OnData>
-  void call(const std::string& route, const std::string& body, const OnData& on_data) const;
+  void call(const std::string& route, const std::string& body, const OnData& on_data,
+            const std::function<bool()>& should_stop = {}) const;
+  template <typename Body, typename OnEvent>
+  void call_chat(Body body, std::span<const ChatMessage> messages, const OnEvent& on_event,
+                 const std::function<bool()>& should_stop = {}) const;
 
   std::string url_;
   std::string api_key_;

@@ -1,86 +1,146 @@
 #pragma once
 
-#include <CLI/CLI.hpp>
-#include <cctype>
 #include <chrono>
-#include <cmath>
+#include <cstdint>
+#include <deque>
+#include <filesystem>
 #include <functional>
+#include <optional>
+#include <span>
 #include <string>
-
-#include "base/log.h"
-#include "base/text.h"
+#include <string_view>
+#include <vector>
 
 namespace baton::cli {
 
-/// Adds flags to a command, each with the variable that its long name implies.
+/// What a setting takes. It decides the TOML types that are accepted and printed.
+enum class ValueKind {
+  /// No value on the command line, and true or false elsewhere.
+  kBare,
+  kInteger,
+  kNumber,
+  kText,
+  /// Text in which a leading `~/` is the home folder.
+  kPath,
+  /// A word, a number or a boolean, such as `auto`, `8G` or `on`.
+  kWord,
+  /// An object as text, or a TOML table.
+  kJson,
+  /// Items between commas, or a TOML array. Repeating the flag adds to it.
+  kList,
+  /// Any one value, for a setting that is not used.
+  kAnything,
+};
+
+/// One setting, which a flag, a variable and a TOML key all give.
+struct Flag {
+  /// Gets each value, or each item of a list. It throws an `Error` such as "must be above 0", and
+  /// the caller adds where the value came from.
+  using Store = std::function<void(const std::string&)>;
+
+  /// Such as "-c" and "--ctx-size". Each long one is also a key and a variable.
+  std::vector<std::string> names;
+  /// Names that mean false, such as "--no-mmap".
+  std::vector<std::string> negations;
+  /// The first long name, less its dashes.
+  std::string key;
+  ValueKind kind = ValueKind::kText;
+  std::string help;
+  Store store;
+  /// A value that means the same as leaving the setting out, if there is one.
+  std::string default_text;
+  /// Of the settings that share this, only the strongest that is given counts. At first the key.
+  std::string rivalry;
+  /// Another program's variable, which counts if Baton's is not set.
+  std::string other_variable;
+  /// Left out of the help, and of `--print-config` unless it is given.
+  bool is_hidden = false;
+  /// Never printed.
+  bool is_secret = false;
+  /// May be given without its name.
+  bool is_positional = false;
+  /// No setting, and so without a variable or a key.
+  bool is_action = false;
+
+  Flag& by_default(std::string text);
+  /// Refuses the values for which `holds`, which is asked once they are stored, is false.
+  Flag& require(std::function<bool()> holds, std::string problem);
+  /// Makes this another way to give the setting whose key is `other`.
+  Flag& instead_of(std::string other);
+  Flag& hidden();
+  Flag& secret();
+  Flag& positional();
+};
+
+/// A command's settings. What they store into must outlive them.
 class Flags {
  public:
-  explicit Flags(CLI::App& command) : command_(command) {}
+  /// `names` is such as "-c,--ctx-size". A `!` before a name makes it a negation.
+  Flag& add_with(std::string_view names, ValueKind kind, Flag::Store store, std::string help);
 
+  // For these, the value that the variable has now is the default.
+  Flag& add(std::string_view names, int& value, std::string help);
+  Flag& add(std::string_view names, int& value, int low, int high, std::string help);
+  Flag& add(std::string_view names, double& value, std::string help);
+  Flag& add(std::string_view names, std::string& value, std::string help);
+  Flag& add(std::string_view names, std::filesystem::path& value, std::string help);
+  Flag& add(std::string_view names, std::vector<int>& values, std::string help);
+  Flag& add(std::string_view names, std::vector<std::string>& values, std::string help);
+  Flag& add_bare(std::string_view names, bool& value, std::string help);
+  /// Takes `on` or `off`.
+  Flag& add_switch(std::string_view names, bool& value, std::string help);
+  /// Takes a size such as `8G`.
+  Flag& add_size(std::string_view names, std::uint64_t& value, std::string help);
+  Flag& add_seconds(std::string_view names, std::chrono::milliseconds& value, std::string help);
+  /// 0 means none.
+  Flag& add_seconds(std::string_view names, std::optional<std::chrono::milliseconds>& value,
+                    std::string help);
+
+  /// Takes one of the words. The first whose value the variable has is the default.
   template <typename Value>
-  CLI::Option* add(const std::string& names, Value& value, const std::string& help) {
-    return finish(command_.add_option(names, value, help)->capture_default_str());
-  }
+  Flag& add_choice(std::string_view names, Value& value,
+                   const std::vector<std::pair<std::string, Value>>& choices, std::string help);
 
-  template <typename Value, typename Store>
-  CLI::Option* add_with(const std::string& names, const Store& store, const std::string& help) {
-    CLI::Option* const option = command_.add_option(names)->description(help);
-    return finish(option->type_name(std::is_arithmetic_v<Value> ? "NUMBER" : "TEXT")
-                      ->each([store](const std::string& text) {
-                        Value value{};
-                        if (!CLI::detail::lexical_cast(text, value))
-                          throw CLI::ValidationError(text + " is not a number");
-                        store(value);
-                      }));
-  }
+  const std::deque<Flag>& all() const { return flags_; }
 
-  template <typename Duration>
-  CLI::Option* add_seconds(const std::string& names, Duration& value, const std::string& help) {
-    const auto store = [&value](double seconds) {
-      if (std::isnan(seconds) || seconds < 0 || seconds > 86400)
-        throw CLI::ValidationError("must be from 0 to 86400 seconds");
-      value = std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
-    };
-    return add_with<double>(names, store, help)->type_name("SECONDS");
-  }
+  struct Match {
+    const Flag* flag;
+    bool is_negated;
+  };
+  /// By any of its names, with the dashes.
+  std::optional<Match> find(std::string_view name) const;
 
-  CLI::Option* add_switch(const std::string& names, bool& value, const std::string& help) {
-    return add_with<std::string>(
-               names, [&value](const std::string& word) { value = word == "on"; }, help)
-        ->check(CLI::IsMember({"on", "off"}))
-        ->default_str(value ? "on" : "off");
-  }
-
-  CLI::Option* add_size(const std::string& names, std::uint64_t& value, const std::string& help) {
-    const auto store = [&value](const std::string& text) {
-      const std::optional<std::uint64_t> bytes = parse_bytes(text);
-      if (!bytes) throw CLI::ValidationError("must be a size, such as 512M or 1.5GiB");
-      value = *bytes;
-    };
-    CLI::Option* const option = add_with<std::string>(names, store, help)->type_name("SIZE");
-    return value == 0 ? option : option->default_str(format_bytes(value));
-  }
-
-  void add_flag(const std::string& names, const std::function<void()>& set,
-                const std::string& help) {
-    finish(command_.add_flag_callback(names, set, help));
-  }
-
-  void add_verbose() {
-    add_flag(
-        "-v,--verbose", [] { log::set_level(log::Level::kDebug); }, "Log llama.cpp's messages too");
-  }
+  /// The lines of `--help` that list the flags.
+  std::string describe() const;
 
  private:
-  static CLI::Option* finish(CLI::Option* option) {
-    std::string variable = "BATON_" + option->get_lnames().front();
-    for (char& c : variable) c = c == '-' ? '_' : static_cast<char>(std::toupper(c));
-    // As in llama-server, the last of a repeated flag counts.
-    if (option->get_items_expected_max() == 1) option->take_last();
-    return option->envname(variable);
-  }
-
-  CLI::App& command_;
+  std::deque<Flag> flags_;
 };
+
+// These throw an `Error` that a `Store` can let through.
+int to_int(const std::string& text);
+double to_number(const std::string& text);
+/// Takes on, true, enabled, yes and 1, and their opposites.
+bool to_bool(const std::string& text);
+/// The same, with nothing for `auto`.
+std::optional<bool> to_bool_or_auto(const std::string& text);
+/// The index of `text` among `words`.
+std::size_t to_choice(const std::string& text, std::span<const std::string> words);
+
+template <typename Value>
+Flag& Flags::add_choice(std::string_view names, Value& value,
+                        const std::vector<std::pair<std::string, Value>>& choices,
+                        std::string help) {
+  std::vector<std::string> words;
+  std::string current;
+  for (const auto& [word, meaning] : choices) {
+    words.push_back(word);
+    if (current.empty() && meaning == value) current = word;
+  }
+  const auto store = [&value, choices, words](const std::string& text) {
+    value = choices[to_choice(text, words)].second;
+  };
+  return add_with(names, ValueKind::kText, store, std::move(help)).by_default(current);
+}
 
 }  // namespace baton::cli

@@ -34,6 +34,8 @@ void run(const PullSettings& settings) {
       << '\n';
 }
 
+void run(const TerminalChatSettings& settings) { chat_in_terminal(settings); }
+
 void run(const LoadSettings& settings) { std::cout << run_load_test(settings); }
 
 void run(const WorkerSettings& settings) {
@@ -85,7 +87,7 @@ void run(ServeSettings settings) {
   EngineOptions& options = settings.engine;
   // Before the server, so that they inherit none of its sockets and outlive its engine.
   const std::deque<LocalWorker> workers = start_local_workers(settings);
-  http::Server server({settings.host, settings.port}, settings.routes);
+  http::Server server({settings.host, settings.port}, settings.routes, settings.door);
 
   ProgressBar bar;
   options.on_progress = [&](const Progress& progress) {
@@ -94,8 +96,8 @@ void run(ServeSettings settings) {
   };
   const auto engine = std::make_shared<Engine>(options);
   server.serve(engine);
-  log::info("serving {} at http://{}/v1, with a context of {} tokens", engine->model().name,
-            server.address().to_string(), engine->model().context_tokens);
+  log::info("serving {} at {}/v1, with a context of {} tokens", engine->model().name, server.url(),
+            engine->model().context_tokens);
   wait_for_stop_signal();
   log::info("stopping");
 }

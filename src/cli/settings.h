@@ -6,7 +6,9 @@
 
 #include "baton/options.h"
 #include "cli/load_generator.h"
+#include "cli/terminal_chat.h"
 #include "cluster/worker.h"
+#include "http/door.h"
 #include "http/routes.h"
 
 namespace baton::cli {
@@ -14,8 +16,11 @@ namespace baton::cli {
 struct ServeSettings {
   EngineOptions engine;
   http::RouteOptions routes;
+  http::DoorOptions door;
   std::string host = "127.0.0.1";
   int port = 9337;
+  /// llama-server's cap on a step, which is applied to `engine`. 0: none.
+  int batch_tokens = 0;
   int local_workers = 0;
   /// The size of the layer cache that they share.
   std::uint64_t local_cache_bytes = WorkerOptions().cache_bytes;
@@ -44,13 +49,14 @@ struct PullSettings {
   ModelOptions model;
 };
 
-/// The command line asked only for help or the version, which has been printed.
+/// The command line asked only for help, the version or the settings, which has been printed.
 struct NothingToDo {};
 
 using Command = std::variant<NothingToDo, ServeSettings, WorkerSettings, PlanSettings,
-                             VerifySettings, PullSettings, LoadSettings>;
+                             VerifySettings, PullSettings, TerminalChatSettings, LoadSettings>;
 
-/// Reads the flags and the BATON_* variables. Throws `kInvalidArgument` for a mistake.
+/// Reads the flags, the BATON_* variables and the settings file. Throws `kInvalidArgument` for a
+/// mistake.
 Command parse_command_line(int count, const char* const* arguments);
 
 }  // namespace baton::cli

@@ -1,0 +1,78 @@
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "base/text_file.h"
+#include "cli/serve_flags.h"
+#include "http/origins.h"
+
+namespace baton::cli {
+namespace {
+
+constexpr std::string_view kUnsendableKey =
+    "the key has a character that is not plain ASCII, such as a curly quote, which clients cannot "
+    "send";
+
+bool is_sendable(std::string_view key) {
+  return std::ranges::all_of(key, [](char c) { return c >= ' ' && c <= '~'; });
+}
+
+void add_key(const std::string& key, std::vector<std::string>& keys) {
+  // It is likely an unset shell variable, and would leave the server open.
+  if (key.empty())
+    fail(ErrorKind::kInvalidArgument, "the key is empty; to need none, leave it out");
+  if (!is_sendable(key)) fail(ErrorKind::kInvalidArgument, "{}", kUnsendableKey);
+  keys.push_back(key);
+}
+
+void add_keys_of_file(const std::string& path, std::vector<std::string>& keys) {
+  const std::size_t before = keys.size();
+  int number = 0;
+  for (const std::string& line : split_trimmed(read_edited_text(path), '\n')) {
+    ++number;
+    if (line.empty() || line.starts_with('#')) continue;
+    if (!is_sendable(line))
+      fail(ErrorKind::kInvalidArgument, "{}, line {}: {}", path, number, kUnsendableKey);
+    keys.push_back(line);
+  }
+  if (keys.size() == before)
+    fail(ErrorKind::kInvalidArgument, "{} holds no key; write one on each line", path);
+}
+
+}  // namespace
+
+void add_door_flags(Flags& flags, http::DoorOptions& door) {
+  flags
+      .add_with(
+          "--api-key", ValueKind::kList,
+          [&door](const std::string& key) { add_key(key, door.api_keys); },
+          "Keys, of which a request must have one (default: none is needed)")
+      .secret()
+      .other_variable = "LLAMA_API_KEY";
+  flags.add_with(
+      "--api-key-file", ValueKind::kPath,
+      [&door](const std::string& path) { add_keys_of_file(path, door.api_keys); },
+      "More keys, one on each line");
+  flags.add("--ssl-cert-file", door.certificate_file, "For HTTPS: a PEM certificate and its chain");
+  flags.add("--ssl-key-file", door.private_key_file, "For HTTPS: its PEM key, not encrypted");
+  flags.add_with(
+      "--cors-origins", ValueKind::kList,
+      [&door](const std::string& text) {
+        if (!text.empty()) door.cors_origins.push_back(http::origin_pattern(text));
+      },
+      "Web pages that may call the API, such as https://app.example.com, http://localhost:* or *");
+  flags.add_size("--max-body-size", door.max_body_bytes, "The largest body of a request")
+      .require([&door] { return door.max_body_bytes > 0; }, "must be above 0");
+  flags.add("--max-connections", door.max_connections, 1, 100'000,
+            "Connections at once; further ones are closed");
+  flags
+      .add_seconds("-to,--timeout", door.stall_timeout,
+                   "Seconds that a client may stall while it sends or reads")
+      .require([&door] { return door.stall_timeout.count() > 0; }, "must be above 0");
+  flags
+      .add_seconds("--idle-timeout", door.idle_timeout,
+                   "Seconds that a connection is kept between requests")
+      .require([&door] { return door.idle_timeout.count() > 0; }, "must be above 0");
+}
+
+}  // namespace baton::cli

@@ -1,0 +1,160 @@
+#include <array>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/serve_flags.h"
+
+namespace baton::cli {
+namespace {
+
+/// Flags of llama-server b9222 that share a reason. Spaces part the flags, and commas the names of
+/// one. `=` follows a flag that takes a value. Among the refused, what follows `=` is a value that
+/// asks for nothing and so is accepted; a flag without a value has `:` before that.
+struct ForeignFlags {
+  std::string_view flags;
+  std::string_view reason;
+};
+
+/// These cannot change an answer, beyond rounding.
+constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
+    {"-fa,--flash-attn=", "flash attention is used wherever the device has it"},
+    {"--mmap,!--no-mmap -dio,--direct-io,!-ndio,!--no-direct-io --mlock --no-host --check-tensors",
+     "each stage reads its weights into its own memory"},
+    {"-cb,--cont-batching,!-nocb,!--no-cont-batching", "requests are always batched"},
+    {"-kvu,--kv-unified,!-no-kvu,!--no-kv-unified --swa-full -dt,--defrag-thold=",
+     "all requests share one full-size KV pool"},
+    {"--keep=", "the context is never shifted"},
+    {"--metrics", "/metrics is always served"},
+    {"--webui,--ui,!--no-webui,!--no-ui --ui-config,--webui-config= "
+     "--ui-config-file,--webui-config-file= --path=",
+     "llama-server's web page is not served"},
+    {"--slots,!--no-slots --slot-save-path= -sps,--slot-prompt-similarity= --cache-reuse= "
+     "-cram,--cache-ram= --cache-idle-slots,!--no-cache-idle-slots",
+     "a prefix cache in the KV pool takes the place of slots"},
+    {"-ctxcp,--ctx-checkpoints,--swa-checkpoints= -cpent,--checkpoint-every-n-tokens=",
+     "--checkpoint-memory limits checkpoints"},
+    {"--props", "settings cannot be changed over HTTP"},
+    {"--threads-http=", "each connection has a thread"},
+    {"--reuse-port", "a port is never shared"},
+    {"-tb,--threads-batch= -td,--threads-draft,--spec-draft-threads= "
+     "-tbd,--threads-batch-draft,--spec-draft-threads-batch=",
+     "-t sets the threads for all work"},
+    {"-C,--cpu-mask= -Cr,--cpu-range= --cpu-strict= --prio= --poll= -Cb,--cpu-mask-batch= "
+     "-Crb,--cpu-range-batch= --cpu-strict-batch= --prio-batch= --poll-batch= --numa= "
+     "-Cd,--cpu-mask-draft,--spec-draft-cpu-mask= -Crd,--cpu-range-draft,--spec-draft-cpu-range= "
+     "-Cbd,--cpu-mask-batch-draft,--spec-draft-cpu-mask-batch= --prio-draft,--spec-draft-prio= "
+     "--cpu-strict-draft,--spec-draft-cpu-strict= --poll-draft,--spec-draft-poll= "
+     "--cpu-strict-batch-draft,--spec-draft-cpu-strict-batch= "
+     "--prio-batch-draft,--spec-draft-prio-batch= --poll-batch-draft,--spec-draft-poll-batch=",
+     "place the process with taskset, numactl or nice"},
+    {"-dev,--device= -mg,--main-gpu= -sm,--split-mode=",
+     "choose a GPU with its driver's variable, such as CUDA_VISIBLE_DEVICES, or none with -ngl 0"},
+    {"-ot,--override-tensor=", "keep experts in RAM with --cpu-moe or --n-cpu-moe"},
+    {"-fit,--fit= -fitt,--fit-target= -fitc,--fit-ctx= -kvo,--kv-offload,!-nkvo,!--no-kv-offload "
+     "--op-offload,!--no-op-offload",
+     "the planner fits the model to --memory and --gpu-memory"},
+    {"--repack,!-nr,!--no-repack", "--kernels decides how weights are laid out"},
+    {"--spec-type= --spec-default --spec-draft-n-max,--draft-max,--draft,--draft-n= "
+     "--spec-draft-n-min,--draft-min,--draft-n-min= --spec-draft-p-min,--draft-p-min= "
+     "--spec-draft-p-split,--draft-p-split= -lcs,--lookup-cache-static= "
+     "-lcd,--lookup-cache-dynamic= --spec-ngram-mod-n-min= --spec-ngram-mod-n-max= "
+     "--spec-ngram-mod-n-match= --spec-ngram-simple-size-n= --spec-ngram-simple-size-m= "
+     "--spec-ngram-simple-min-hits= --spec-ngram-map-k-size-n= --spec-ngram-map-k-size-m= "
+     "--spec-ngram-map-k-min-hits= --spec-ngram-map-k4v-size-n= --spec-ngram-map-k4v-size-m= "
+     "--spec-ngram-map-k4v-min-hits=",
+     "speculation adapts by itself; see --speculate and --speculate-window"},
+    {"-ngld,--gpu-layers-draft,--n-gpu-layers-draft,--spec-draft-ngl= "
+     "-devd,--device-draft,--spec-draft-device= -ctkd,--cache-type-k-draft,--spec-draft-type-k= "
+     "-ctvd,--cache-type-v-draft,--spec-draft-type-v= -cmoed,--cpu-moe-draft,--spec-draft-cpu-moe "
+     "-ncmoed,--n-cpu-moe-draft,--spec-draft-n-cpu-moe,--spec-draft-ncmoe= "
+     "-otd,--override-tensor-draft,--spec-draft-override-tensor=",
+     "the draft model has no settings of its own"},
+    {"-bs,--backend-sampling", "the head samples on its CPU"},
+    {"--warmup,!--no-warmup --perf,!--no-perf --tags= -e,--escape,!--no-escape",
+     "Baton has no such setting"},
+    {"--sleep-idle-seconds=", "the model stays loaded"},
+    {"--mmproj-auto,!--no-mmproj,!--no-mmproj-auto --mmproj-offload,!--no-mmproj-offload",
+     "no projector is loaded"},
+    {"--log-disable --log-file= --log-colors= -lv,--verbosity,--log-verbosity= "
+     "--log-prefix,!--no-log-prefix --log-timestamps,!--no-log-timestamps",
+     "the log goes to standard error, and -v adds to it"},
+});
+
+constexpr auto kRefusedFlags = std::to_array<ForeignFlags>({
+    {"--rpc=", "run `baton worker` on each machine, and list them with --workers"},
+    {"-ts,--tensor-split=", "leave the shares to the planner, or give the cuts with --split"},
+    {"--jinja,!--no-jinja:true", "chat templates are always Jinja"},
+    {"--skip-chat-parsing,!--no-skip-chat-parsing:false",
+     "tool calls are always parsed; --reasoning-format none leaves reasoning in the content"},
+    {"--reasoning-budget-message=", "reasoning that passes its budget is closed without a message"},
+    {"--context-shift,!--no-context-shift:false", "a reply ends where the context does"},
+    {"-mm,--mmproj= -mmu,--mmproj-url= --image-min-tokens= --image-max-tokens= --media-path= "
+     "-mv,--model-vocoder= -hfv,-hfrv,--hf-repo-v= -hffv,--hf-file-v= --tts-use-guide-tokens:false",
+     "only text is served; leave it out to serve the model's text"},
+    {"--embeddings,--embedding:false --rerank,--reranking:false --pooling= --embd-normalize=",
+     "embeddings and reranking are not served"},
+    {"--lora= --lora-scaled= --lora-init-without-apply:false",
+     "merge the adapter into the model with llama-export-lora"},
+    {"--control-vector= --control-vector-scaled= --control-vector-layer-range=",
+     "control vectors are not applied"},
+    {"--override-kv= --rope-scaling= --rope-scale= --rope-freq-base=0 --rope-freq-scale=0 "
+     "--yarn-orig-ctx=0 --yarn-ext-factor=-1 --yarn-attn-factor=-1 --yarn-beta-slow=-1 "
+     "--yarn-beta-fast=-1",
+     "the model's own metadata is used, so change that in the file"},
+    {"--samplers= --sampler-seq,--sampling-seq= --top-nsigma,--top-n-sigma=-1 --xtc-probability=0 "
+     "--xtc-threshold=0.1 --typical,--typical-p=1 --dry-multiplier=0 --dry-base=1.75 "
+     "--dry-allowed-length=2 --dry-penalty-last-n=-1 --dry-sequence-breaker= --adaptive-target=-1 "
+     "--adaptive-decay=0.9 --dynatemp-range=0 --dynatemp-exp=1 --mirostat=0 --mirostat-lr=0.1 "
+     "--mirostat-ent=5",
+     "the samplers are the penalties, top-k, top-p, min-p and temperature, in that order"},
+    {"--ignore-eos:false -l,--logit-bias= --grammar= --grammar-file= -j,--json-schema= "
+     "-jf,--json-schema-file= -r,--reverse-prompt=",
+     "send it with each request"},
+    {"-sp,--special:false", "special tokens are left out of replies"},
+    {"--spm-infill:false", "/infill is not served"},
+    {"-hff,--hf-file=", "name the file's type, as in -hf owner/name:Q4_K_M"},
+    {"-mu,--model-url= -dr,--docker-repo=", "download the file and give it with -m, or use -hf"},
+    {"--models-dir= --models-preset= --models-max= --models-autoload,!--no-models-autoload:false",
+     "a server has one model, given with -m"},
+    {"--api-prefix=", "let a reverse proxy take the prefix off"},
+    {"--tools= --ui-mcp-proxy,--webui-mcp-proxy,!--no-ui-mcp-proxy,!--no-webui-mcp-proxy:false",
+     "the server runs no tools itself"},
+});
+
+bool asks_for_nothing(const std::string& value, const std::string& harmless) {
+  if (harmless.empty()) return false;
+  if (harmless == "true" || harmless == "false") return value == harmless;
+  return to_number(value) == to_number(harmless);
+}
+
+void add_foreign_flag(Flags& flags, const std::string& entry, std::string_view reason,
+                      bool is_refused) {
+  const std::size_t mark = entry.find_first_of("=:");
+  const std::string harmless = mark == std::string::npos ? "" : entry.substr(mark + 1);
+  const ValueKind kind =
+      entry.find('=') == std::string::npos ? ValueKind::kBare : ValueKind::kAnything;
+  Flag& flag = flags.add_with(entry.substr(0, mark), kind, nullptr, "").hidden();
+  flag.store = [&flag, harmless, reason, is_refused](const std::string& value) {
+    if (is_refused && !asks_for_nothing(value, harmless))
+      fail(ErrorKind::kInvalidArgument, "not supported: {}", reason);
+    if (flag.key == "flash-attn") to_bool_or_auto(value);
+    const bool is_negated = value == "false" && !flag.negations.empty();
+    log::info("--{}{} is ignored: {}", is_negated ? "no-" : "", flag.key, reason);
+  };
+}
+
+}  // namespace
+
+void add_foreign_flags(Flags& flags) {
+  for (const auto& [names, reason] : kIgnoredFlags) {
+    for (const std::string& entry : split_trimmed(names, ' '))
+      add_foreign_flag(flags, entry, reason, false);
+  }
+  for (const auto& [names, reason] : kRefusedFlags) {
+    for (const std::string& entry : split_trimmed(names, ' '))
+      add_foreign_flag(flags, entry, reason, true);
+  }
+}
+
+}  // namespace baton::cli

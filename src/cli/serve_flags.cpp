@@ -1,0 +1,223 @@
+#include "cli/serve_flags.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "model/model_file.h"
+#include "model/source.h"
+
+namespace baton::cli {
+namespace {
+
+/// Adds `names` for a model, and `hub_names` for the same without `hf:`.
+Flag& add_source_flags(Flags& flags, std::string& source, std::string_view names,
+                       std::string_view hub_names, std::string help) {
+  Flag& flag = flags.add_with(
+      names, ValueKind::kPath, [&source](const std::string& text) { source = text; },
+      std::move(help));
+  flags
+      .add_with(
+          hub_names, ValueKind::kText,
+          [&source](const std::string& name) { source = "hf:" + name; },
+          fmt::format("The same as --{} hf:owner/name[:quant]", flag.key))
+      .instead_of(flag.key);
+  return flag;
+}
+
+void add_speculation_flags(Flags& flags, SpeculationOptions& speculation) {
+  flags.add_choice<SpeculationMode>("--speculate", speculation.mode,
+                                    {{"off", SpeculationMode::kOff},
+                                     {"auto", SpeculationMode::kAuto},
+                                     {"lookup", SpeculationMode::kLookup},
+                                     {"draft", SpeculationMode::kDraft},
+                                     {"mtp", SpeculationMode::kMtp}},
+                                    "Who guesses tokens ahead: off, auto, lookup, draft or mtp");
+  add_source_flags(flags, speculation.draft_model, "-md,--model-draft,--spec-draft-model",
+                   "-hfd,-hfrd,--hf-repo-draft,--spec-draft-hf",
+                   "A smaller model with the same vocabulary, to guess with; given as -m is");
+  flags.add("--speculate-window", speculation.window,
+            "Always send this many guesses of a request in a step; 0 adapts");
+  flags.add("--speculate-depth", speculation.depth,
+            "The most windows of a request in flight; 0 adapts");
+}
+
+void add_cluster_flags(Flags& flags, ServeSettings& serve) {
+  constexpr int kMaxLocalWorkers = 64;
+  EngineOptions& engine = serve.engine;
+  flags.add("--workers", engine.workers, "Workers as host:port,host:port, in pipeline order");
+  flags.add("--split", engine.split,
+            "The layer at which each worker's share ends (default: as planned)");
+  flags.add_choice<Placement>(
+      "--placement", engine.placement,
+      {{"balanced", Placement::kBalanced}, {"latency", Placement::kLatency}},
+      "balanced evens all stages' times; latency is fastest for one client");
+  flags.add("--local-workers", serve.local_workers, 0, kMaxLocalWorkers,
+            "Start this many workers on this machine, for a first try");
+  flags.add_size("--cache-size", serve.local_cache_bytes, "The most that their cached layers take");
+  flags.add_seconds("--stage-timeout", engine.stage_timeout,
+                    "Seconds of silence after which a worker counts as lost");
+  flags.add_seconds("--worker-wait", engine.worker_wait,
+                    "Seconds to wait for workers at the start");
+  flags.add_with(
+      "--link-delay-ms", ValueKind::kNumber,
+      [&engine](const std::string& text) {
+        const double delay = to_number(text);
+        check_range("the delay", delay, 0, 10'000);
+        engine.link_delay = std::chrono::microseconds(std::llround(1000 * delay));
+      },
+      "Add this one-way delay to every link, to try out a slow network");
+  flags.add("--link-mbps", engine.link_megabits_per_second,
+            "Limit every link's steps to this many megabits a second; 0 for no limit");
+}
+
+void add_scheduling_flags(Flags& flags, ServeSettings& serve) {
+  EngineOptions& engine = serve.engine;
+  flags.add("-c,--ctx-size", engine.context_tokens,
+            "Tokens in the KV pool that all requests share; 0 for what fits");
+  flags
+      .add_with(
+          "-np,--parallel", ValueKind::kInteger,
+          [&engine](const std::string& text) {
+            if (const int count = to_int(text); count != -1) engine.parallel = count;
+          },
+          "Requests that run at once; -1 for the default")
+      .by_default(std::to_string(engine.parallel));
+  flags.add_with(
+      "--queue", ValueKind::kInteger,
+      [&engine](const std::string& text) { engine.queue = to_int(text); },
+      "Requests that may wait (default: 8 x -np, from 16 to 256)");
+  flags.add("-ub,--ubatch-size", engine.step_tokens, "The most tokens in one step");
+  flags.add("-b,--batch-size", serve.batch_tokens, 0, 1 << 30,
+            "Lowers -ub to this; 0 leaves it alone");
+  flags.add("--chunk", engine.chunk_tokens,
+            "A prompt's tokens in each step: one size, or a schedule such as 64,128,256 (default: "
+            "adaptive)");
+  flags.add_switch("--prefix-cache", engine.prefix_cache, "Reuse the work of earlier requests");
+  flags.add_bare("--cache-prompt,!--no-cache-prompt", engine.prefix_cache, "")
+      .instead_of("prefix-cache")
+      .hidden();
+  flags.add_size("--checkpoint-memory", engine.checkpoint_bytes,
+                 "Memory for a recurrent model's checkpoints, over all stages");
+  flags.add("-ctk,--cache-type-k", engine.cache_type_k,
+            "The type of cached keys: f16, q8_0, q4_0, bf16 or f32");
+  flags.add("-ctv,--cache-type-v", engine.cache_type_v, "The type of cached values");
+  flags.add_seconds("--request-timeout", serve.routes.request_timeout,
+                    "A request's deadline in seconds (default: none)");
+  flags.add_seconds(
+      "--admission-timeout", engine.admission_timeout,
+      "Seconds that a request may wait for its turn (default: while the ring makes progress)");
+  flags.add_seconds("--keep-alive", serve.routes.keep_alive,
+                    "Seconds of silence after which a stream gets an empty chunk");
+}
+
+}  // namespace
+
+Flag& add_model_flags(Flags& flags, ModelOptions& model) {
+  Flag& source = add_source_flags(
+      flags, model.source, "-m,--model", "-hf,-hfr,--hf-repo",
+      fmt::format("A GGUF file, a safetensors folder or hf:owner/name[:quant] (default: {})",
+                  kDefaultModel));
+  // The hub's client follows Hugging Face's own variables.
+  flags
+      .add_with(
+          "-hft,--hf-token", ValueKind::kText,
+          [](const std::string& token) { ::setenv("HF_TOKEN", token.c_str(), 1); },
+          "A Hugging Face token (default: HF_TOKEN)")
+      .secret();
+  flags.add_with(
+      "--offline", ValueKind::kBare,
+      [](const std::string& text) {
+        if (to_bool(text)) ::setenv("HF_HUB_OFFLINE", "1", 1);
+      },
+      "Use only models that have been downloaded");
+  flags.add("--quant", model.quantization,
+            "What safetensors become: Q8_0 (default), Q4_0, F16, BF16 or F32");
+  flags.add("--cache-dir", model.cache_dir,
+            "Where converted models and cached layers are kept (default: ~/.cache/baton)");
+  return source;
+}
+
+void add_threads_flag(Flags& flags, int& threads) {
+  flags
+      .add_with(
+          "-t,--threads", ValueKind::kInteger,
+          [&threads](const std::string& text) {
+            if (const int count = to_int(text); count != -1) threads = count;
+          },
+          "CPU threads; 0 or -1 for one for each physical core")
+      .by_default("0");
+}
+
+void add_verbose_flag(Flags& flags) {
+  flags.add_with(
+      "-v,--verbose,--log-verbose", ValueKind::kBare,
+      [](const std::string& text) {
+        if (to_bool(text)) log::set_level(log::Level::kDebug);
+      },
+      "Log llama.cpp's messages too");
+}
+
+void add_compute_flags(Flags& flags, ComputeOptions& compute) {
+  add_threads_flag(flags, compute.threads);
+  for (const auto& [name, bytes, what] :
+       {std::tuple("--memory", &compute.memory_bytes, "RAM"),
+        {"--gpu-memory", &compute.gpu_memory_bytes, "GPU memory"}}) {
+    flags
+        .add_size(name, *bytes,
+                  fmt::format("The {} to use here (default: nine tenths of what is free)", what))
+        .require([size = bytes] { return *size > 0; }, "must be above 0");
+  }
+  flags
+      .add_with(
+          "-ngl,--gpu-layers,--n-gpu-layers", ValueKind::kWord,
+          [&compute](const std::string& text) {
+            if (text == "auto") return;
+            if (text != "all" && !parse_integer(text))
+              fail(ErrorKind::kInvalidArgument, "must be a number, auto or all, not '{}'", text);
+            const bool is_all = text == "all" || to_int(text) < -1;
+            compute.gpu_layers = is_all ? kMaxLayers + 1 : to_int(text);
+          },
+          "How many of this machine's layers go to its GPU: a number, all, or auto for what fits")
+      .by_default("auto");
+  flags.add("-ncmoe,--n-cpu-moe", compute.cpu_expert_layers,
+            "Keep the experts of this machine's first N layers in RAM; -1 for as few as need be");
+  flags
+      .add_with(
+          "-cmoe,--cpu-moe", ValueKind::kBare,
+          [&compute](const std::string& text) {
+            if (to_bool(text)) compute.cpu_expert_layers = kMaxLayers;
+          },
+          "Keep all of this machine's experts in RAM")
+      .instead_of("n-cpu-moe");
+  flags.add_switch("--kernels", compute.kernels,
+                   "Baton's CPU kernels; off leaves everything to llama.cpp");
+  add_verbose_flag(flags);
+}
+
+void add_serve_flags(Flags& flags, ServeSettings& serve) {
+  add_model_flags(flags, serve.engine.model);
+  flags.add_with(
+      "-a,--alias", ValueKind::kText,
+      // Requests may name any model, so the others in llama-server's list work too.
+      [&serve](const std::string& names) {
+        serve.routes.alias = split_trimmed(names, ',').front();
+      },
+      "The model's name in replies");
+  flags.add("--host", serve.host, "The address to listen on")
+      .require([&serve] { return !serve.host.ends_with(".sock"); },
+               "Unix sockets are not supported; give an address");
+  flags.add("--port", serve.port, 0, 65535, "The port to listen on; 0 for any");
+  add_door_flags(flags, serve.door);
+  add_cluster_flags(flags, serve);
+  add_scheduling_flags(flags, serve);
+  add_speculation_flags(flags, serve.engine.speculation);
+  add_reply_flags(flags, serve.routes.defaults, serve.engine.chat_template);
+  add_compute_flags(flags, serve.engine.compute);
+  add_foreign_flags(flags);
+}
+
+}  // namespace baton::cli
