@@ -112,9 +112,10 @@ class ConfigReader {
            "update Baton",
            place(*node), version, kConfigVersion);
     }
-    if (version < 1)
+    if (version < 1) {
       fail(ErrorKind::kInvalidArgument, "{}: version must be the number {}, without quotes",
            place(*node), kConfigVersion);
+    }
   }
 
   /// The top of the file is for all commands, so there the keys of the others are no mistake.
@@ -127,9 +128,10 @@ class ConfigReader {
       if (is_top && (key == "version" || (node.is_table() && is_command(key)))) continue;
       const std::string origin = fmt::format("{}: {:.100}", place(node), key);
       std::ranges::replace(key, '_', '-');
-      if (std::ranges::find(keys, key) == keys.end())
+      if (std::ranges::find(keys, key) == keys.end()) {
         reject_key(origin, key, node.is_table() ? command_names() : keys,
                    is_top ? "" : command.name);
+      }
       const std::optional<Flags::Match> match = command.flags.find("--" + key);
       if (!match) {
         foreign.push_back(key);
@@ -138,9 +140,10 @@ class ConfigReader {
       if (match->flag->is_action || key == "config")
         fail(ErrorKind::kInvalidArgument, "{} cannot be set in a file", origin);
       for (const Given& other : given) {
-        if (other.flag->rivalry == match->flag->rivalry)
+        if (other.flag->rivalry == match->flag->rivalry) {
           fail(ErrorKind::kInvalidArgument, "{} sets the same as {}; keep one", origin,
                other.origin);
+        }
       }
       given.push_back(read_node(*match, node, origin));
     }

@@ -107,9 +107,10 @@ class CommandTable {
       if (commands_[i].name == name) return {commands_[i], settings_[i]};
       names.push_back(commands_[i].name);
     }
-    if (name.empty() || name.starts_with('-'))
+    if (name.empty() || name.starts_with('-')) {
       fail(ErrorKind::kInvalidArgument,
            "give a command, such as `baton serve`; see `baton --help`");
+    }
     const std::string close = nearest(name, names);
     fail(ErrorKind::kInvalidArgument, "there is no command '{:.100}'; {}", name,
          close.empty() ? "see `baton --help`" : fmt::format("did you mean `baton {}`?", close));

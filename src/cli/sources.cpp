@@ -125,8 +125,9 @@ std::vector<Given> read_arguments(std::span<const std::string> words, const Subc
     if (equals != std::string::npos) {
       value = word.substr(equals + 1);
     } else if (flag.kind != ValueKind::kBare) {
+      ++at;
       // An unset shell variable must not turn the next flag into a value, such as an API key.
-      if (++at == words.size() || command.flags.find(words[at]))
+      if (at == words.size() || command.flags.find(words[at]))
         fail(ErrorKind::kInvalidArgument, "{} needs a value", name);
       value = words[at];
     }

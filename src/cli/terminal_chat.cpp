@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::string_view kFence = R"(""")";
 constexpr std::string_view kChatHelp =
-    "/clear starts again, /exit leaves, Ctrl-C stops a reply, and \"\"\" encloses several lines.";
+    R"(/clear starts again, /exit leaves, Ctrl-C stops a reply, and """ encloses several lines.)";
 
 std::atomic<bool> interrupted{false};
 
