@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "baton/chat.h"
 #include "baton/error.h"
 #include "baton/generation.h"
 #include "baton/options.h"
@@ -21,12 +22,6 @@ std::string_view version();
 /// Downloads and converts a model as far as needed, and returns its GGUF file.
 std::filesystem::path pull_model(const ModelOptions& options,
                                  const ProgressCallback& on_progress = {});
-
-struct ChatMessage {
-  /// "system", "user" or "assistant".
-  std::string role;
-  std::string content;
-};
 
 struct TokenizeOptions {
   /// Adds the start and end tokens that the model expects around a prompt.
@@ -42,6 +37,16 @@ struct ModelInfo {
   int vocabulary_size = 0;
   /// The most tokens that one request can hold, prompt and output together.
   int context_tokens = 0;
+  /// How many requests run at once.
+  int parallel = 0;
+  std::filesystem::path path;
+  /// The Jinja source in use.
+  std::string chat_template;
+  /// The name of the format in which it calls tools, or "emulated".
+  std::string tool_format;
+  /// The names of its start and end tokens, if it has them.
+  std::string start_token;
+  std::string end_token;
 };
 
 struct StageStatus {
@@ -110,6 +115,12 @@ class Engine {
   Request text_request(std::string_view text) const;
   /// A request for the assistant's next message, with the chat template's prompt and stops.
   Request chat_request(std::span<const ChatMessage> messages) const;
+  /// The same for a chat with tools, a schema or reasoning, and the parser for its reply.
+  ChatTurn chat_turn(const Chat& chat) const;
+  /// The text of that request's prompt.
+  std::string chat_prompt(const Chat& chat) const;
+  /// Holds a request's whole output to a schema, and returns the keywords that are not enforced.
+  std::vector<std::string> constrain(Request& request, const OutputSchema& schema) const;
 
   /// Checks the request, queues it and returns at once.
   Generation generate(Request request);

@@ -1,19 +1,16 @@
 #include "chat/chat_template.h"
 
-#include <llama.h>
-
 #include <algorithm>
-#include <array>
-#include <vector>
 
-#include "base/fail.h"
 #include "base/text.h"
+#include "chat/reply_parser.h"
 
 namespace baton {
 namespace {
 
-/// libllama takes C strings, so a NUL crosses as a byte that valid UTF-8 never holds.
-constexpr char kNulStandIn = '\xFF';
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
 
 /// The first marker of the text between an assistant's message and the next user's.
 std::string first_marker(std::string_view between) {
@@ -23,56 +20,144 @@ std::string first_marker(std::string_view between) {
   return std::string(trim(between.substr(0, end)));
 }
 
+const std::vector<ToolSchema>& sample_tools() {
+  static const std::vector<ToolSchema> tools = read_tools({{"look_up", "@tool", R"({
+    "type": "object", "required": ["word"],
+    "properties": {"word": {"type": "string", "description": "What to look up"}}})"}});
+  return tools;
+}
+
+/// A question, a call for each word and their results.
+std::vector<ChatMessage> sample_calls(std::initializer_list<std::string_view> words) {
+  std::vector<ChatMessage> messages = {{"user", "@1"}, {"assistant", ""}};
+  for (const std::string_view word : words) {
+    const std::string id = std::string("call_for_the_word_").append(word.substr(1));
+    messages[1].tool_calls.push_back({id, "look_up", serialize({{"word", word}})});
+    messages.push_back({.role = "tool", .content = "@result", .tool_call_id = id});
+  }
+  return messages;
+}
+
+/// Whether the format's own parser finds the sample's call in a prompt.
+bool shows_call(const CallFormat& native, std::string_view prompt) {
+  CallFormat format = native;
+  format.sloppy_heads.clear();
+  // Here the call does not start the text. Of a format with both kinds, the marked one is shown.
+  if (format.heads.empty()) format.heads = format.leading_heads;
+  ReplyParser parser = make_reply_parser({.format = &format, .tools = sample_tools()});
+  const std::vector<ReplyPiece> pieces = parser.push(valid_utf8(prompt));
+  return std::ranges::any_of(pieces, [](const ReplyPiece& piece) {
+    return piece.kind == ReplyPiece::Kind::kArguments &&
+           parse_object(piece.text).value_or(Json()) == Json{{"word", "@first"}};
+  });
+}
+
+/// Takes the marks off the first place where the text has `part`.
+void trust(MarkedText& marked, std::string_view part) {
+  const std::size_t begin = marked.text.find(part);
+  const auto span = std::ranges::find_if(marked.foreign, [&](const MarkedText::Span& one) {
+    return one.begin < begin && begin < one.end && begin + part.size() < one.end;
+  });
+  if (span == marked.foreign.end()) return;
+  const MarkedText::Span after{begin + part.size(), std::exchange(span->end, begin)};
+  marked.foreign.insert(span + 1, after);
+}
+
 }  // namespace
 
-ChatTemplate::ChatTemplate(const std::optional<std::string>& source)
-    : source_(source.value_or("chatml")) {
-  const std::array<ChatMessage, 3> probe = {{{"user", "@1"}, {"assistant", "@2"}, {"user", "@3"}}};
-  const std::string text = try_render(probe, true).value_or("");
+std::string_view chatml_template() {
+  return "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}"
+         "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+}
+
+ChatTemplate::ChatTemplate(std::string_view source, Json tokens)
+    : jinja_(source), tokens_(std::move(tokens)) {
+  const auto framing = std::ranges::find_if(
+      framings(), [&](const Framing& one) { return contains(source, one.sign); });
+  if (framing != framings().end()) framing_ = &*framing;
+  dialect_.excludes_content = framing_ != nullptr && framing_->excludes_content;
+  probe_roles();
+  probe_tools();
+}
+
+MarkedText ChatTemplate::render(std::span<const ChatMessage> messages,
+                                std::span<const ToolSchema> tools, const Json& arguments,
+                                bool opens_reply) const {
+  Json given = arguments;
+  given["messages"] = template_messages(messages, tools, dialect_);
+  given["add_generation_prompt"] = opens_reply;
+  if (!tools.empty() && dialect_.lists_tools) given["tools"] = template_tools(tools);
+  MarkedText prompt = jinja_.render(tokens_, given);
+  if (!tools.empty() && !dialect_.lists_tools) trust(prompt, example_call(dialect_));
+  return prompt;
+}
+
+const CallFormat& ChatTemplate::call_format() const {
+  return emulates_tools() ? emulated_format() : *dialect_.format;
+}
+
+std::string ChatTemplate::probe(const std::vector<ChatMessage>& messages, bool has_tools) const {
+  try {
+    return render(messages, std::span(sample_tools()).first(has_tools ? 1 : 0), Json::object(),
+                  true)
+        .text;
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+void ChatTemplate::probe_roles() {
+  if (!contains(probe({{"user", "@1"}}), "@1")) {
+    dialect_.needs_content_parts = true;
+    dialect_.needs_content_parts = contains(probe({{"user", "@1"}}), "@1");
+  }
+  const std::string text = probe({{"user", "@1"}, {"assistant", "@2"}, {"user", "@3"}});
   const std::size_t reply = text.find("@2");
   const std::size_t next = text.find("@3", reply);
   if (next != std::string::npos)
     end_of_turn_ = first_marker(text.substr(reply + 2, next - reply - 2));
+  // A template that fails whatever it is given says nothing about its roles.
+  if (!contains(text, "@1")) return;
+  dialect_.has_system = contains(probe({{"system", "@0"}, {"user", "@1"}}), "@0");
+  dialect_.has_late_system = contains(
+      probe({{"user", "@1"}, {"assistant", "@2"}, {"system", "@3"}, {"user", "@4"}}), "@3");
 }
 
-std::optional<std::string> ChatTemplate::try_render(std::span<const ChatMessage> messages,
-                                                    bool open_reply) const {
-  std::vector<std::string> contents;
-  std::vector<llama_chat_message> list;
-  contents.reserve(messages.size());
-  for (const ChatMessage& message : messages) {
-    std::string& content = contents.emplace_back(valid_utf8(message.content));
-    std::ranges::replace(content, '\0', kNulStandIn);
-    list.push_back({message.role.c_str(), content.c_str()});
-  }
-  std::string text;
-  const auto apply = [&] {
-    return llama_chat_apply_template(source_.c_str(), list.data(), list.size(), open_reply,
-                                     text.data(), static_cast<std::int32_t>(text.size()));
-  };
-  const std::int32_t length = apply();
-  if (length < 0) return std::nullopt;
-  text.resize(static_cast<std::size_t>(length));
-  apply();
-  std::ranges::replace(text, kNulStandIn, '\0');
-  return text;
-}
-
-std::string ChatTemplate::render(std::span<const ChatMessage> messages, bool open_reply) const {
-  if (messages.empty()) fail(ErrorKind::kInvalidArgument, "there must be at least one message");
-  for (const ChatMessage& message : messages) {
-    if (message.role != "system" && message.role != "user" && message.role != "assistant") {
-      fail(ErrorKind::kInvalidArgument,
-           "the role '{:.40}' is not supported; use system, user or assistant", message.role);
+bool ChatTemplate::probe_call_format() {
+  for (const CallIds ids : {CallIds::kAsGiven, CallIds::kNineCharacters, CallIds::kNameAndNumber}) {
+    for (const int variant : {0, 1, 2, 3}) {
+      dialect_.ids = ids;
+      dialect_.has_arguments_as_text = variant % 2 == 1;
+      dialect_.needs_null_content = variant >= 2;
+      const std::string text = probe(sample_calls({"@first"}), true);
+      if (!contains(text, "@result")) continue;
+      for (const CallFormat& format : call_formats()) {
+        if (!shows_call(format, text)) continue;
+        dialect_.format = &format;
+        dialect_.lists_tools = contains(text, "@tool");
+        // `example_call` cannot write the others.
+        return dialect_.lists_tools ||
+               (format.syntax == ArgumentSyntax::kJson && !format.heads.empty());
+      }
     }
   }
-  std::optional<std::string> text = try_render(messages, open_reply);
-  if (!text) {
-    fail(ErrorKind::kInvalidArgument,
-         "this model's chat template is not one that llama.cpp has built in; format the prompt "
-         "yourself and send it as a text completion");
+  return false;
+}
+
+void ChatTemplate::probe_tools() {
+  Dialect emulated = dialect_;
+  emulated.lists_tools = false;
+  // Any format will do to have the calls passed on as they are.
+  dialect_.format = &emulated_format();
+  if (!probe_call_format()) {
+    dialect_ = emulated;
+    return;
   }
-  return std::move(*text);
+  dialect_.has_parallel_calls =
+      contains(probe(sample_calls({"@first", "@second"}), true), "@second");
+  std::vector<ChatMessage> messages = sample_calls({"@first"});
+  messages.push_back({"user", "@2"});
+  dialect_.has_user_after_tool = contains(probe(messages, true), "@2");
 }
 
 }  // namespace baton

@@ -93,6 +93,15 @@ Json parse_json(std::string_view text, std::string_view what) {
   return builder.take();
 }
 
+std::optional<Json> parse_object(std::string_view text) {
+  try {
+    Json parsed = parse_json(text, "");
+    return parsed.is_object() ? std::optional(std::move(parsed)) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 std::string serialize(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -42,6 +42,10 @@ std::vector<Field> Field::elements() const {
   return fields;
 }
 
+std::vector<Field> Field::one_or_many() const {
+  return value_->is_array() || !present() ? any_elements() : std::vector{*this};
+}
+
 const std::string& Field::text() const {
   expect(value_->is_string(), "a string");
   return value_->get_ref<const std::string&>();

@@ -27,8 +27,15 @@ class Field {
   /// A member of this object. It is absent if this is.
   Field operator[](std::string_view key) const;
   std::vector<Field> elements() const;
+  /// The elements of an array, or else the value itself, if it is present.
+  std::vector<Field> one_or_many() const;
+  /// The elements of an array that may be absent.
+  std::vector<Field> any_elements() const { return present() ? elements() : std::vector<Field>(); }
 
   const std::string& text() const;
+  std::string text_or(std::string_view fallback) const {
+    return present() ? text() : std::string(fallback);
+  }
   bool flag(bool fallback) const;
   float real(float fallback) const;
   /// Values beyond an int's range become its largest or smallest.

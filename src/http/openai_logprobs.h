@@ -3,11 +3,13 @@
 #include <span>
 
 #include "http/json.h"
-#include "http/openai_request.h"
 
 namespace baton::http {
 
-/// A choice's `logprobs`. `text_offset` counts the characters before these tokens, and moves on.
-Json format_logprobs(Api api, std::span<const TokenLogprobs> tokens, std::size_t& text_offset);
+/// The list of the chat and responses APIs, to which llama-server's own adds `with_ids`.
+Json logprob_entries(std::span<const TokenLogprobs> tokens, bool with_ids = false);
+
+/// The text API's lists. `text_offset` counts the characters before these tokens, and moves on.
+Json logprob_lists(std::span<const TokenLogprobs> tokens, std::size_t& text_offset);
 
 }  // namespace baton::http

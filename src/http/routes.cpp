@@ -1,9 +1,11 @@
 #include "http/routes.h"
 
+#include <fmt/chrono.h>
+
 #include <array>
 #include <ctime>
 
-#include "http/completions.h"
+#include "http/apis.h"
 #include "http/json.h"
 #include "http/metrics.h"
 
@@ -12,14 +14,6 @@ namespace {
 
 Reply ok(const Json& body) { return {200, serialize(body)}; }
 
-Reply chat_completion(const Service& service, const Incoming& incoming) {
-  return complete(Api::kChat, service, incoming);
-}
-
-Reply text_completion(const Service& service, const Incoming& incoming) {
-  return complete(Api::kText, service, incoming);
-}
-
 Json describe_model(const Service& service) {
   static const std::time_t first_asked = std::time(nullptr);
   const ModelInfo& model = service.engine.model();
@@ -27,6 +21,10 @@ Json describe_model(const Service& service) {
           {"object", "model"},
           {"created", first_asked},
           {"owned_by", "baton"},
+          // Anthropic's fields.
+          {"type", "model"},
+          {"display_name", service.model_name()},
+          {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(first_asked))},
           {"meta",
            {{"architecture", model.architecture},
             {"n_layer", model.layers},
@@ -35,7 +33,8 @@ Json describe_model(const Service& service) {
 }
 
 Reply list_models(const Service& service, const Incoming& /*incoming*/) {
-  return ok({{"object", "list"}, {"data", Json::array({describe_model(service)})}});
+  return ok(
+      {{"object", "list"}, {"data", Json::array({describe_model(service)})}, {"has_more", false}});
 }
 
 Reply one_model(const Service& service, const Incoming& /*incoming*/) {
@@ -94,7 +93,16 @@ Reply metrics(const Service& service, const Incoming& /*incoming*/) {
 
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "(/v1)?/chat/completions", chat_completion},
+    {"POST", "/apply-template", apply_template},
     {"POST", "/v1/completions", text_completion},
+    {"POST", "/completions?", native_completion},
+    {"GET", "/props", native_properties},
+    {"POST", "(/v1)?/responses", create_response},
+    {"POST", "/v1/responses/input_tokens", count_response_tokens},
+    {"GET", "/v1/responses/[^/]{1,128}", find_response},
+    {"DELETE", "/v1/responses/[^/]{1,128}", delete_response},
+    {"POST", "/v1/messages", create_message},
+    {"POST", "/v1/messages/count_tokens", count_message_tokens},
     {"GET", "(/v1)?/models", list_models},
     {"GET", "/v1/models/.{1,256}", one_model},
     {"POST", "(/v1)?/tokenize", tokenize},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "baton/engine.h"
 #include "http/exchange.h"
+#include "http/response_store.h"
 
 namespace baton::http {
 
@@ -30,6 +32,8 @@ struct RequestDefaults {
 
 struct RouteOptions {
   RequestDefaults defaults;
+  /// Where `/v1/responses` keeps its conversations.
+  std::shared_ptr<ResponseStore> responses = std::make_shared<ResponseStore>();
   /// The model's name in replies. Empty: its own.
   std::string alias;
   /// Each request's deadline.

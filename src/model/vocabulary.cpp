@@ -125,6 +125,31 @@ std::vector<Token> Vocabulary::tokenize(std::string_view text, TokenizeOptions o
   return tokens;
 }
 
+std::vector<Token> Vocabulary::tokenize_as_output(std::string_view text) const {
+  std::vector<Token> tokens = tokenize(text, {.add_special = false});
+  std::vector<Token> exact;
+  for (const Token token : tokens) {
+    const std::string bytes = spelled(token);
+    if (text.starts_with(bytes)) {
+      exact.push_back(token);
+      text.remove_prefix(bytes.size());
+    } else if (bytes != " ") {
+      return tokens;
+    }
+  }
+  return exact;
+}
+
+void Vocabulary::check_may_fit(std::string_view text, int context_tokens) const {
+  constexpr std::size_t kAlwaysCounted = 1 << 20;
+  const std::size_t at_least = text.size() / longest_piece_;
+  if (text.size() > kAlwaysCounted && std::cmp_greater(at_least, context_tokens)) {
+    fail(ErrorKind::kContextLength,
+         "prompt is too long: {} tokens > {} maximum (at the least: it is {} of text)", at_least,
+         context_tokens, format_bytes(text.size()));
+  }
+}
+
 std::vector<Token> Vocabulary::tokenize_here(const std::string& text,
                                              TokenizeOptions options) const {
   std::vector<Token> tokens(text.size() + 4);

@@ -24,6 +24,10 @@ class Vocabulary {
   void check(Token token, std::string_view where) const;
 
   std::vector<Token> tokenize(std::string_view text, TokenizeOptions options) const;
+  /// Without the space that some tokenizers put before a text, where that is a token of its own.
+  std::vector<Token> tokenize_as_output(std::string_view text) const;
+  /// Throws `kContextLength` for a huge text that cannot fit, which would take seconds to tokenize.
+  void check_may_fit(std::string_view text, int context_tokens) const;
   /// The token's bytes, which may be part of a character. A special token has none.
   std::string piece(Token token) const { return spell(token, false); }
   /// The same, but a special token has its name.
@@ -36,16 +40,19 @@ class Vocabulary {
 
   /// The tokens with which the model ends a generation.
   const std::vector<Token>& end_tokens() const { return end_tokens_; }
-  /// No token stands for more bytes than this.
-  std::size_t longest_piece() const { return longest_piece_; }
+  /// The names of the start and end tokens. Empty for one that the model lacks.
+  std::string start_name() const { return name_of(llama_vocab_bos(vocab_)); }
+  std::string end_name() const { return name_of(llama_vocab_eos(vocab_)); }
 
  private:
   std::vector<Token> tokenize_here(const std::string& text, TokenizeOptions options) const;
+  std::string name_of(Token token) const { return token == LLAMA_TOKEN_NULL ? "" : spelled(token); }
   std::string spell(Token token, bool special) const;
 
   llama_model_ptr model_;
   const llama_vocab* vocab_ = nullptr;
   std::vector<Token> end_tokens_;
+  /// No token stands for more bytes than this.
   std::size_t longest_piece_ = 1;
 };
 

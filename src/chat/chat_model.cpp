@@ -1,0 +1,188 @@
+#include "chat/chat_model.h"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <set>
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "chat/chat_prompt.h"
+#include "chat/pattern.h"
+#include "chat/prompt_tokenizer.h"
+#include "chat/reply_grammar.h"
+#include "chat/reply_parser.h"
+
+namespace baton {
+namespace {
+
+/// Every marker that a reply of this shape may have, in one text.
+std::string markers_of(const ReplyShape& shape) {
+  std::vector<std::string_view> markers;
+  const auto add = [&](const std::vector<std::string_view>& more) {
+    markers.insert(markers.end(), more.begin(), more.end());
+  };
+  if (const Framing* framing = shape.framing) {
+    add({framing->start, framing->end, framing->bridge, framing->content_start});
+    add(framing->noise);
+  }
+  if (const CallFormat* format = shape.format) {
+    add({format->open, format->tail, format->close, format->parameter_start,
+         format->parameter_end});
+    add(format->heads);
+    add(format->leading_heads);
+    if (format->syntax == ArgumentSyntax::kBareKeys) add({kBareQuote});
+  }
+  std::string text;
+  for (const std::string_view marker : markers) text.append(marker).push_back('\0');
+  return text;
+}
+
+}  // namespace
+
+class ChatModel::Parts {
+ public:
+  Parts(const ModelFile& model, const Vocabulary& words, const std::string& given)
+      : vocabulary(words), tokenizer(words), source(given) {
+    if (given.empty()) source = model.text("tokenizer.chat_template").value_or("");
+    if (source.empty() || source == "chatml") source = chatml_template();
+    try {
+      plain_.emplace(source, token_names());
+      const std::optional<std::string> second = model.text("tokenizer.chat_template.tool_use");
+      if (second && given.empty()) with_tools_.emplace(*second, token_names());
+    } catch (const Error& error) {
+      if (!given.empty()) throw;
+      problem_ = fmt::format(
+          "the model's chat template cannot be used: {}; give another with "
+          "--chat-template-file",
+          error.what());
+      log::warning("{}", problem_);
+    }
+    // Some models reason although their templates do not say so.
+    const Framing& usual = framings().back();
+    if (token_for(usual.start) && token_for(usual.end)) framing_ = &usual;
+  }
+
+  /// Null if it is broken.
+  const ChatTemplate* find_template(bool has_tools) const {
+    const std::optional<ChatTemplate>& chosen = has_tools && with_tools_ ? with_tools_ : plain_;
+    return chosen ? &*chosen : nullptr;
+  }
+
+  ChatPrompt read(const Chat& chat) const {
+    const ChatTemplate* const chosen = find_template(!chat.tools.empty());
+    if (chosen == nullptr) throw Error(ErrorKind::kInvalidArgument, problem_);
+    return {chat, *chosen, chosen->framing() != nullptr ? chosen->framing() : framing_};
+  }
+
+  /// The one token that is spelled so, if there is one.
+  std::optional<Token> token_for(std::string_view text) const {
+    for (const Token token : vocabulary.tokenize(text, {.add_special = false})) {
+      if (vocabulary.spelled(token) == text) return token;
+    }
+    return std::nullopt;
+  }
+
+  void add_stops(Request& request, const ChatPrompt& prompt) const {
+    const ReplyShape& shape = prompt.shape();
+    const std::string markers = markers_of(shape);
+    std::vector<std::string_view> stops;
+    if (markers.find(prompt.end_of_turn()) == std::string::npos) stops = {prompt.end_of_turn()};
+    if (shape.framing != nullptr) stops.push_back(shape.framing->stop);
+    if (shape.format != nullptr) stops.push_back(shape.format->stop);
+    std::erase(stops, "");
+    for (const std::string_view stop : stops) {
+      request.stop.emplace_back(stop);
+      // A special token has no text for a stop text to match.
+      if (const std::optional<Token> token = token_for(stop)) request.stop_tokens.push_back(*token);
+    }
+    for (const auto& [name, token] : tokenizer.specials()) {
+      if (markers.find(name) != std::string::npos) request.spelled_tokens.push_back(token);
+    }
+    std::ranges::sort(request.spelled_tokens);
+  }
+
+  Reasoning reasoning(const Chat& chat, const ReplyShape& shape) const {
+    const Framing& framing = *shape.framing;
+    // A template with no switch has its reasoning closed as soon as it is open.
+    const std::optional<int> budget = chat.thinking == false ? 0 : chat.reasoning_budget;
+    // Only the model can choose between content and a call.
+    const std::string closing = fmt::format(
+        "{}{}{}{}{}", framing.before_end, framing.end, framing.after_end, framing.bridge,
+        shape.tools.empty() ? spell_pattern(framing.content_start) : "");
+    return {std::string(shape.starts_in_reasoning ? "" : framing.start), std::string(framing.end),
+            budget, budget ? vocabulary.tokenize_as_output(closing) : std::vector<Token>()};
+  }
+
+  /// The grammar reads a special token by its name, though the output would not have it.
+  void ban_silent_tokens(Request& request) const {
+    for (const auto& [name, token] : tokenizer.specials()) {
+      if (!llama_vocab_is_eog(vocabulary.get(), token) &&
+          !std::ranges::binary_search(request.spelled_tokens, token)) {
+        request.sampling.logit_bias[token] = -std::numeric_limits<float>::infinity();
+      }
+    }
+  }
+
+  const Vocabulary& vocabulary;
+  PromptTokenizer tokenizer;
+  std::string source;
+
+ private:
+  Json token_names() const {
+    return {{"bos_token", vocabulary.start_name()}, {"eos_token", vocabulary.end_name()}};
+  }
+
+  std::optional<ChatTemplate> plain_;
+  std::optional<ChatTemplate> with_tools_;
+  std::string problem_;
+  const Framing* framing_ = nullptr;
+};
+
+ChatModel::ChatModel(const ModelFile& model, const Vocabulary& vocabulary,
+                     const std::string& source)
+    : parts_(std::make_unique<Parts>(model, vocabulary, source)) {}
+
+ChatModel::~ChatModel() = default;
+
+const std::string& ChatModel::template_source() const { return parts_->source; }
+
+std::string_view ChatModel::tool_format() const {
+  const ChatTemplate* const chosen = parts_->find_template(true);
+  return chosen == nullptr || chosen->emulates_tools() ? "emulated" : chosen->call_format().name;
+}
+
+std::string ChatModel::prompt(const Chat& chat) const { return parts_->read(chat).text().text; }
+
+ChatTurn ChatModel::turn(const Chat& chat, int context_tokens, bool with_boundaries) const {
+  const ChatPrompt prompt = parts_->read(chat);
+  const ReplyShape& shape = prompt.shape();
+  parts_->vocabulary.check_may_fit(prompt.text().text, context_tokens);
+  Request request{.prompt = parts_->tokenizer.tokenize(prompt.text())};
+  if (with_boundaries) {
+    for (const MarkedText& other : prompt.likely_successors()) {
+      const std::vector<Token> tokens = parts_->tokenizer.tokenize(other);
+      request.boundaries.push_back(
+          static_cast<int>(std::ranges::mismatch(tokens, request.prompt).in1 - tokens.begin()));
+    }
+  }
+  parts_->add_stops(request, prompt);
+  if (shape.framing != nullptr && !shape.framing->start.empty() &&
+      (shape.starts_in_reasoning || !shape.starts_in_content)) {
+    request.reasoning = parts_->reasoning(chat, shape);
+  }
+  ReplyGrammar grammar = make_reply_grammar(shape, chat.schema, parts_->vocabulary);
+  request.grammar = std::move(grammar.text);
+  if (chat.schema || shape.must_call) parts_->ban_silent_tokens(request);
+  return {std::move(request), make_reply_parser(shape), std::move(grammar.unenforced)};
+}
+
+std::vector<std::string> ChatModel::constrain(Request& request, const OutputSchema& schema) const {
+  ReplyGrammar grammar = make_reply_grammar({}, schema, parts_->vocabulary);
+  request.grammar = std::move(grammar.text);
+  parts_->ban_silent_tokens(request);
+  return grammar.unenforced;
+}
+
+}  // namespace baton

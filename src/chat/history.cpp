@@ -1,0 +1,194 @@
+#include "chat/history.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+
+#include "base/sha256.h"
+#include "base/text.h"
+#include "chat/pattern.h"
+
+namespace baton {
+namespace {
+
+using Messages = std::vector<ChatMessage>;
+
+void add_paragraph(std::string& text, std::string_view more) {
+  if (!text.empty() && !more.empty()) text += "\n\n";
+  text += more;
+}
+
+/// A call that was cut short comes back with every later request, and must not fail them all.
+Json arguments_of(const ToolCall& call) {
+  if (trim(call.arguments).empty()) return Json::object();
+  return parse_object(call.arguments).value_or(Json{{"input", call.arguments}});
+}
+
+std::string emulated_call(std::string_view name, std::string_view arguments) {
+  return fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>",
+                     serialize(name), arguments);
+}
+
+void describe_tools(Messages& messages, std::span<const ToolSchema> tools, const Dialect& dialect) {
+  std::string text = "You can use these tools:\n";
+  for (const Json& tool : template_tools(tools)) text += serialize(tool["function"]) + "\n";
+  text += fmt::format(
+      "\nTo use a tool, write its name and its arguments in exactly this form, and then wait for "
+      "the result:\n{}\nIf no tool is needed, just answer.",
+      example_call(dialect));
+  if (messages.front().role != "system") messages.insert(messages.begin(), {"system", ""});
+  add_paragraph(messages.front().content, text);
+}
+
+/// Gives results their tools' names, and calls the ids that the template wants.
+void link_calls(Messages& messages, CallIds style) {
+  const auto is_nine = [](std::string_view id) {
+    return id.size() == 9 &&
+           std::ranges::all_of(id, [](unsigned char c) { return std::isalnum(c); });
+  };
+  std::map<std::string, const ToolCall*> calls;
+  int count = 0;
+  for (ChatMessage& message : messages) {
+    for (ToolCall& call : message.tool_calls) {
+      calls[call.id] = &call;
+      if (style == CallIds::kNameAndNumber)
+        call.id = fmt::format("functions.{}:{}", call.name, count++);
+    }
+    if (const auto call = calls.find(message.tool_call_id);
+        message.role == "tool" && call != calls.end()) {
+      message.tool_call_id = call->second->id;
+      if (message.name.empty()) message.name = call->second->name;
+    }
+  }
+  if (style != CallIds::kNineCharacters) return;
+  const auto shorten = [&](std::string& id) {
+    if (!is_nine(id)) id = sha256(id).substr(0, 9);
+  };
+  for (ChatMessage& message : messages) {
+    if (message.role == "tool") shorten(message.tool_call_id);
+    for (ToolCall& call : message.tool_calls) shorten(call.id);
+  }
+}
+
+/// Turns a message with several calls into one for each, followed by its result.
+Messages with_single_calls(Messages messages) {
+  Messages single;
+  for (auto next = messages.begin(); next != messages.end();) {
+    ChatMessage message = std::move(*next++);
+    if (message.tool_calls.size() < 2) {
+      single.push_back(std::move(message));
+      continue;
+    }
+    std::multimap<std::string, ChatMessage> results;
+    for (; next != messages.end() && next->role == "tool"; ++next)
+      results.emplace(next->tool_call_id, *next);
+    for (ToolCall& call : std::exchange(message.tool_calls, {})) {
+      auto result = results.extract(call.id);
+      single.emplace_back(std::exchange(message, {"assistant", ""})).tool_calls = {std::move(call)};
+      if (result) single.push_back(std::move(result.mapped()));
+    }
+    for (auto& [id, result] : results) single.push_back(std::move(result));
+  }
+  return single;
+}
+
+/// What the template has no role for is said by the user, where it stands. It joins the user's
+/// messages around it, since many templates want the roles to alternate.
+Messages folded(Messages messages, const Dialect& dialect) {
+  Messages kept;
+  bool last_is_folded = false;
+  for (ChatMessage& message : messages) {
+    const std::string_view last = kept.empty() ? "" : std::string_view(kept.back().role);
+    if (message.role == "system" && last == "system" && !dialect.has_late_system) {
+      add_paragraph(kept.back().content, message.content);
+      continue;
+    }
+    bool is_folded =
+        message.role == "system" && !(kept.empty() ? dialect.has_system : dialect.has_late_system);
+    if (dialect.format == nullptr) {
+      for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
+        if (!message.content.empty()) message.content += '\n';
+        message.content += emulated_call(call.name, call.arguments.empty() ? "{}" : call.arguments);
+      }
+      if (message.role == "tool") {
+        message.content = fmt::format("<tool_response>\n{}\n</tool_response>", message.content);
+        is_folded = true;
+      }
+    }
+    if (is_folded) message = {"user", std::move(message.content)};
+    const bool joins = (last == "user" && (is_folded || last_is_folded)) ||
+                       (last == "tool" && !dialect.has_user_after_tool);
+    if (message.role == "user" && joins) {
+      add_paragraph(kept.back().content, message.content);
+    } else {
+      kept.push_back(std::move(message));
+    }
+    last_is_folded = is_folded;
+  }
+  return kept;
+}
+
+Json to_template(ChatMessage message, const Dialect& dialect) {
+  const bool has_calls = !message.tool_calls.empty();
+  if (has_calls && dialect.excludes_content && !message.reasoning.empty())
+    add_paragraph(message.reasoning, std::exchange(message.content, {}));
+  Json json = {{"role", message.role}, {"content", std::move(message.content)}};
+  if (has_calls && dialect.needs_null_content) {
+    json["content"] = nullptr;
+  } else if (dialect.needs_content_parts) {
+    json["content"] = Json::array({{{"type", "text"}, {"text", json["content"]}}});
+  }
+  if (!message.name.empty()) json["name"] = message.name;
+  if (message.role == "tool") json["tool_call_id"] = message.tool_call_id;
+  if (!message.reasoning.empty()) {
+    // Each template reads one of these.
+    for (const char* field : {"reasoning_content", "reasoning", "thinking"})
+      json[field] = message.reasoning;
+  }
+  for (const ToolCall& call : message.tool_calls) {
+    const Json arguments =
+        dialect.has_arguments_as_text ? Json(call.arguments) : arguments_of(call);
+    json["tool_calls"].push_back({{"id", call.id},
+                                  {"type", "function"},
+                                  {"function", {{"name", call.name}, {"arguments", arguments}}}});
+  }
+  return json;
+}
+
+}  // namespace
+
+Json template_messages(std::span<const ChatMessage> messages, std::span<const ToolSchema> tools,
+                       const Dialect& dialect) {
+  Messages list(messages.begin(), messages.end());
+  if (!tools.empty() && !dialect.lists_tools) describe_tools(list, tools, dialect);
+  link_calls(list, dialect.ids);
+  if (!dialect.has_parallel_calls) list = with_single_calls(std::move(list));
+  Json json = Json::array();
+  for (ChatMessage& message : folded(std::move(list), dialect))
+    json.push_back(to_template(std::move(message), dialect));
+  return json;
+}
+
+Json template_tools(std::span<const ToolSchema> tools) {
+  Json list = Json::array();
+  for (const ToolSchema& tool : tools) {
+    list.push_back(
+        {{"type", "function"},
+         {"function",
+          {{"name", tool.name}, {"description", tool.description}, {"parameters", tool.schema}}}});
+  }
+  return list;
+}
+
+std::string example_call(const Dialect& dialect) {
+  constexpr std::string_view kArguments = R"({"parameter": "value"})";
+  if (dialect.format == nullptr || dialect.format == &emulated_format())
+    return emulated_call("tool_name", kArguments);
+  const CallFormat& format = *dialect.format;
+  return spell_pattern(format.open) + spell_pattern(format.heads.front(), "tool_name") +
+         std::string(kArguments) + spell_pattern(format.tail) + spell_pattern(format.close);
+}
+
+}  // namespace baton

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "baton/chat.h"
+#include "chat/formats.h"
+#include "chat/tool_schema.h"
+
+namespace baton {
+
+enum class CallIds { kAsGiven, kNineCharacters, kNameAndNumber };
+
+/// The form in which a template takes a conversation.
+struct Dialect {
+  bool needs_content_parts = false;
+  bool has_system = true;
+  /// It shows a system message that is not the first message.
+  bool has_late_system = true;
+
+  /// Null if the template cannot show calls in a known format. They are then emulated.
+  const CallFormat* format = nullptr;
+  /// It tells the model about the tools itself.
+  bool lists_tools = true;
+  bool has_arguments_as_text = false;
+  /// It shows the calls of a message only if its content is null.
+  bool needs_null_content = false;
+  bool has_parallel_calls = true;
+  bool has_user_after_tool = true;
+  CallIds ids = CallIds::kAsGiven;
+  bool excludes_content = false;
+};
+
+/// A template's `messages`, rewritten as far as the dialect needs and no further. Earlier messages
+/// never change when more are added, except for the last, so the prefix cache keeps hitting.
+Json template_messages(std::span<const ChatMessage> messages, std::span<const ToolSchema> tools,
+                       const Dialect& dialect);
+
+/// A template's `tools`.
+Json template_tools(std::span<const ToolSchema> tools);
+
+/// The example of a call that a model is shown if its template does not list tools.
+std::string example_call(const Dialect& dialect);
+
+}  // namespace baton

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "chat/formats.h"
+#include "chat/tool_schema.h"
+
+namespace baton {
+
+/// What one reply may consist of. Its parser and its grammar are both made from this.
+struct ReplyShape {
+  /// Null if the model marks no parts.
+  const Framing* framing = nullptr;
+  /// The prompt has opened the reasoning.
+  bool starts_in_reasoning = false;
+  /// The prompt has begun the content.
+  bool starts_in_content = false;
+  /// Whether the model may open reasoning itself.
+  bool may_reason = false;
+  bool separates_reasoning = true;
+
+  /// Null if the chat has no tools.
+  const CallFormat* format = nullptr;
+  /// Those that may be called.
+  std::vector<ToolSchema> tools;
+  bool must_call = false;
+  bool has_one_call = false;
+};
+
+}  // namespace baton

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "http/routes.h"
+
+namespace baton::http {
+
+// The routes that generate, and those beside them. Each API has a folder.
+
+// openai/
+Reply chat_completion(const Service& service, const Incoming& incoming);
+Reply apply_template(const Service& service, const Incoming& incoming);
+Reply text_completion(const Service& service, const Incoming& incoming);
+
+// responses/
+Reply create_response(const Service& service, const Incoming& incoming);
+Reply count_response_tokens(const Service& service, const Incoming& incoming);
+Reply find_response(const Service& service, const Incoming& incoming);
+Reply delete_response(const Service& service, const Incoming& incoming);
+
+// anthropic/
+Reply create_message(const Service& service, const Incoming& incoming);
+Reply count_message_tokens(const Service& service, const Incoming& incoming);
+
+// llama/
+Reply native_completion(const Service& service, const Incoming& incoming);
+Reply native_properties(const Service& service, const Incoming& incoming);
+
+}  // namespace baton::http

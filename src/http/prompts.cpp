@@ -1,0 +1,69 @@
+#include "http/prompts.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace baton::http {
+namespace {
+
+constexpr std::size_t kMostPrompts = 2048;
+constexpr int kMostSamples = 128;
+/// Each prompt has its own copy of the grammar and the biases.
+constexpr std::size_t kMostCopiedBytes = std::size_t{256} << 20;
+
+bool has_number(const Json& list) {
+  return std::ranges::any_of(list.get_ref<const Json::array_t&>(), &Json::is_number);
+}
+
+std::vector<Token> prompt_tokens(const Field& prompt, const Engine& engine) {
+  if (!prompt.json().is_array()) return engine.text_request(prompt.text()).prompt;
+  if (std::ranges::none_of(prompt.json().get_ref<const Json::array_t&>(), &Json::is_string))
+    return prompt.tokens();
+  std::vector<Token> tokens;
+  for (const Field& part : prompt.elements()) {
+    const std::vector<Token> more =
+        part.json().is_string() ? engine.tokenize(part.text(), {.add_special = tokens.empty()})
+                                : std::vector<Token>{part.integer(-1)};
+    tokens.insert(tokens.end(), more.begin(), more.end());
+  }
+  return tokens;
+}
+
+}  // namespace
+
+Prompts read_prompts(const Field& body, const Service& service, const Incoming& incoming) {
+  ChatTurn shared;
+  if (const std::optional<OutputSchema> schema = read_output_format(body, body["response_format"]))
+    shared.unenforced = service.engine.constrain(shared.request, *schema);
+  read_generation(body, service, incoming, shared);
+
+  const Field given = body["prompt"];
+  const bool is_list =
+      given.json().is_array() && !given.json().empty() && !has_number(given.json());
+  const Request& common = shared.request;
+  std::size_t copied =
+      common.grammar.size() + common.tenant.size() + (64 * common.sampling.logit_bias.size());
+  for (const std::string& stop : common.stop) copied += sizeof(stop) + stop.size();
+  const std::size_t most = std::min(kMostPrompts, kMostCopiedBytes / copied);
+  if (is_list && given.json().size() > most)
+    given.reject(fmt::format("may have at most {} prompts", most));
+
+  Prompts prompts;
+  for (const Field& prompt : is_list ? given.elements() : std::vector{given}) {
+    prompts.turns.emplace_back(shared).request.prompt = prompt_tokens(prompt, service.engine);
+    prompts.texts.push_back(prompt.json().is_string() ? std::optional(prompt.text())
+                                                      : std::nullopt);
+  }
+  return prompts;
+}
+
+int read_samples(const Field& body) {
+  const int samples = body["n"].integer(body["n_cmpl"].integer(1));
+  check_range("n", samples, 1, kMostSamples);
+  if (body["best_of"].integer(samples) != samples)
+    body["best_of"].reject("is not supported by this server; leave it out");
+  return samples;
+}
+
+}  // namespace baton::http

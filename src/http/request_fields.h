@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "baton/chat.h"
+#include "http/json.h"
+#include "http/routes.h"
+
+namespace baton::http {
+
+// What the APIs' requests have in common. Unknown fields are ignored, but a known one that would
+// change the reply and is not supported is refused.
+
+/// Refuses the field unless it is absent or in `harmless`, a JSON array.
+void refuse_unless(const Field& field, std::string_view harmless = "[]");
+
+/// Adds sampling, length, stops, grammar and caching to a turn that has its prompt.
+void read_generation(const Field& body, const Service& service, const Incoming& incoming,
+                     ChatTurn& turn);
+
+/// Adds llama-server's fields and the defaults, once the API's own reasoning fields are in `chat`.
+void read_chat_options(const Field& body, const RequestDefaults& defaults, Chat& chat);
+
+/// The schema of an API's `format` field, or else of llama-server's `json_schema`.
+std::optional<OutputSchema> read_output_format(const Field& body, const Field& format);
+
+void add_line(std::string& text, std::string_view more);
+/// A string, or a list of parts, each on a line of its own.
+std::string text_of(const Field& content, bool is_tool_result = false);
+std::string text_of_part(const Field& part, bool is_tool_result = false);
+
+Tool read_tool(const Field& function, std::string_view schema_key = "parameters");
+ToolChoice read_tool_mode(const Field& mode);
+/// The reply must be one call of this tool.
+void require_tool(Chat& chat, std::string name);
+
+}  // namespace baton::http
