@@ -26,7 +26,7 @@ std::string shortened(std::string_view text) {
   return printable(text.substr(0, kLength)) + (text.size() > kLength ? "..." : "");
 }
 
-std::string replaced(std::string text, std::string_view from, std::string_view to) {
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;
   std::size_t at = 0;
   for (std::size_t found = 0; (found = text.find(from, at)) != std::string::npos;

@@ -44,11 +44,10 @@ class Separator {
   /// At least the types of the values that meet both.
   Types shared_types(const Shape& one, const Shape& other, int depth) {
     shapes_.document().spend(1);
-    if (one.literals || other.literals) {
-      const Shape& listed = one.literals ? one : other;
+    if (const auto& literals = one.literals ? one.literals : other.literals) {
       const Shape& rest = one.literals ? other : one;
       Types types = 0;
-      for (const auto& [identity, value] : listed.literals.value()) {
+      for (const auto& [identity, value] : *literals) {
         shapes_.document().spend(1 + (identity.size() / 16));
         if (rest.may_admit(identity, *value)) types |= type_of(*value);
       }
@@ -95,8 +94,11 @@ class Separator {
 
   /// Leaves out a property that `other` requires: one that the shape does not declare, or the only
   /// one that `other` asks for.
-  static bool ban_property(Shape& shape, const Shape& other) {
+  bool ban_property(Shape& shape, const Shape& other) {
     const auto declarations = shape.all("properties");
+    for (const Node node : other.nodes) shapes_.document().spend(node->size() / 16);
+    for (const auto& [node, properties] : declarations)
+      shapes_.document().spend(other.required.size() * properties->size() / 16);
     const bool is_only_demand = other.required.size() == 1 && other.all("properties").empty();
     for (const std::string& name : other.required) {
       const auto declares = [&](const auto& found) { return found.second->contains(name); };

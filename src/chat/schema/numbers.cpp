@@ -171,9 +171,10 @@ Interval Interval::operator&(const Interval& other) const {
 
 std::string number_in(GrammarRules& rules, const Interval& interval, bool is_integer, double step,
                       Effort& effort) {
-  const auto& [low, high] = interval;
+  const Bound& low = interval.low;
+  const Bound& high = interval.high;
   if (std::isinf(low.value) && std::isinf(high.value) && step == 0) {
-    const std::string integer =
+    std::string integer =
         rules.add("integer", fmt::format(R"("-"? ("0" | [1-9] [0-9]{{0,{}}}))", kWholeDigits - 1));
     if (is_integer) return integer;
     return rules.add("number", fmt::format(R"({} ("." [0-9]{{1,{}}})? ([eE] [+-]? [0-9]{{1,2}})?)",

@@ -93,8 +93,8 @@ class ObjectPlanner {
   bool is_open() const {
     const auto additional = shape_.all("additionalProperties");
     if (!unread_.empty()) return true;
-    if (!additional.empty())
-      return std::ranges::none_of(additional, [](const auto& one) { return *one.second == false; });
+    const auto closes = [](const std::pair<Node, Node>& one) { return *one.second == false; };
+    if (!additional.empty()) return std::ranges::none_of(additional, closes);
     return patterns_.empty() &&
            (shape_.all("properties").empty() || shape_.properties.least > std::ssize(names_));
   }

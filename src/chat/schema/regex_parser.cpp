@@ -159,7 +159,7 @@ class RegexParser {
       const std::size_t digit =
           std::u32string_view(U"0123456789abcdef").find(c >= 'A' ? c | 0x20 : c);
       require(digit < 16);
-      value = (value * 16) + digit;
+      value = (value * 16) + static_cast<char32_t>(digit);
     }
     // Dialects differ on whether two surrogates make one character.
     require(value < 0xD800 || value > 0xDFFF);

@@ -83,9 +83,10 @@ std::string string_in(GrammarRules& rules, const Automaton& automaton) {
     if (state.edges.size() > kMaxEdges) throw Infeasible();
     auto out = fmt::format_to(std::back_inserter(key), "\n{:d} {} {}", state.accepts,
                               state.loops.least, state.loops.most);
-    for (const Automaton::Edge& edge : state.edges)
+    for (const Automaton::Edge& edge : state.edges) {
       fmt::format_to(out, " {}-{}>{}", std::uint32_t{edge.first}, std::uint32_t{edge.last},
                      edge.to);
+    }
   }
   return rules.once(key, [&] {
     if (!has_room(rules, bytes_of(automaton))) throw Infeasible();
