@@ -95,6 +95,12 @@ TEST(Schema, ADeclaredNameIsNotWrittenTwiceHoweverItIsSpelled) {
   EXPECT_FALSE(schema.accepts(R"({"é":1,"\u00E9":2})"));
 }
 
+TEST(Schema, APropertyThatNothingMeetsIsNoDiscriminator) {
+  const auto schema = compiled_schema(
+      R"({"type":"object","properties":{"a":{"enum":[]}},"not":{"required":["b"]}})");
+  EXPECT_TRUE(schema.accepts("{}"));
+}
+
 TEST(Schema, OpenApisNullableAllowsNull) {
   EXPECT_TRUE(compiled_schema(R"({"type":"string","nullable":true})").accepts("null"));
   EXPECT_FALSE(compiled_schema(R"({"type":"string","nullable":false})").accepts("null"));
@@ -110,7 +116,7 @@ TEST(Schema, UnionsThatStartAlikeDoNotMultiplyTheReadings) {
 }
 
 TEST(Schema, NamesWhatItDoesNotEnforce) {
-  const std::pair<const char*, const char*> cases[] = {
+  const std::vector<std::pair<const char*, const char*>> cases = {
       {R"({"properties":{"a/b":{"uniqueItems":true}}})", "uniqueItems at #/properties/a~1b"},
       {R"({"prefixItems":[{},{"format":"colour"}]})", "format at #/prefixItems/1"},
       {R"({"$ref":"#/$defs/a","$defs":{"a":{"pattern":"(a)\\1"}}})", "pattern at #/$defs/a"},
@@ -132,6 +138,9 @@ TEST(Schema, NamesWhatItDoesNotEnforce) {
   };
   for (const auto& [schema, named] : cases)
     EXPECT_THAT(compiled_schema(schema).unenforced, ElementsAre(named)) << schema;
+  EXPECT_THAT(compiled_schema(R"({"patternProperties":{"\\bx":{}},"additionalProperties":false})")
+                  .unenforced,
+              ElementsAre("patternProperties at #", "additionalProperties at #"));
 }
 
 TEST(Schema, NamesNothingThatCannotMatter) {
@@ -145,7 +154,7 @@ TEST(Schema, NamesNothingThatCannotMatter) {
 }
 
 TEST(Schema, RefusesABadSchemaWithItsPlace) {
-  const std::pair<const char*, const char*> cases[] = {
+  const std::vector<std::pair<const char*, const char*>> cases = {
       {"7", "at # must be an object"},
       {"false", "at # cannot be met"},
       {R"({"items":{"type":"text"}})", "at #/items has an unknown type"},
@@ -160,8 +169,10 @@ TEST(Schema, RefusesABadSchemaWithItsPlace) {
        "at #/properties/a cannot be met"},
       {R"({"type":"string","pattern":"^a{3}$","maxLength":2})", "cannot be met"},
   };
-  for (const auto& [schema, words] : cases)
-    EXPECT_THAT([&] { compiled_schema(schema); }, fails_with(ErrorKind::kInvalidArgument, words));
+  for (const auto& one : cases) {
+    EXPECT_THAT([&] { compiled_schema(one.first); },
+                fails_with(ErrorKind::kInvalidArgument, one.second));
+  }
 }
 
 /// `$defs` 0 to `count`, each of which is `link` with NEXT for a reference to the next.
@@ -266,7 +277,7 @@ TEST(Schema, ADamagedSchemaGivesAnErrorOrAGoodGrammar) {
         victim.update(donor);
       } else if (victim.is_number()) {
         victim = std::ldexp(dice.between(-2, 9), dice.between(-3, dice.one_in(4) ? 70 : 4));
-      } else if (victim.is_string() && victim != "") {
+      } else if (victim.is_string() && !victim.get<std::string>().empty()) {
         auto& text = victim.get_ref<std::string&>();
         text[dice.between(0, text.size() - 1)] = dice.pick(std::string_view("()[]{}|*+?^$\\.-9\""));
       } else {

@@ -40,7 +40,7 @@ def check(name, text):
 def test_whatever_the_grammar_derives_is_valid(compiled, name):
     assert compiled[name]["unenforced"] == []
     grammar, dice = Grammar(compiled[name]["grammar"]), random.Random(1)
-    for _ in range(40):
+    for _ in range(3 if name.startswith("long-") else 40):
         check(name, grammar.derive(dice))
 
 

@@ -83,7 +83,8 @@ class Separator {
     for (const auto& [node, properties] : shape.all("properties")) {
       for (const auto& [name, schema] : properties->get_ref<const Json::object_t&>()) {
         const std::vector<Shape>& values = property(shape, name);
-        if (values.size() != 1 || !values[0].literals || shape.banned.contains(name)) continue;
+        if (values.size() != 1 || shape.banned.contains(name)) continue;
+        if (const auto& tags = values[0].literals; !tags || tags->empty()) continue;
         if (property(other, name).empty() || !differ_in(shape, other, name, 0)) continue;
         shape.required.insert(name);
         return true;

@@ -109,6 +109,9 @@ class ObjectPlanner {
         } else {
           unread_.insert(node);
           document_.name_unenforced(node, "patternProperties");
+          // Which properties are additional is then not known either.
+          if (keyword(node, "additionalProperties") != nullptr)
+            document_.name_unenforced(node, "additionalProperties");
         }
       }
     }
@@ -174,6 +177,7 @@ class ObjectPlanner {
       // To leave these properties out is valid, but not of use if there are no others.
       name_all(document_, shape_, "propertyNames");
       name_all(document_, shape_, "patternProperties");
+      if (!patterns_.empty()) name_all(document_, shape_, "additionalProperties");
       key = string_of_length(rules, {});
     }
     if (!key.empty()) plan_.others.push_back({key, enlist_(schemas)});

@@ -126,10 +126,10 @@ std::map<std::string, const Json*> literals_of(Shapes& shapes, const Shape& shap
   Types types = 0;
   for (const auto& [identity, value] : *shape.literals) {
     document.spend((1 + shape.nodes.size()) * (1 + (identity.size() / 16)));
-    const auto divides = [&](const std::pair<Node, const Json*>& step) {
-      return is_multiple(*value, *step.second);
-    };
-    if (value->is_number() && !std::ranges::all_of(steps, divides)) continue;
+    bool is_on_steps = true;
+    for (const auto& [node, step] : steps)
+      is_on_steps &= !value->is_number() || is_multiple(*value, *step);
+    if (!is_on_steps) continue;
     if (value->is_string() && (shape.constrained & kString) != 0 &&
         !meets_string_keywords(document, shape, text_in(value))) {
       continue;
