@@ -88,11 +88,9 @@ CLOSING = {str(byte_token(closer)): 5 for closer in '"]}@\\'}
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
-def test_a_models_output_is_valid(server, compiled, name):
+def test_a_models_output_is_valid(server, name):
     for seed in range(2):
         request = {"prompt": "a", "max_tokens": 1500, "temperature": 1, "logit_bias": CLOSING}
-        choice = server.complete(grammar=compiled[name]["grammar"], seed=seed, **request)[
-            "choices"
-        ][0]
+        choice = server.complete(json_schema=SCHEMAS[name], seed=seed, **request)["choices"][0]
         assert choice["finish_reason"] == "stop"
         check(name, choice["text"])
