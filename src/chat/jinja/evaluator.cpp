@@ -137,6 +137,8 @@ Evaluator::Flow Evaluator::execute(const Statement& statement, const ScopePtr& s
                                                       const Value& items, int depth,
                                                       TextBuilder& out) {
   const auto state = make<LoopState>(*this, loop, outer, iterate(items), depth);
+  const auto finish = [](LoopState* ended) { ended->finish(); };
+  const std::unique_ptr<LoopState, decltype(finish)> finisher(state.get());
   const Value as_value = state;
   ScopePtr scope;
   // In jinja2, `else` runs unless some pass has reached the end of the body.

@@ -7,8 +7,8 @@
 
 namespace baton::jinja {
 
-/// The variables of a template, a macro's call, a block or one pass of a loop. Any value that holds
-/// a scope must call its `may_join_cycle`.
+/// The variables of a template, a macro's call, a block or one pass of a loop. A scope that a macro
+/// holds may join a cycle.
 struct Scope final : Object {
   explicit Scope(std::shared_ptr<Scope> outer) : parent(std::move(outer)) {}
 

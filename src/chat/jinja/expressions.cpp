@@ -23,7 +23,11 @@ const Value& Evaluator::borrow(const Expr& expr, const Scope& scope, Value& spar
 }
 
 bool Evaluator::holds(const Expr& expr, const Scope& scope) {
-  return evaluate(expr, scope).truthy();
+  if (expr.kind != Expr::Kind::kAnd && expr.kind != Expr::Kind::kOr)
+    return evaluate(expr, scope).truthy();
+  check_depth();
+  const bool left = holds(*expr.operands[0], scope);
+  return left == (expr.kind == Expr::Kind::kOr) ? left : holds(*expr.operands[1], scope);
 }
 
 Value Evaluator::evaluate(const Expr& expr, const Scope& scope) {

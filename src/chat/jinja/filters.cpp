@@ -157,6 +157,8 @@ Value filter_round(Self self, With with) {
     return self.is_integral() ? Value(truncate_number(rounded)) : rounded;
   }
   if (self.is_integral()) return self.integer();
+  if (std::abs(self.real()) > 1e17) return self;
+  spend(digits);
   // Through decimal digits, since scaling would round twice.
   return read_real(fmt::format("{:.{}f}", self.real(), digits)).value_or(0);
 }

@@ -39,7 +39,7 @@ struct PatternReader {
   std::int64_t number() {
     std::int64_t value = 0;
     while (const char digit = accept("0123456789"))
-      value = std::min<std::int64_t>(value * 10 + (digit - '0'), kMaxTextBytes + 1);
+      value = std::min<std::int64_t>(value * 10 + (digit - '0'), 2 * kMaxTextBytes);
     return value;
   }
 
@@ -70,7 +70,7 @@ std::string number_digits(const Value& number, const FieldSpec& spec) {
   if (spec.type == 0 && spec.precision < 0) return float_repr(magnitude);
   if (spec.precision > kMaxFloatPrecision) reject("a precision is over {}", kMaxFloatPrecision);
   const std::int64_t precision = spec.precision < 0 ? 6 : spec.precision;
-  spend(precision + (magnitude > 1e17 ? 500 : 8));
+  spend(precision + (magnitude > 1e17 ? 2000 : 8));
   if (spec.type == '%') return fmt::format("{:.{}f}%", magnitude * 100, precision);
   return fmt::format(fmt::runtime(std::string("{:.{}") + (spec.type != 0 ? spec.type : 'g') + "}"),
                      magnitude, precision);

@@ -4,16 +4,16 @@ namespace baton::jinja {
 
 LoopState::LoopState(Evaluator& evaluator, const Statement& loop, ScopePtr outer, ListPtr source,
                      int depth)
-    : evaluator_(evaluator), loop_(loop), source_(std::move(source)), depth_(depth) {
-  if (loop.condition == nullptr && !loop.recursive) return;
-  outer_ = std::move(outer);
-  outer_->may_join_cycle();
-}
+    : evaluator_(evaluator),
+      loop_(loop),
+      outer_(std::move(outer)),
+      source_(std::move(source)),
+      depth_(depth) {}
 
 const Value* LoopState::item(std::size_t index) {
   const Items& items = source_->items;
   if (loop_.condition != nullptr) {
-    while (index >= accepted_.size() && examined_ < items.size()) {
+    while (outer_ && index >= accepted_.size() && examined_ < items.size()) {
       const std::size_t place = examined_++;
       if (evaluator_.passes_filter(loop_, outer_, items[place])) accepted_.push_back(place);
     }
@@ -48,7 +48,7 @@ Value LoopState::attribute(std::string_view name) {
 }
 
 Value LoopState::call(const Arguments& arguments) {
-  if (!loop_.recursive) reject("only a loop marked 'recursive' can be called");
+  if (!loop_.recursive || !outer_) reject("only a running loop marked 'recursive' can be called");
   return evaluator_.recurse(loop_, outer_, arguments.need(0, "iterable"), depth_ + 1);
 }
 

@@ -16,6 +16,9 @@ class LoopState final : public Object {
   /// The next item, valid until anything is evaluated; or null at the end.
   const Value* advance() { return item(passes_++); }
 
+  /// Lets go of the outer scope, which may by now hold this.
+  void finish() { outer_.reset(); }
+
   std::string_view type_name() const override { return "LoopContext"; }
   Value attribute(std::string_view name) override;
   bool callable() const override { return true; }
@@ -31,7 +34,7 @@ class LoopState final : public Object {
 
   Evaluator& evaluator_;
   const Statement& loop_;
-  /// Null unless the loop has an `if` or is recursive.
+  /// Null once the loop has finished.
   ScopePtr outer_;
   ListPtr source_;
   int depth_;

@@ -186,7 +186,7 @@ Value modulo(const Value& a, const Value& b) {
   const bool integral = both_integral("%", a, b);
   check_divisor(b);
   if (integral) return floored(a.integer() % b.integer(), b.integer());
-  spend(16);
+  spend(64);
   const double remainder = floored(std::fmod(a.real(), b.real()), b.real());
   return std::copysign(remainder, b.real());
 }

@@ -1,6 +1,6 @@
 #include "chat/jinja/template.h"
 
-#include <algorithm>
+#include <map>
 
 #include "chat/jinja/builtins.h"
 #include "chat/jinja/evaluator.h"
@@ -12,7 +12,23 @@ namespace {
 /// Where a JSON value stands, which decides whether its strings are marked.
 enum class Origin { kTrusted, kForeign, kMessages, kMessage };
 
-Value import_json(const Json& json, Origin origin) {
+/// Keys and roles repeat in every message. Sharing them makes a pass over the messages faster.
+class ShortStrings {
+ public:
+  Text get(std::string_view bytes, bool marked) {
+    if (bytes.size() > 24) return Text(bytes, marked);
+    if (const auto found = known_.find({marked, bytes}); found != known_.end())
+      return found->second;
+    Text text(bytes, marked);
+    if (known_.size() < 256) known_.try_emplace({marked, bytes}, text);
+    return text;
+  }
+
+ private:
+  std::map<std::pair<bool, std::string_view>, Text> known_;
+};
+
+Value import_json(const Json& json, Origin origin, ShortStrings& strings) {
   check_depth();
   grant(kStepsPerInputValue);
   const bool marked = origin != Origin::kTrusted;
@@ -20,20 +36,22 @@ Value import_json(const Json& json, Origin origin) {
   if (json.is_string()) {
     const auto& bytes = json.get_ref<const std::string&>();
     grant(bytes.size() * kStepsPerInputByte);
-    return Text(bytes, marked);
+    return strings.get(bytes, marked);
   }
   if (json.is_array()) {
     Items items;
     items.reserve(json.size());
     for (const Json& item : json)
-      items.push_back(import_json(item, origin == Origin::kMessages ? Origin::kMessage : inner));
+      items.push_back(
+          import_json(item, origin == Origin::kMessages ? Origin::kMessage : inner, strings));
     return make_list(std::move(items));
   }
   if (json.is_object()) {
     auto dict = make<Dict>();
     for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) {
       const bool role = origin == Origin::kMessage && key == "role" && item.is_string();
-      dict->set(Text(key, marked), import_json(item, role ? Origin::kTrusted : inner));
+      dict->set(strings.get(key, marked),
+                import_json(item, role ? Origin::kTrusted : inner, strings));
     }
     return dict;
   }
@@ -45,19 +63,22 @@ Value import_json(const Json& json, Origin origin) {
 }
 
 /// The value of each of the program's symbols. What it does not name is not converted.
-Items import_variables(const Program& program, const Json& trusted, const Json& foreign) {
+Items import_variables(const Program& program, const Json& trusted, const Json& foreign) try {
   Items values(program.symbols.size());
+  ShortStrings strings;
   for (const auto& [name, symbol] : program.symbols) {
     if (const auto theirs = foreign.find(name); theirs != foreign.end()) {
       values[symbol] =
-          import_json(*theirs, name == "messages" ? Origin::kMessages : Origin::kForeign);
+          import_json(*theirs, name == "messages" ? Origin::kMessages : Origin::kForeign, strings);
     } else if (const auto ours = trusted.find(name); ours != trusted.end()) {
-      values[symbol] = import_json(*ours, Origin::kTrusted);
+      values[symbol] = import_json(*ours, Origin::kTrusted, strings);
     } else {
       values[symbol] = find_global(name).value_or(Undefined{&name});
     }
   }
   return values;
+} catch (const Error& error) {
+  reject("the chat template's input is too large: {}", error.what());
 }
 
 }  // namespace

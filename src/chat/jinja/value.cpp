@@ -153,7 +153,10 @@ const Value* Dict::find(const Value& key) const {
 
 const Value* Dict::find(std::string_view key) const {
   spend(key.size() / 16);
-  const auto match = [&](const Value& it) { return it.is<Text>() && it.if_text()->view() == key; };
+  const auto match = [&](const Value& it) {
+    const Text* text = it.if_text();
+    return text != nullptr && text->size() == key.size() && text->view() == key;
+  };
   const Entry* entry = search([&] { return hash_bytes(key); }, match);
   return entry != nullptr ? &entry->second : nullptr;
 }
