@@ -129,9 +129,10 @@ Builtin need_builtin(Builtin (*find)(std::string_view), std::string_view kind, c
 Value filter_map(Self self, With with) {
   if (!self.truthy()) return generator_of({});
   Items items = items_of(self);
-  if (with.positional.empty())
+  if (with.positional.empty()) {
     return generator_of(
         pluck(std::move(items), with.need(0, "attribute"), true, with.get(1, "default")));
+  }
   const Builtin filter = need_builtin(find_filter, "filter", with.positional[0]);
   const Arguments rest = with.after(1);
   for (Value& item : items) item = filter(item, rest);
@@ -148,9 +149,10 @@ Value filter_select(Self self, With with) {
       at < with.positional.size() ? need_builtin(find_test, "test", with.positional[at]) : nullptr;
   const Arguments rest = with.after(at + 1);
   Items kept;
-  for (std::size_t i = 0; i < items.size(); ++i)
+  for (std::size_t i = 0; i < items.size(); ++i) {
     if ((test != nullptr ? test(keys[i], rest) : keys[i]).truthy() == wanted)
       kept.push_back(items[i]);
+  }
   return generator_of(std::move(kept));
 }
 

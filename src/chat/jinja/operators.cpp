@@ -100,9 +100,10 @@ bool equal(const Value& a, const Value& b) {
   }
   if (a.is_number() && b.is_number()) return std::is_eq(compare(a, b));
   check_depth();
-  if (same_flavor(a, b))
+  if (same_flavor(a, b)) {
     return a.if_list() == b.if_list() ||
            std::ranges::equal(a.if_list()->items, b.if_list()->items, equal);
+  }
   if (a.is<DictPtr>() && b.is<DictPtr>()) {
     const Dict& other = *b.if_dict();
     if (a.if_dict() == &other) return true;

@@ -41,9 +41,10 @@ Value import_json(const Json& json, Origin origin, ShortStrings& strings) {
   if (json.is_array()) {
     Items items;
     items.reserve(json.size());
-    for (const Json& item : json)
+    for (const Json& item : json) {
       items.push_back(
           import_json(item, origin == Origin::kMessages ? Origin::kMessage : inner, strings));
+    }
     return make_list(std::move(items));
   }
   if (json.is_object()) {
