@@ -8,12 +8,14 @@ file(MAKE_DIRECTORY ${zoo_dir})
 set(made_as_gpt-oss gpt-oss --set expert_used_count=2)
 set(made_as_qwen35+mtp qwen35 --mtp)
 set(made_as_qwen35moe+mtp qwen35moe --mtp --set expert_used_count=2)
+# For long prompts, where the answer does not matter.
+set(made_as_llama+quick llama --layers 2 --set context_length=16384)
 # A tensor's values follow from its name, so a shallower model is the start of the deeper one.
 foreach(name llama gemma3 qwen35)
   set(made_as_${name}+draft ${name} --layers 8)
 endforeach()
 foreach(name llama llama+tied llama+experts qwen2 qwen3 gpt2 gemma3 gemma3+27b gpt-oss mamba2 qwen35
-    t5 qwen35+mtp qwen35moe+mtp llama+draft gemma3+draft qwen35+draft)
+    t5 qwen35+mtp qwen35moe+mtp llama+draft gemma3+draft qwen35+draft llama+quick)
   if(NOT made_as_${name})
     set(made_as_${name} ${name})
   endif()

@@ -119,8 +119,9 @@ void ChatTemplate::probe_roles() {
   // A template that fails whatever it is given says nothing about its roles.
   if (!contains(text, "@1")) return;
   dialect_.has_system = contains(probe({{"system", "@0"}, {"user", "@1"}}), "@0");
-  dialect_.has_late_system = contains(
-      probe({{"user", "@1"}, {"assistant", "@2"}, {"system", "@3"}, {"user", "@4"}}), "@3");
+  const std::string both = probe(
+      {{"system", "@0"}, {"user", "@1"}, {"assistant", "@2"}, {"system", "@3"}, {"user", "@4"}});
+  dialect_.has_late_system = contains(both, "@0") && contains(both, "@3");
 }
 
 bool ChatTemplate::probe_call_format() {
@@ -156,6 +157,8 @@ void ChatTemplate::probe_tools() {
   dialect_.has_parallel_calls =
       contains(probe(sample_calls({"@first", "@second"}), true), "@second");
   std::vector<ChatMessage> messages = sample_calls({"@first"});
+  messages.insert(messages.begin(), {"system", "@0"});
+  dialect_.has_system_after_tool = contains(probe(messages, true), "@0");
   messages.push_back({"user", "@2"});
   dialect_.has_user_after_tool = contains(probe(messages, true), "@2");
 }

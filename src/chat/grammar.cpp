@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "base/types.h"
 #include "chat/grammar_check.h"
 #include "model/llama_runtime.h"
@@ -29,7 +30,7 @@ void within_limit(const Call& call) {
 
 }  // namespace
 
-Grammar::Grammar(const Vocabulary& vocabulary, const std::string& text) {
+Grammar::Grammar(const Vocabulary& vocabulary, const std::string& text) : vocabulary_(&vocabulary) {
   check_grammar(text, vocabulary);
   const LlamaGuard guard;
   matcher_.reset(llama_sampler_init_grammar(vocabulary.get(), text.c_str(), "root"));
@@ -46,13 +47,23 @@ bool Grammar::allows(Token token) {
 
 void Grammar::sift(llama_token_data_array& candidates) {
   within_limit([&] { llama_sampler_apply(matcher_.get(), &candidates); });
-  const auto is_banned = [](const llama_token_data& token) { return std::isinf(token.logit); };
+  const auto is_banned = [this](const llama_token_data& token) {
+    return std::isinf(token.logit) || !keeps_utf8_valid(token.id);
+  };
   candidates.size -=
       std::ranges::remove_if(std::span(candidates.data, candidates.size), is_banned).size();
 }
 
 void Grammar::accept(Token token) {
   within_limit([&] { llama_sampler_accept(matcher_.get(), token); });
+  const std::string bytes = unfinished_character_ + vocabulary_->piece(token);
+  unfinished_character_ = bytes.substr(bytes.size() - unfinished_utf8_tail(bytes));
+}
+
+bool Grammar::keeps_utf8_valid(Token token) const {
+  std::string bytes = unfinished_character_ + vocabulary_->piece(token);
+  bytes.resize(bytes.size() - unfinished_utf8_tail(bytes));
+  return valid_utf8(bytes) == bytes;
 }
 
 }  // namespace baton

@@ -22,7 +22,12 @@ class Grammar {
   void accept(Token token);
 
  private:
+  /// libllama decodes overlong forms, which the output would show as other characters.
+  bool keeps_utf8_valid(Token token) const;
+
+  const Vocabulary* vocabulary_;
   llama_sampler_ptr matcher_;
+  std::string unfinished_character_;
 };
 
 }  // namespace baton

@@ -165,9 +165,11 @@ Json template_messages(std::span<const ChatMessage> messages, std::span<const To
   if (!tools.empty() && !dialect.lists_tools) describe_tools(list, tools, dialect);
   link_calls(list, dialect.ids);
   if (!dialect.has_parallel_calls) list = with_single_calls(std::move(list));
+  list = folded(std::move(list), dialect);
+  if (list.back().role == "tool" && !dialect.has_system_after_tool)
+    list = folded(std::move(list), {.has_system = false, .format = dialect.format});
   Json json = Json::array();
-  for (ChatMessage& message : folded(std::move(list), dialect))
-    json.push_back(to_template(std::move(message), dialect));
+  for (ChatMessage& message : list) json.push_back(to_template(std::move(message), dialect));
   return json;
 }
 

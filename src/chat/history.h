@@ -27,6 +27,8 @@ struct Dialect {
   bool needs_null_content = false;
   bool has_parallel_calls = true;
   bool has_user_after_tool = true;
+  /// It still shows the system message when the last message is a tool's.
+  bool has_system_after_tool = true;
   CallIds ids = CallIds::kAsGiven;
   bool excludes_content = false;
 };

@@ -39,11 +39,11 @@ def hermes(name, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
-def with_template(name, *flags, model="llama"):
+def with_template(name, *flags, model="llama+quick"):
     path = TEMPLATE_DIR / f"{name}.jinja"
     if not path.exists():
         pytest.skip(f"the public chat templates are not in {TEMPLATE_DIR}")
-    return Server("-m", zoo(model), "-c", 4096, "-t", 1, "--chat-template-file", path, *flags)
+    return Server("-m", zoo(model), "-c", 8192, "--chat-template-file", path, *flags)
 
 
 def claude(server):

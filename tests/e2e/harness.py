@@ -1,7 +1,9 @@
 """Real baton processes on loopback."""
 
 import json
+import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,13 +14,27 @@ from pathlib import Path
 
 import httpx
 import openai
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BATON = ROOT / "build" / "baton"
+BUILD = Path(os.environ.get("TESTED_BUILD", ROOT / "build"))
+BATON = BUILD / "baton"
 
 
 def zoo(name):
-    return ROOT / "build" / "zoo" / f"{name}.gguf"
+    return BUILD / "zoo" / f"{name}.gguf"
+
+
+def installed(*packages):
+    """A prefix with these packages of conda-forge, which only a few tests need."""
+    prefix = ROOT / "build" / packages[0]
+    solver = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
+    if sys.platform != "linux" or not solver:
+        pytest.skip(f"{packages[0]} needs Linux, and micromamba, mamba or conda")
+    if not list(prefix.glob(f"conda-meta/{packages[0]}-*")):
+        command = [solver, "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels"]
+        subprocess.run([*command, "--channel", "conda-forge", *packages], check=True)
+    return prefix
 
 
 def make_model(name, path, *options):

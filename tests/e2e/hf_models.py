@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import tokenizers
-from harness import ROOT, pull
+from harness import BUILD, pull
 from tokenizers import normalizers, pre_tokenizers, processors
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -29,7 +29,7 @@ def hub_folder(repository):
 
 
 def logits_of(model, tokens, kernels="on"):
-    command = [ROOT / "build" / "baton_logits", model, kernels]
+    command = [BUILD / "baton_logits", model, kernels]
     output = subprocess.check_output(command, input=" ".join(map(str, tokens)).encode())
     return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
 

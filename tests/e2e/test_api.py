@@ -52,11 +52,12 @@ def test_the_end_token_stops_unless_it_is_ignored(server):
 
 
 def test_the_templates_stop_text_ends_a_chat_even_when_it_is_spelled_in_bytes(tmp_path):
-    # The same number of bytes, so the file stays valid. Vicuna's turns end in "</s>".
+    # The same number of bytes, so the file stays valid.
     data = zoo("llama").read_bytes()
     start, end = data.index(b"{% for m in"), data.index(b"{% endif %}") + len("{% endif %}")
+    vicuna = b"{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
     model = tmp_path / "vicuna.gguf"
-    model.write_bytes(data[:start] + b"USER: ASSISTANT: ".ljust(end - start) + data[end:])
+    model.write_bytes(data[:start] + vicuna.ljust(end - start) + data[end:])
     with Server("-m", model, "-c", 256) as server:
         request = forcing(b"XY</s>Z") | {"messages": [{"role": "user", "content": "a"}]}
         choice = server.post("/v1/chat/completions", **request)["choices"][0]

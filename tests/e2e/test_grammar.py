@@ -98,3 +98,9 @@ def test_the_text_api_gives_logprobs_as_lists(server):
     assert math.exp(lists["token_logprobs"][0]) < 0.5
     body = {"prompt": [byte_token("a")], "logprobs": 21}
     assert "between 0 and 20" in server.http.post("/v1/completions", json=body).text
+
+
+def test_an_overlong_form_does_not_pass_for_a_character(server):
+    request = forcing(b"\xe0\x82\xa9") | {"grammar": "root ::= [^a]", "max_tokens": 4}
+    text = server.text(**request)
+    assert len(text) == 1 and text.encode().startswith(b"\xe0")

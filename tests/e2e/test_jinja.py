@@ -8,7 +8,7 @@ from datetime import date
 import jinja_reference as reference
 import jinja_snippets as snippets
 import pytest
-from harness import ROOT
+from harness import BUILD
 from jinja_reference import CONVERSATIONS, SPECIAL_TOKENS, TEMPLATE_DIR, TEMPLATES
 
 ABSENT = pytest.param(None, marks=pytest.mark.skip(reason=f"{TEMPLATE_DIR} has no templates"))
@@ -27,7 +27,7 @@ def ours(cases):
         request = {"trusted": SPECIAL_TOKENS, "foreign": variables}
         lines.append(json.dumps(request if source == last else request | {"template": source}))
         last = source
-    command = [ROOT / "build" / "baton_render"]
+    command = [BUILD / "baton_render"]
     done = subprocess.run(command, input="\n".join(lines).encode(), capture_output=True, check=True)
     answers = [json.loads(line) for line in done.stdout.splitlines()]
     assert len(answers) == len(cases)

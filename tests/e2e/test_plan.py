@@ -1,12 +1,9 @@
 """`baton plan`, and servers that follow it."""
 
 import os
-import shutil
-import subprocess
-import sys
 
 import pytest
-from harness import ROOT, Server, Worker, baton, make_model, plan, refusal, zoo
+from harness import Server, Worker, baton, installed, make_model, plan, refusal, zoo
 
 
 def test_the_plan_keeps_within_each_budget_loads_nothing_and_is_what_is_served(server, tmp_path):
@@ -47,14 +44,7 @@ def test_a_worker_behind_a_slow_link_is_pointed_out_and_left_out_for_latency():
 @pytest.fixture(scope="module")
 def lavapipe():
     """Variables that make Mesa's software Vulkan driver this machine's GPU."""
-    prefix = ROOT / "build" / "lavapipe"
-    solver = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
-    if sys.platform != "linux" or not solver:
-        pytest.skip("lavapipe needs Linux, and micromamba, mamba or conda")
-    if not list(prefix.glob("share/vulkan/icd.d/lvp*")):
-        command = [solver, "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels"]
-        subprocess.run([*command, "--channel", "conda-forge", "mesa-lavapipe"], check=True)
-    (driver,) = prefix.glob("share/vulkan/icd.d/lvp*")
+    (driver,) = installed("mesa-lavapipe").glob("share/vulkan/icd.d/lvp*")
     return os.environ | {"VK_DRIVER_FILES": str(driver), "GGML_VK_VISIBLE_DEVICES": "0"}
 
 

@@ -8,14 +8,14 @@ import subprocess
 import pytest
 import random_schemas
 from gbnf import Grammar
-from harness import ROOT, byte_token
+from harness import BUILD, byte_token
 from jsonschema import Draft202012Validator, validators
 from schemas import ADAPTERS, EXAMPLES, SCHEMAS
 
 
 def compile_all(schemas):
     lines = "".join(json.dumps(schema) + "\n" for schema in schemas)
-    output = subprocess.check_output([ROOT / "build" / "baton_schema"], input=lines.encode())
+    output = subprocess.check_output([BUILD / "baton_schema"], input=lines.encode())
     return map(json.loads, output.splitlines())
 
 

@@ -39,7 +39,6 @@ def test_each_public_template_chats_and_calls_tools(path):
         assert prompt_of(server, turns, **tools) == expected
 
         named = {"type": "function", "function": {"name": "get_weather"}}
-        # Two tools would not fit the context under the wordiest templates.
         options = {"tools": TOOLS[:1], "reasoning_budget": 3, "seed": 1, "max_tokens": 600}
         choice = chat(server, tool_choice=named, **options, **BRISK)
         assert choice["finish_reason"] == "tool_calls", choice
@@ -174,7 +173,8 @@ def test_a_prefill_closes_or_continues_the_reasoning(qwen):
 
 def test_the_servers_defaults_give_way_to_a_requests_own():
     with with_template("Qwen3.5-4B", "--reasoning", "off", "--temp", 0, "-n", 7) as server:
-        one, two = (server.post(CHAT, messages=ASK, cache_prompt=False) for _ in range(2))
+        options = {"messages": ASK, "cache_prompt": False, "ignore_eos": True}
+        one, two = (server.post(CHAT, **options) for _ in range(2))
         assert one["choices"] == two["choices"] and one["choices"][0]["message"]["content"]
         assert one["usage"]["completion_tokens"] == 7
         on = {"chat_template_kwargs": {"enable_thinking": True}}

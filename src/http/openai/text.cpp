@@ -9,19 +9,17 @@
 namespace baton::http {
 namespace {
 
-/// Takes out of the tokens' texts what the tokenizer put before the prompt, such as a start token
-/// and a space, so that they add up to it.
+/// Takes out of the tokens' texts what the tokenizer added, a start token and spaces, so that they
+/// add up to the prompt.
 void align_with(std::string_view prompt, std::vector<TokenLogprobs>& tokens) {
-  std::string spelled;
-  for (const TokenLogprobs& token : tokens) spelled += token.chosen.bytes;
-  std::size_t extra = spelled.ends_with(prompt) ? spelled.size() - prompt.size() : 0;
   for (TokenLogprobs& token : tokens) {
-    const std::size_t here = std::min(extra, token.chosen.bytes.size());
-    token.chosen.bytes.erase(0, here);
+    std::string& bytes = token.chosen.bytes;
+    if (!prompt.starts_with(bytes) && bytes.starts_with(' ')) bytes.erase(0, 1);
+    if (!prompt.starts_with(bytes) && &token == tokens.data()) bytes.clear();
+    prompt.remove_prefix(std::min(prompt.size(), bytes.size()));
     for (Logprob& other : token.top) {
-      if (other.token == token.chosen.token) other.bytes = token.chosen.bytes;
+      if (other.token == token.chosen.token) other.bytes = bytes;
     }
-    extra -= here;
   }
 }
 
