@@ -38,8 +38,6 @@ class Choices {
 
   /// Waits a moment for news, and hands it to the writer.
   void advance() {
-    // A whole reply has no use for each token, and waking for it would cost the ring time.
-    if (!writer_->streams() && !running_.front().generation.wait_until_ended(kPollInterval)) return;
     std::chrono::milliseconds patience = kPollInterval;
     running_.remove_if([&](Running& choice) { return read(choice, std::exchange(patience, 0ms)); });
     start_more();
@@ -68,6 +66,8 @@ class Choices {
 
   /// True at its end.
   bool read(Running& choice, std::chrono::milliseconds patience) {
+    // A whole reply has no use for each token, and waking for it would cost the ring time.
+    if (!writer_->streams() && !choice.generation.wait_until_ended(patience)) return false;
     const Output output = choice.generation.next(patience);
     if (output.tokens.empty() && output.prompt_logprobs.empty() && !output.summary) return false;
     std::vector<ReplyPiece> pieces = choice.parser.push(output.text);

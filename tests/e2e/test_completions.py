@@ -97,6 +97,11 @@ def test_llama_servers_own_routes(server):
     assert "".join(event["content"] for event in events) == reply["content"]
     assert [event["stop"] for event in events] == [False] * (len(events) - 1) + [True]
 
+    both = server.post(
+        "/completion", **options | {"prompt": ["a", "b"], "n_predict": 40, "return_tokens": True}
+    )
+    assert [(one["index"], len(one["tokens"])) for one in both] == [(0, 40), (1, 40)]
+
     stopped = server.post("/completion", prompt=[1, "a", 300], stop=["!"], **saying("so!no"))
     assert (stopped["content"], stopped["stop_type"], stopped["stopping_word"]) == (
         "so",
