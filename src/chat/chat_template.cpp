@@ -86,10 +86,24 @@ MarkedText ChatTemplate::render(std::span<const ChatMessage> messages,
   Json given = arguments;
   given["messages"] = template_messages(messages, tools, dialect_);
   given["add_generation_prompt"] = opens_reply;
-  if (!tools.empty() && dialect_.lists_tools) given["tools"] = template_tools(tools);
-  MarkedText prompt = jinja_.render(tokens_, given);
-  if (!tools.empty() && !dialect_.lists_tools) trust(prompt, example_call(dialect_));
-  return prompt;
+  if (dialect_.has_null_tools) {
+    for (const char* name : {"tools", "documents"}) given.emplace(name, nullptr);
+  }
+  if (tools.empty()) return jinja_.render(tokens_, given);
+  if (!dialect_.lists_tools) {
+    MarkedText prompt = jinja_.render(tokens_, given);
+    trust(prompt, example_call(dialect_));
+    return prompt;
+  }
+  try {
+    given["tools"] = template_tools(tools);
+    return jinja_.render(tokens_, given);
+  } catch (const jinja::Raised&) {
+    throw;
+  } catch (const Error&) {
+    given["tools"] = plain_template_tools(tools);
+    return jinja_.render(tokens_, given);
+  }
 }
 
 const CallFormat& ChatTemplate::call_format() const {
@@ -107,9 +121,11 @@ std::string ChatTemplate::probe(const std::vector<ChatMessage>& messages, bool h
 }
 
 void ChatTemplate::probe_roles() {
-  if (!contains(probe({{"user", "@1"}}), "@1")) {
-    dialect_.needs_content_parts = true;
-    dialect_.needs_content_parts = contains(probe({{"user", "@1"}}), "@1");
+  // If none works, the last is the first again.
+  for (const int variant : {0, 1, 2, 3, 0}) {
+    dialect_.has_null_tools = variant % 2 == 0;
+    dialect_.needs_content_parts = variant >= 2;
+    if (contains(probe({{"user", "@1"}}), "@1")) break;
   }
   const std::string text = probe({{"user", "@1"}, {"assistant", "@2"}, {"user", "@3"}});
   const std::size_t reply = text.find("@2");

@@ -28,11 +28,14 @@ struct CallFormat {
   std::string_view close;
   /// Heads with no marker of their own, which count only at the start of a reply.
   std::vector<std::string_view> leading_heads;
-  /// What models write by mistake. These are parsed where the others are, but never asked for.
+  /// What models write by mistake. These are parsed, but never asked for. One that does not begin
+  /// with a tag counts only at the start of a reply.
   std::vector<std::string_view> sloppy_heads;
   ArgumentSyntax syntax = ArgumentSyntax::kJson;
   std::string_view parameter_start;
   std::string_view parameter_end;
+  /// A value also ends with the literal start of these, if the rest of one follows.
+  std::vector<std::string_view> sloppy_ends;
   /// The text with which the model hands over to the tools, if that is not its end of turn.
   std::string_view stop;
   /// A reply has one call at most.

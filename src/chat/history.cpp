@@ -184,6 +184,28 @@ Json template_tools(std::span<const ToolSchema> tools) {
   return list;
 }
 
+Json plain_template_tools(std::span<const ToolSchema> tools) {
+  std::vector<ToolSchema> plain(tools.begin(), tools.end());
+  for (ToolSchema& tool : plain) {
+    Json::object_t properties;
+    Json required = Json::array();
+    for (const ToolSchema::Parameter& parameter : tool.parameters) {
+      Json type = parameter.may_be_text() ? "string" : "object";
+      for (const char* scalar : {"number", "boolean"}) {
+        if (parameter.types.contains(scalar)) type = scalar;
+      }
+      properties.emplace_back(
+          parameter.name, Json{{"type", type},
+                               {"description", "Its JSON Schema is " + serialize(parameter.schema)},
+                               {"properties", Json::object()}});
+      if (parameter.is_required) required.push_back(parameter.name);
+    }
+    tool.schema = {
+        {"type", "object"}, {"properties", std::move(properties)}, {"required", required}};
+  }
+  return template_tools(plain);
+}
+
 std::string example_call(const Dialect& dialect) {
   constexpr std::string_view kArguments = R"({"parameter": "value"})";
   if (dialect.format == nullptr || dialect.format == &emulated_format())

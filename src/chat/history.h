@@ -13,6 +13,8 @@ enum class CallIds { kAsGiven, kNineCharacters, kNameAndNumber };
 
 /// The form in which a template takes a conversation.
 struct Dialect {
+  /// It takes `tools` and `documents` as transformers gives them where there are none.
+  bool has_null_tools = true;
   bool needs_content_parts = false;
   bool has_system = true;
   /// It shows a system message that is not the first message.
@@ -40,6 +42,9 @@ Json template_messages(std::span<const ChatMessage> messages, std::span<const To
 
 /// A template's `tools`.
 Json template_tools(std::span<const ToolSchema> tools);
+/// The same for templates that stumble over references, unions or a missing description. Each
+/// parameter has one type, and the rest of its schema in its description.
+Json plain_template_tools(std::span<const ToolSchema> tools);
 
 /// The example of a call that a model is shown if its template does not list tools.
 std::string example_call(const Dialect& dialect);

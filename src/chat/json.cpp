@@ -85,11 +85,32 @@ class JsonBuilder final : public nlohmann::json_sax<Json> {
   std::vector<Container> open_{1};
 };
 
+/// 0 unless the text starts with an escaped surrogate; else 1 for a high one and 2 for a low one.
+int surrogate_at(std::string_view text) {
+  if (text.size() < 6 || !text.starts_with("\\u") || (text[2] != 'd' && text[2] != 'D')) return 0;
+  if (std::string_view("89abAB").find(text[3]) != std::string_view::npos) return 1;
+  return std::string_view("cdefCDEF").find(text[3]) != std::string_view::npos ? 2 : 0;
+}
+
+/// JavaScript leaves half a character wherever it shortens a string, and the library refuses that.
+std::string without_lone_surrogates(std::string text) {
+  for (std::size_t at = text.find('\\'); at != std::string::npos; at = text.find('\\', at + 2)) {
+    const std::string_view rest = std::string_view(text).substr(at);
+    const int kind = surrogate_at(rest);
+    if (kind == 1 && surrogate_at(rest.substr(6)) == 2) {
+      at += 6;
+    } else if (kind != 0) {
+      text.replace(at, 6, "\\ufffd");
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view what) {
   JsonBuilder builder(what);
-  Json::sax_parse(text, &builder);
+  Json::sax_parse(without_lone_surrogates(std::string(text)), &builder);
   return builder.take();
 }
 

@@ -11,8 +11,9 @@ namespace baton {
 /// Finding a member takes time in proportion to their number.
 using Json = nlohmann::ordered_json;
 
-/// Takes linear time, whatever the text. Of a repeated key the last value counts. Throws
-/// `kInvalidArgument`, naming `what`, for bad JSON or nesting past `kMaxJsonDepth`.
+/// Takes linear time, whatever the text. Of a repeated key the last value counts, and half a
+/// surrogate pair becomes U+FFFD. Throws `kInvalidArgument`, naming `what`, for bad JSON or nesting
+/// past `kMaxJsonDepth`.
 Json parse_json(std::string_view text, std::string_view what);
 
 /// The same for text that a model wrote, and that may be anything. Absent unless it is an object.

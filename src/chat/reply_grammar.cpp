@@ -116,8 +116,11 @@ class ReplyGrammarWriter {
         values.push_back(gbnf_literal(value.is_string() ? value.get<std::string>() : value.dump()));
     }
     if (!values.empty()) return any_of_these(values) + " " + pattern(end);
-    for (const char* keyword : {"pattern", "format", "minLength", "maxLength", "anyOf", "oneOf"}) {
-      if (schema.contains(keyword))
+    // They may stand in the branches of a union too.
+    const std::string all = serialize(schema);
+    for (const char* keyword :
+         {"pattern", "format", "minLength", "maxLength", "enum", "const", "$ref", "not"}) {
+      if (all.find(fmt::format("\"{}\":", keyword)) != std::string::npos)
         note(fmt::format("{} at #/properties/{}", keyword, parameter.name), tool);
     }
     return text_until(spell_pattern(end));
@@ -256,8 +259,8 @@ class ReplyGrammarWriter {
         is_free ? answer
                 : rules_.add("after",
                              fmt::format("{} {} {}", space(), pattern(framing.bridge), answer));
-    const std::string reasoning =
-        add_free_text(rules_, {{std::string(framing.end), then}}, is_free);
+    // A reply that ended here, perhaps after a call, would leave an agent with nothing.
+    const std::string reasoning = add_free_text(rules_, {{std::string(framing.end), then}}, false);
     if (shape_.starts_in_reasoning) return reasoning;
     return fmt::format("{} {} {} | {}", space(), gbnf_literal(framing.start), reasoning, answer);
   }

@@ -54,7 +54,7 @@ class ReplyParser::State {
       add_marker(std::string(format.open).append(head), Action::kCall, Where::kAnywhere);
     }
     for (const std::string_view head : format.sloppy_heads)
-      add_marker(head, Action::kCall, format.heads.empty() ? Where::kAtStart : Where::kAnywhere);
+      add_marker(head, Action::kCall, head.starts_with('<') ? Where::kAnywhere : Where::kAtStart);
     add_marker(format.close, Action::kDrop, Where::kAfterCall);
   }
 
@@ -243,7 +243,10 @@ class ReplyParser::State {
   bool read_value() {
     const CallFormat& format = *shape_->format;
     const bool is_tagged = format.syntax == ArgumentSyntax::kTagged;
-    const PatternMatch found = match(is_tagged ? format.parameter_end : format.tail);
+    PatternMatch found = match(is_tagged ? format.parameter_end : format.tail);
+    for (const std::string_view end : format.sloppy_ends) {
+      if (found.fit == Fit::kNo) found = {match(end).fit, literal_start(end).size()};
+    }
     if (found.fit == Fit::kMaybe) return false;
     if (found.fit == Fit::kNo && streams_value_) {
       const std::string quoted = serialize(take_character());

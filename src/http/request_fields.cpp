@@ -54,7 +54,8 @@ std::optional<int> parse_max_tokens(const Field& body) {
   for (const char* name :
        {"max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict"}) {
     const int limit = body[name].integer(-1);
-    if (limit < -1) body[name].reject("must not be negative");
+    // llama-server's -2 fills the context, as no limit does here.
+    if (limit < -2) body[name].reject("must not be negative");
     if (limit >= 0) return limit;
   }
   return std::nullopt;

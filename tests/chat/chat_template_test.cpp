@@ -36,6 +36,13 @@ TEST(ChatTemplate, ARoleThatItDropsIsSaidByTheUserWhereItStands) {
             "[<tool_response>\nc\n</tool_response>\n\nd\n\ne]");
 }
 
+TEST(ChatTemplate, AbsentToolsAreNoneUnlessItCannotTakeThat) {
+  EXPECT_EQ(rendered("{{ tools }} {{ documents }} {{ messages[0].content }}", {{"user", "a"}}),
+            "None None a");
+  EXPECT_EQ(rendered("{% for t in tools %}{% endfor %}{{ messages[0].content }}", {{"user", "a"}}),
+            "a");
+}
+
 TEST(ChatTemplate, OneThatReadsOnlyPartsGetsParts) {
   constexpr std::string_view kParts =
       "{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}";

@@ -49,6 +49,9 @@ TEST_F(ReplyGrammarTest, TextIsFreeUpToACallWhichMustBeValidAndEndsTheReply) {
   EXPECT_FALSE(
       accepts(R"(<tool_call>{"name": "set", "arguments": {"n": 4, "word": "7"}}</tool_call>)"));
 
+  shape_.starts_in_reasoning = true;
+  EXPECT_FALSE(accepts("hm " + call));
+  shape_.starts_in_reasoning = false;
   shape_.has_one_call = true;
   EXPECT_TRUE(accepts(call));
   EXPECT_FALSE(accepts(call + call));

@@ -82,6 +82,7 @@ TEST(ReplyParser, TextThatOnlyResemblesAMarkerStaysAsItIs) {
 TEST(ReplyParser, ForgivesWhatModelsOftenGetWrong) {
   const Pieces call = {{kCall, "edit"}, {kArguments, R"({"line": 1})"}};
   for (const char* text : {R"(<tool_call>{"arguments": {"line": 1}, "name": "edit"}</tool_call>)",
+                           R"({"name": "edit", "arguments": {"line": 1}})",
                            R"(<tool_call>{"name": "edit", "parameters": {"line": 1}}</tool_call>)",
                            R"(<tool_call>{"name": "edit", "arguments": "{\"line\": 1}"})"}) {
     EXPECT_EQ(parsed(shape_of("Hermes"), text), call) << text;
@@ -101,6 +102,8 @@ TEST(ReplyParser, ATaggedValueHasItsSchemasType) {
   };
   EXPECT_EQ(value("text", "12"), "12");
   EXPECT_EQ(value("text", "\n  \"é\"\\\n"), "\n  \"é\"\\\n");
+  EXPECT_EQ(value("text", ""), "");
+  EXPECT_EQ(value("text", "<parameter>a</parameter>\n</b>"), "<parameter>a</parameter>\n</b>");
   EXPECT_EQ(value("line", "12"), 12);
   EXPECT_EQ(value("note", "12"), "12");
   EXPECT_EQ(value("note", "null"), nullptr);

@@ -110,3 +110,9 @@ def test_llama_servers_own_routes(server):
     )
     ignored = server.http.post("/completion", json=options | {"mirostat": 2, "typical_p": 1})
     assert ignored.headers["x-baton-warning"] == "not enforced: the sampler mirostat"
+
+
+def test_half_a_surrogate_pair_becomes_a_replacement_character(server):
+    body = json.dumps({"messages": [{"role": "user", "content": "a\ud83d \ude00 😀 \\ud83d"}]})
+    prompt = server.http.post("/apply-template", content=body).json()["prompt"]
+    assert "a\ufffd \ufffd 😀 \\ud83d" in prompt

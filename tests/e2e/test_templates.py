@@ -18,7 +18,7 @@ from chats import (
     with_template,
 )
 from harness import Server, make_model, refusal, zoo
-from jinja_reference import TEMPLATES, call, render, said
+from jinja_reference import TEMPLATES, UNUSUAL, call, render, said
 
 CHAT = "/v1/chat/completions"
 EMULATED = {"HuggingFaceTB-SmolLM3-3B", "LFM2.5-Instruct", "google-gemma-2-2b-it"}
@@ -31,7 +31,7 @@ def test_each_public_template_chats_and_calls_tools(path):
         properties = server.http.get("/props").json()
         assert (properties["tool_format"] == "emulated") == (path.stem in EMULATED)
         turns = [*ASK, said("assistant", "Mild."), said("user", "And then?")]
-        tools = {"tools": TOOLS} if path.stem.endswith("tool_use") else {}
+        tools = {"tools": TOOLS} if path.stem.endswith("tool_use") else {"tools": None}
         tokens = {name: properties[name] for name in ("bos_token", "eos_token")}
         expected = render(
             path.read_text(), messages=turns, add_generation_prompt=True, **tokens, **tools
@@ -57,6 +57,12 @@ def test_each_public_template_chats_and_calls_tools(path):
             assert part in prompt, prompt
         for number in (1, 2):
             assert prompt.index(f"City{number}") < prompt.index(f"Result{number}")
+
+        # Codex opens with two messages of the user's, and tools have all kinds of schemas.
+        loose = {"name": "loose", "parameters": {"properties": {"undescribed": {}}}}
+        odd = [UNUSUAL["function"], loose, {"name": "open", "parameters": {"type": "object"}}]
+        odd = [{"type": "function", **tool} for tool in odd]
+        assert server.post("/v1/responses/input_tokens", input=ASK * 2, tools=odd)["input_tokens"]
 
 
 def test_special_token_text_in_a_message_stays_text(server):

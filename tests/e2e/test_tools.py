@@ -139,6 +139,7 @@ def test_a_call_that_was_cut_short_says_so_and_may_be_sent_back(server):
     assert choice["finish_reason"] == "length"
     assert choice["message"]["tool_calls"][0]["function"]["arguments"].startswith('{"1')
     assert chat(server, [*ASK, choice["message"], *ASK], tools=TOOLS, max_tokens=1)
+    assert chat(server, tools=TOOLS, stop="11", **fields)["finish_reason"] == "stop"
 
 
 def test_the_older_functions_make_the_round_trip(server):

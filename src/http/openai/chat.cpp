@@ -34,7 +34,10 @@ class ChatWriter final : public CompletionWriter {
     if (!draft.logprobs.empty()) send_delta({{"content", ""}});
     if (!output.summary) return;
     const char* const called = is_legacy_ ? "function_call" : "tool_calls";
-    finish(choice, *output.summary, draft.message.tool_calls.empty() ? "stop" : called);
+    // A stop text may have cut a call short.
+    const std::vector<ToolCall>& calls = draft.message.tool_calls;
+    const bool is_whole = !calls.empty() && parse_object(calls.back().arguments);
+    finish(choice, *output.summary, is_whole ? called : "stop");
   }
 
  private:

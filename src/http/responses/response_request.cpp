@@ -72,6 +72,9 @@ void read_item(const Field& item, std::vector<ChatMessage>& messages) {
     const std::string role = item["role"].text();
     if (role == "assistant") {
       add_line(assistant(true).content, text_of(item["content"]));
+    } else if (role == "user" && !messages.empty() && messages.back().role == role) {
+      // Codex sends several in a row, which templates that want roles to alternate would refuse.
+      messages.back().content += "\n\n" + text_of(item["content"]);
     } else {
       messages.push_back({role == "developer" ? "system" : role, text_of(item["content"])});
     }
