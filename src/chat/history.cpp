@@ -197,7 +197,8 @@ Json plain_template_tools(std::span<const ToolSchema> tools) {
       properties.emplace_back(
           parameter.name, Json{{"type", type},
                                {"description", "Its JSON Schema is " + serialize(parameter.schema)},
-                               {"properties", Json::object()}});
+                               {"properties", Json::object()},
+                               {"additionalProperties", {{"type", "string"}}}});
       if (parameter.is_required) required.push_back(parameter.name);
     }
     tool.schema = {

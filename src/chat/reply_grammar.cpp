@@ -167,14 +167,14 @@ class ReplyGrammarWriter {
 
   /// Its templates sort the keys, so models do too.
   std::string bare_arguments(const ToolSchema& tool) {
-    std::map<std::string_view, const ToolSchema::Parameter*> sorted;
+    std::map<std::string_view, const ToolSchema::Parameter*, std::greater<>> sorted;
     for (const ToolSchema::Parameter& parameter : tool.parameters)
       sorted[parameter.name] = &parameter;
     // The members from one on, where one has come before them and where none has.
     std::string later = R"("")";
     std::string first = later;
-    for (auto item = sorted.rbegin(); item != sorted.rend(); ++item) {
-      const ToolSchema::Parameter& parameter = *item->second;
+    for (const auto& item : sorted) {
+      const ToolSchema::Parameter& parameter = *item.second;
       std::string value;
       if (parameter.may_be_text()) {
         value = gbnf_literal(kBareQuote) + " " + raw_text(parameter, tool, kBareQuote);
@@ -186,8 +186,9 @@ class ReplyGrammarWriter {
       }
       const std::string member = rules_.add(
           "member", fmt::format("{} {} {}", gbnf_literal(parameter.name + ":"), value, later));
-      first = parameter.is_required ? member : rules_.add("first", member + " | " + first);
-      later = rules_.add("later", "\",\" " + member + (parameter.is_required ? "" : " | " + later));
+      first = parameter.is_required ? member : rules_.add("first", any_of_these({member, first}));
+      later = rules_.add(
+          "later", fmt::format(R"("," {}{})", member, parameter.is_required ? "" : " | " + later));
     }
     return fmt::format(R"("{{" {} "}}")", first);
   }
@@ -198,6 +199,7 @@ class ReplyGrammarWriter {
     const std::size_t name = head.find(kName);
     const std::string after_name = pattern(head.substr(name + kName.size()));
     std::vector<std::string> tools;
+    tools.reserve(shape_.tools.size());
     for (std::size_t i = 0; i < shape_.tools.size(); ++i) {
       tools.push_back(
           fmt::format("{} {} {}", gbnf_literal(shape_.tools[i].name), after_name, arguments_[i]));
@@ -206,23 +208,26 @@ class ReplyGrammarWriter {
                                           any_of_these(tools), pattern(shape_.format->tail)));
   }
 
+  std::string any_call(std::string_view before, std::span<const std::string_view> heads) {
+    std::vector<std::string> calls;
+    for (const std::string_view head : heads)
+      calls.push_back(call(std::string(before).append(head)));
+    return any_of_these(calls);
+  }
+
   std::string after_first_call() {
     const CallFormat& format = *shape_.format;
     const std::string close = space() + " " + pattern(format.close);
     if (shape_.has_one_call) return rules_.add("close", close);
-    std::vector<std::string> further;
-    for (const std::string_view head : format.heads) further.push_back(call(head));
     return rules_.add("further", fmt::format("({} {} {})* {}", space(), pattern(format.separator),
-                                             any_of_these(further), close));
+                                             any_call("", format.heads), close));
   }
 
   std::string calls() {
     const CallFormat& format = *shape_.format;
-    std::vector<std::string> first;
-    for (const std::string_view head :
-         format.leading_heads.empty() ? format.heads : format.leading_heads)
-      first.push_back(call(std::string(format.open).append(head)));
-    return any_of_these(first) + " " + after_first_call();
+    const std::string first =
+        any_call(format.open, format.leading_heads.empty() ? format.heads : format.leading_heads);
+    return first + " " + after_first_call();
   }
 
   std::string content_or_calls() {
@@ -260,7 +265,7 @@ class ReplyGrammarWriter {
                 : rules_.add("after",
                              fmt::format("{} {} {}", space(), pattern(framing.bridge), answer));
     // A reply that ended here, perhaps after a call, would leave an agent with nothing.
-    const std::string reasoning = add_free_text(rules_, {{std::string(framing.end), then}}, false);
+    std::string reasoning = add_free_text(rules_, {{std::string(framing.end), then}}, false);
     if (shape_.starts_in_reasoning) return reasoning;
     return fmt::format("{} {} {} | {}", space(), gbnf_literal(framing.start), reasoning, answer);
   }

@@ -23,19 +23,19 @@ const Json& member_of(const Json& object, std::string_view key) {
 }
 
 /// The schema that a local reference leads to, else the schema itself.
-const Json& followed(const Json& schema, const Json& document) {
-  const Json& reference = member_of(schema, "$ref");
-  if (!reference.is_string()) return schema;
+const Json& followed(const Json* schema, const Json& document) {
+  const Json& reference = member_of(*schema, "$ref");
+  if (!reference.is_string()) return *schema;
   try {
     return document.at(Json::json_pointer(reference.get<std::string>().substr(1)));
   } catch (const std::exception&) {
-    return schema;
+    return *schema;
   }
 }
 
 void add_types(const Json& start, const Json& document, int& budget, std::set<std::string>& types) {
   if (--budget < 0) return;
-  const Json& schema = followed(start, document);
+  const Json& schema = followed(&start, document);
   // A single value iterates as a list of one, and null as none.
   for (const Json& type : member_of(schema, "type")) {
     if (type.is_string()) types.insert(type == "integer" ? "number" : type.get<std::string>());
@@ -68,7 +68,7 @@ ToolSchema::ToolSchema(const Tool& tool)
   if (!schema.is_object())
     fail(ErrorKind::kInvalidArgument, "the parameters of the tool '{}' must be an object", name);
 
-  const Json& root = followed(schema, schema);
+  const Json& root = followed(&schema, schema);
   std::set<Json> required;
   for (const Json& key : member_of(root, "required")) {
     if (key.is_string()) required.insert(key);
@@ -79,8 +79,8 @@ ToolSchema::ToolSchema(const Tool& tool)
     std::set<std::string> types;
     int budget = kMostSubschemas;
     add_types(value, schema, budget, types);
-    parameters.push_back({key, followed(value, schema), required.contains(key),
-                          types.empty() ? kEveryType : std::move(types)});
+    parameters.push_back({key, followed(&value, schema), required.contains(key),
+                          types.empty() ? kEveryType : types});
   }
 }
 

@@ -44,7 +44,7 @@ Prompts read_prompts(const Field& body, const Service& service, const Incoming& 
   const Request& common = shared.request;
   std::size_t copied =
       common.grammar.size() + common.tenant.size() + (64 * common.sampling.logit_bias.size());
-  for (const std::string& stop : common.stop) copied += sizeof(stop) + stop.size();
+  for (const std::string& stop : common.stop) copied += sizeof(std::string) + stop.size();
   const std::size_t most = std::min(kMostPrompts, kMostCopiedBytes / copied);
   if (is_list && given.json().size() > most)
     given.reject(fmt::format("may have at most {} prompts", most));
