@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <csetjmp>
 #include <csignal>
 #include <cstdlib>
 #include <mutex>
@@ -15,6 +16,9 @@ namespace baton {
 namespace {
 
 thread_local LlamaGuard* current_guard = nullptr;
+/// Where a division by zero leads, within `survive_division`.
+thread_local sigjmp_buf way_out;
+thread_local bool has_way_out = false;
 
 /// Drops the function name or source path that llama.cpp puts before a message.
 std::string_view without_origin(std::string_view message) {
@@ -57,10 +61,13 @@ llama_model_params cpu_model_params() {
 
 void exit_if_llama_divides_by_zero() {
   struct sigaction action{};
-  // Outside a guard it returns, and the fault repeats with its usual effect.
-  action.sa_flags = SA_RESETHAND;
-  action.sa_handler = [](int /*signal*/) {
-    if (current_guard == nullptr) return;
+  action.sa_handler = [](int signal) {
+    if (has_way_out) siglongjmp(way_out, 1);
+    if (current_guard == nullptr) {
+      // The fault repeats, with its usual effect.
+      static_cast<void>(std::signal(signal, SIG_DFL));
+      return;
+    }
     constexpr std::string_view kMessage =
         "error: cannot use the model: a number in its header made llama.cpp divide by zero, so the "
         "file is damaged; download it again\n";
@@ -69,6 +76,22 @@ void exit_if_llama_divides_by_zero() {
     std::_Exit(EXIT_FAILURE);
   };
   ::sigaction(SIGFPE, &action, nullptr);
+}
+
+void survive_division(const std::function<void()>& call) {
+  if (sigsetjmp(way_out, 1) != 0) {
+    has_way_out = false;
+    fail(ErrorKind::kBadModel,
+         "a number in its header made llama.cpp divide by zero, so it is damaged");
+  }
+  has_way_out = true;
+  try {
+    call();
+  } catch (...) {
+    has_way_out = false;
+    throw;
+  }
+  has_way_out = false;
 }
 
 LlamaGuard::LlamaGuard() : outer_(current_guard) {

@@ -2,6 +2,7 @@
 
 #include <llama.h>
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -36,5 +37,9 @@ llama_model_params cpu_model_params();
 /// llama.cpp divides by many of a file's numbers without looking at them. After this call, such a
 /// fault under a guard ends the process with a message instead of a crash.
 void exit_if_llama_divides_by_zero();
+
+/// Once that has been called, such a fault within `call` throws `kBadModel` instead. What
+/// llama.cpp had allocated is leaked, so `call` must be one call into it and nothing else.
+void survive_division(const std::function<void()>& call);
 
 }  // namespace baton

@@ -92,7 +92,8 @@ llama_model_ptr load_model(const ByteSource& source, llama_model_params params) 
   const SourceStream stream(source);
   params.use_mmap = false;
   params.use_direct_io = false;
-  llama_model_ptr model(llama_model_load_from_file_ptr(stream.file(), params));
+  llama_model_ptr model;
+  survive_division([&] { model.reset(llama_model_load_from_file_ptr(stream.file(), params)); });
   if (!model) {
     throw Error(ErrorKind::kBadModel, stream.problem().empty() ? guard.reason() : stream.problem());
   }
@@ -101,7 +102,8 @@ llama_model_ptr load_model(const ByteSource& source, llama_model_params params) 
 
 llama_context_ptr make_context(llama_model& model, const llama_context_params& params) {
   const LlamaGuard guard;
-  llama_context_ptr context(llama_init_from_model(&model, params));
+  llama_context_ptr context;
+  survive_division([&] { context.reset(llama_init_from_model(&model, params)); });
   if (!context) {
     fail(ErrorKind::kBadModel, "cannot set up a context of {} tokens: {}", params.n_ctx,
          guard.reason());
