@@ -61,8 +61,18 @@ struct StageStatus {
   std::string device;
   /// The bytes of the model that the head has sent it.
   std::uint64_t bytes_received = 0;
+  /// It cannot reach the next worker, so the head passes its steps on.
+  bool is_relayed = false;
   /// How long it has spent on steps.
   std::chrono::nanoseconds busy_time{};
+};
+
+struct WorkerStatus {
+  std::string address;
+  /// "serving", "spare", "leaving" or "missing".
+  std::string state;
+  /// Why it is missing.
+  std::string problem;
 };
 
 struct EngineStatus {
@@ -70,6 +80,10 @@ struct EngineStatus {
   std::string problem;
   /// In pipeline order, the head last.
   std::vector<StageStatus> stages;
+  /// Every worker that is known, whether it is a stage or not.
+  std::vector<WorkerStatus> workers;
+  /// Counts the rings that there have been. Each starts with empty KV caches.
+  int epoch = 0;
   int running_requests = 0;
   int queued_requests = 0;
   /// The KV pool's size, and how much of it requests hold.
@@ -90,6 +104,8 @@ struct EngineStatus {
   std::uint64_t tokens_drafted = 0;
   std::uint64_t tokens_accepted = 0;
   std::uint64_t preemptions = 0;
+  /// Times that the ring went on after a broken link, with its KV caches.
+  std::uint64_t links_mended = 0;
 };
 
 /// One model, on this machine and its workers. Any thread may call any method; each reports
@@ -124,6 +140,10 @@ class Engine {
 
   /// Checks the request, queues it and returns at once.
   Generation generate(Request request);
+
+  /// Refuses new requests from now on, and waits for the others to end. False if some have not
+  /// within `patience`.
+  bool drain(std::chrono::milliseconds patience);
 
  private:
   struct Parts;

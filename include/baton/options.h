@@ -62,8 +62,11 @@ struct EngineOptions {
   ComputeOptions compute;
   /// The source of a Jinja chat template, to use instead of the model's own.
   std::string chat_template;
-  /// The workers' `host:port`, in pipeline order. With none, the whole model runs here.
+  /// The workers' `host:port`, in pipeline order. A name with several addresses means all of them,
+  /// and is looked up again and again. With none, the whole model runs here.
   std::vector<std::string> workers;
+  /// A file from `baton key`. With it, every link uses mutual TLS.
+  std::filesystem::path cluster_key;
   /// The layer at which each worker's share ends. Empty: `placement` decides.
   std::vector<int> split;
   Placement placement = Placement::kBalanced;
@@ -87,8 +90,10 @@ struct EngineOptions {
   /// The types of the KV cache's keys and values: f16, q8_0, q4_0, bf16 or f32.
   std::string cache_type_k = "f16";
   std::string cache_type_v = "f16";
-  /// How long to wait at the start for a worker that is not listening yet.
+  /// How long to wait at the start for a worker that is not listening yet. `max()`: for ever.
   std::chrono::milliseconds worker_wait = std::chrono::seconds(30);
+  /// How long a request waits for a lost worker, if the rest cannot hold the model.
+  std::chrono::milliseconds recovery_wait = std::chrono::seconds(30);
   /// A worker that is silent for this long counts as lost. A slow step is not silence.
   std::chrono::milliseconds stage_timeout = std::chrono::seconds(10);
   /// To try out a slow network: each link's added one-way delay, and its speed (0: no limit).

@@ -7,9 +7,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cerrno>
 #include <memory>
+#include <set>
 #include <system_error>
 
 #include "base/fail.h"
@@ -20,7 +22,7 @@ namespace {
 
 using Resolved = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
-Resolved resolve(const Address& address) {
+Resolved look_up(const Address& address) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
@@ -78,8 +80,29 @@ std::string Address::to_string() const {
   return fmt::format("{}:{}", host, port);
 }
 
+bool Address::is_numeric() const {
+  in6_addr bytes{};
+  return ::inet_pton(AF_INET, host.c_str(), &bytes) == 1 ||
+         ::inet_pton(AF_INET6, host.c_str(), &bytes) == 1;
+}
+
+std::vector<Address> Address::resolve() const {
+  const Resolved found = look_up(*this);
+  std::set<Address> addresses;
+  for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
+    std::array<char, NI_MAXHOST> text{};
+    ::getnameinfo(entry->ai_addr, entry->ai_addrlen, text.data(), text.size(), nullptr, 0,
+                  NI_NUMERICHOST);
+    // One that names an interface, as in fe80::1%eth0, means nothing to another machine.
+    if (const Address address{text.data(), port}; address.is_numeric()) addresses.insert(address);
+  }
+  if (addresses.empty())
+    fail(ErrorKind::kInvalidArgument, "the host '{}' has only link-local addresses", host);
+  return {addresses.begin(), addresses.end()};
+}
+
 bool Address::is_loopback() const {
-  const Resolved found = resolve(*this);
+  const Resolved found = look_up(*this);
   for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
     if (!is_loopback_entry(*entry)) return false;
   }
@@ -87,7 +110,7 @@ bool Address::is_loopback() const {
 }
 
 void Address::check_free(std::string_view remedy) const {
-  const Resolved found = resolve(*this);
+  const Resolved found = look_up(*this);
   int error = 0;
   bool any_free = false;
   for (const addrinfo* entry = found.get(); entry != nullptr && error != EADDRINUSE;

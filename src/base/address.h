@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace baton {
 
@@ -15,12 +16,19 @@ struct Address {
 
   std::string to_string() const;
 
+  /// True if the host is an address, and not a name.
+  bool is_numeric() const;
+  /// The numeric addresses that the host stands for, in order. Throws if there is none.
+  std::vector<Address> resolve() const;
+
   /// True if every address that the host resolves to is a loopback address.
   bool is_loopback() const;
 
   /// Throws the system's reason, with `remedy`, if nothing could listen here. The HTTP and gRPC
   /// libraries only say that they failed.
   void check_free(std::string_view remedy) const;
+
+  auto operator<=>(const Address&) const = default;
 };
 
 }  // namespace baton

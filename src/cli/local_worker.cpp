@@ -12,7 +12,9 @@
 #include <system_error>
 #include <vector>
 
+#include "base/bell.h"
 #include "base/fail.h"
+#include "base/log.h"
 
 #ifdef __APPLE__
 #include <mach-o/dyld.h>
@@ -61,17 +63,47 @@ LocalWorker::LocalWorker(const WorkerOptions& options) {
   std::vector<std::string> command = {own_executable(),
                                       "worker",
                                       "--child",
-                                      "--listen=127.0.0.1:0",
                                       fmt::format("--threads={}", compute.threads),
                                       fmt::format("--gpu-layers={}", compute.gpu_layers),
                                       fmt::format("--n-cpu-moe={}", compute.cpu_expert_layers),
                                       fmt::format("--cache-size={}", options.cache_bytes),
                                       compute.kernels ? "--kernels=on" : "--kernels=off"};
+  if (!options.cluster_key.empty())
+    command.push_back("--cluster-key=" + options.cluster_key.string());
   if (!options.cache_dir.empty()) command.push_back("--cache-dir=" + options.cache_dir.string());
   if (compute.memory_bytes > 0) command.push_back(fmt::format("--memory={}", compute.memory_bytes));
   if (compute.gpu_memory_bytes > 0)
     command.push_back(fmt::format("--gpu-memory={}", compute.gpu_memory_bytes));
+  address_ = start(command, "127.0.0.1:0");
+  keeper_ =
+      std::jthread([this, command](const std::stop_token& stopped) { keep(command, stopped); });
+}
 
+LocalWorker::~LocalWorker() {
+  keeper_ = {};
+  stop();
+}
+
+void LocalWorker::keep(const std::vector<std::string>& command, const std::stop_token& stopped) {
+  using namespace std::chrono_literals;
+  for (auto pause = 1s; !stopped.stop_requested(); rest(pause, stopped)) {
+    if (process_ > 0 && ::waitpid(process_, nullptr, WNOHANG) == 0) continue;
+    process_ = 0;
+    stop();
+    log::warning("the local worker {} has ended, and is started again", address_);
+    try {
+      start(command, address_);
+    } catch (const Error& error) {
+      log::warning("{}", error.what());
+    }
+    // One that keeps dying must not keep the ring changing.
+    pause = std::min(2 * pause, 60s);
+  }
+}
+
+std::string LocalWorker::start(std::vector<std::string> command, const std::string& listen) {
+  command.push_back("--listen=" + listen);
+  std::string line;
   std::array<int, 2> ends{};
   int error = ::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0 ? 0 : errno;
   if (error == 0) {
@@ -81,20 +113,20 @@ LocalWorker::LocalWorker(const WorkerOptions& options) {
     ::close(ends[1]);
   }
   // The worker's first line is its address, or why it has none.
-  for (char c = 0; error == 0 && ::read(socket_, &c, 1) == 1 && c != '\n';) address_ += c;
-  if (address_.starts_with("127.0.0.1:")) return;
+  for (char c = 0; error == 0 && ::read(socket_, &c, 1) == 1 && c != '\n';) line += c;
+  if (line.starts_with("127.0.0.1:")) return line;
   stop();
-  if (error != 0) address_ = std::generic_category().message(error);
+  if (error != 0) line = std::generic_category().message(error);
   fail(ErrorKind::kUnavailable, "cannot start a local worker: {}",
-       address_.empty() ? "it ended at once" : address_);
+       line.empty() ? "it ended at once" : line);
 }
 
-void LocalWorker::stop() const {
-  if (socket_ >= 0) ::close(socket_);
+void LocalWorker::stop() {
+  if (socket_ >= 0) ::close(std::exchange(socket_, -1));
   if (process_ <= 0) return;
   // It has nothing to save, and may be frozen.
   ::kill(process_, SIGKILL);
-  ::waitpid(process_, nullptr, 0);
+  ::waitpid(std::exchange(process_, 0), nullptr, 0);
 }
 
 }  // namespace baton::cli

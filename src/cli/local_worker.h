@@ -4,6 +4,8 @@
 
 #include <filesystem>
 #include <string>
+#include <thread>
+#include <vector>
 
 #include "cluster/worker.h"
 
@@ -15,18 +17,23 @@ class LocalWorker {
  public:
   /// Returns once the worker listens.
   explicit LocalWorker(const WorkerOptions& options);
-  ~LocalWorker() { stop(); }
+  ~LocalWorker();
   LocalWorker(const LocalWorker&) = delete;
   LocalWorker& operator=(const LocalWorker&) = delete;
 
   const std::string& address() const { return address_; }
 
  private:
-  void stop() const;
+  /// Returns the address that it listens on.
+  std::string start(std::vector<std::string> command, const std::string& listen);
+  /// Starts it again, at the same address, whenever it has died.
+  void keep(const std::vector<std::string>& command, const std::stop_token& stopped);
+  void stop();
 
   pid_t process_ = -1;
   int socket_ = -1;
   std::string address_;
+  std::jthread keeper_;
 };
 
 }  // namespace baton::cli

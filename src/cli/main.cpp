@@ -8,6 +8,7 @@
 #include <iostream>
 #include <limits>
 
+#include "base/cluster_key.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/machine.h"
@@ -38,16 +39,33 @@ void run(const TerminalChatSettings& settings) { chat_in_terminal(settings); }
 
 void run(const LoadSettings& settings) { std::cout << run_load_test(settings); }
 
+void run(const KeySettings& settings) {
+  if (settings.file.empty())
+    fail(ErrorKind::kInvalidArgument, "name the file to make, as in `baton key FILE`");
+  ClusterKey::generate().write(settings.file);
+  std::cout << fmt::format(
+      "Copy {} to each machine, and give it to `serve` and `worker` with --cluster-key.\n",
+      printable(settings.file.string()));
+}
+
 void run(const WorkerSettings& settings) {
   if (!settings.is_child) {
-    const Worker worker(settings.worker);
-    wait_for_stop_signal();
+    exit_on_terminate();
+    Worker worker(settings.worker);
+    if (wait_for_stop_signal() == Stop::kAtOnce) return;
+    log::info("stopping, once the head has moved off this worker");
+    if (!worker.drain(settings.drain_timeout))
+      log::warning("the ring is still busy after --drain-timeout, and must recover");
     return;
   }
   // The head reports what its own workers hold, and why one could not start.
   log::set_level(log::Level::kError);
+  // Where a signal goes to the whole service, the head needs its workers while it drains.
+  static_cast<void>(std::signal(SIGTERM, SIG_IGN));
   try {
-    const Worker worker(settings.worker);
+    WorkerOptions options = settings.worker;
+    options.health_listen.clear();
+    const Worker worker(options);
     std::cout << worker.address() << '\n' << std::flush;
     std::cin.ignore(std::numeric_limits<std::streamsize>::max());
     std::_Exit(EXIT_SUCCESS);
@@ -64,7 +82,8 @@ std::deque<LocalWorker> start_local_workers(ServeSettings& settings) {
   }
   const WorkerOptions each{.compute = options.compute,
                            .cache_dir = options.model.cache_dir,
-                           .cache_bytes = settings.local_cache_bytes};
+                           .cache_bytes = settings.local_cache_bytes,
+                           .cluster_key = options.cluster_key};
   std::deque<LocalWorker> workers;
   for (int i = 0; i < settings.local_workers; ++i)
     options.workers.push_back(workers.emplace_back(each).address());
@@ -72,6 +91,7 @@ std::deque<LocalWorker> start_local_workers(ServeSettings& settings) {
 }
 
 void run(PlanSettings settings) {
+  if (settings.serve.worker_wait) settings.serve.engine.worker_wait = *settings.serve.worker_wait;
   const std::deque<LocalWorker> workers = start_local_workers(settings.serve);
   ProgressBar bar;
   settings.serve.engine.on_progress = [&](const Progress& progress) { bar.show(progress); };
@@ -85,6 +105,8 @@ void run(const VerifySettings& settings) {
 
 void run(ServeSettings settings) {
   EngineOptions& options = settings.engine;
+  options.worker_wait = settings.worker_wait.value_or(std::chrono::milliseconds::max());
+  exit_on_terminate();
   // Before the server, so that they inherit none of its sockets and outlive its engine.
   const std::deque<LocalWorker> workers = start_local_workers(settings);
   http::Server server({settings.host, settings.port}, settings.routes, settings.door);
@@ -98,8 +120,11 @@ void run(ServeSettings settings) {
   server.serve(engine);
   log::info("serving {} at {}/v1, with a context of {} tokens", engine->model().name, server.url(),
             engine->model().context_tokens);
-  wait_for_stop_signal();
-  log::info("stopping");
+  const bool drains = wait_for_stop_signal() == Stop::kDrain;
+  log::info("stopping{}", drains ? ", once the requests in progress have ended" : "");
+  const auto deadline = std::chrono::steady_clock::now() + settings.drain_timeout;
+  if (drains && !(engine->drain(settings.drain_timeout) && server.wait_for_replies(deadline)))
+    log::warning("some requests have not ended after --drain-timeout, and fail");
 }
 
 void prepare_process() {

@@ -48,7 +48,8 @@ void add_speculation_flags(Flags& flags, SpeculationOptions& speculation) {
 void add_cluster_flags(Flags& flags, ServeSettings& serve) {
   constexpr int kMaxLocalWorkers = 64;
   EngineOptions& engine = serve.engine;
-  flags.add("--workers", engine.workers, "Workers as host:port,host:port, in pipeline order");
+  flags.add("--workers", engine.workers,
+            "Workers as host:port,host:port, in pipeline order; a name means all its addresses");
   flags.add("--split", engine.split,
             "The layer at which each worker's share ends (default: as planned)");
   flags.add_choice<Placement>(
@@ -60,8 +61,13 @@ void add_cluster_flags(Flags& flags, ServeSettings& serve) {
   flags.add_size("--cache-size", serve.local_cache_bytes, "The most that their cached layers take");
   flags.add_seconds("--stage-timeout", engine.stage_timeout,
                     "Seconds of silence after which a worker counts as lost");
-  flags.add_seconds("--worker-wait", engine.worker_wait,
-                    "Seconds to wait for workers at the start");
+  flags.add_seconds("--worker-wait", serve.worker_wait,
+                    "Seconds to wait for workers at the start (default: no limit; 30 for plan)");
+  flags.add_seconds("--recovery-wait", engine.recovery_wait,
+                    "Seconds that a request waits for a lost worker that the rest cannot replace");
+  flags.add_seconds("--drain-timeout", serve.drain_timeout,
+                    "Seconds after SIGTERM for the requests in progress to end");
+  add_cluster_key_flag(flags, engine.cluster_key);
   flags.add_with(
       "--link-delay-ms", ValueKind::kNumber,
       [&engine](const std::string& text) {
@@ -139,6 +145,10 @@ Flag& add_model_flags(Flags& flags, ModelOptions& model) {
   flags.add("--cache-dir", model.cache_dir,
             "Where converted models and cached layers are kept (default: ~/.cache/baton)");
   return source;
+}
+
+void add_cluster_key_flag(Flags& flags, std::filesystem::path& key) {
+  flags.add("--cluster-key", key, "A file from `baton key`; every link then uses mutual TLS");
 }
 
 void add_threads_flag(Flags& flags, int& threads) {

@@ -7,6 +7,7 @@ namespace baton::cli {
 
 /// Returns `--model`.
 Flag& add_model_flags(Flags& flags, ModelOptions& model);
+void add_cluster_key_flag(Flags& flags, std::filesystem::path& key);
 void add_threads_flag(Flags& flags, int& threads);
 void add_verbose_flag(Flags& flags);
 void add_compute_flags(Flags& flags, ComputeOptions& compute);

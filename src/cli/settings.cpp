@@ -13,12 +13,27 @@ namespace baton::cli {
 namespace {
 
 void add_worker_flags(Flags& flags, WorkerSettings& settings) {
-  flags.add("--listen", settings.worker.listen, "The loopback address to listen on, as host:port");
+  flags.add("--listen", settings.worker.listen,
+            "The address to listen on, as host:port; beyond loopback, with a key");
+  add_cluster_key_flag(flags, settings.worker.cluster_key);
+  flags.add_bare("--insecure", settings.worker.insecure,
+                 "Listen beyond loopback without a key, for anyone to use and overhear");
+  flags.add("--health-listen", settings.worker.health_listen,
+            "Also answer gRPC health checks, and nothing else, without TLS on this host:port");
+  flags.add_seconds("--grace", settings.worker.grace,
+                    "Seconds for which the layers are kept for a head that has vanished");
+  flags.add_seconds("--drain-timeout", settings.drain_timeout,
+                    "Seconds after SIGTERM for the head to move off this worker");
   flags.add("--cache-dir", settings.worker.cache_dir,
             "Where layers are kept for the next start (default: ~/.cache/baton)");
   flags.add_size("--cache-size", settings.worker.cache_bytes, "The most that they may take there");
   add_compute_flags(flags, settings.worker.compute);
   flags.add_bare("--child", settings.is_child, "").hidden().is_action = true;
+}
+
+void add_key_flags(Flags& flags, KeySettings& key) {
+  flags.add("--file", key.file, "The file to make, which must not exist").positional().is_action =
+      true;
 }
 
 void add_plan_flags(Flags& flags, PlanSettings& plan) {
@@ -91,6 +106,7 @@ class CommandTable {
   CommandTable() {
     add("serve", "Serve a model: the API and the last layers", add_serve_flags);
     add("worker", "Lend this machine to a server", add_worker_flags);
+    add("key", "Make a cluster key, to copy to each machine", add_key_flags);
     add("plan", "Show who would hold which layers; takes the flags of serve", add_plan_flags)
         .follows = "serve";
     add("verify", "Check that a split gives the whole model's logits", add_verify_flags);

@@ -13,7 +13,12 @@
 
 namespace baton::cli {
 
+inline constexpr std::chrono::milliseconds kDrainTimeout = std::chrono::seconds(30);
+
 struct ServeSettings {
+  /// Absent: `serve` waits for ever, and `plan` as long as the engine would.
+  std::optional<std::chrono::milliseconds> worker_wait;
+  std::chrono::milliseconds drain_timeout = kDrainTimeout;
   EngineOptions engine;
   http::RouteOptions routes;
   http::DoorOptions door;
@@ -39,7 +44,12 @@ struct VerifySettings {
   int threads = 0;
 };
 
+struct KeySettings {
+  std::filesystem::path file;
+};
+
 struct WorkerSettings {
+  std::chrono::milliseconds drain_timeout = kDrainTimeout;
   WorkerOptions worker;
   /// Started by `--local-workers`: it prints its address, and ends when its standard input does.
   bool is_child = false;
@@ -52,7 +62,7 @@ struct PullSettings {
 /// The command line asked only for help, the version or the settings, which has been printed.
 struct NothingToDo {};
 
-using Command = std::variant<NothingToDo, ServeSettings, WorkerSettings, PlanSettings,
+using Command = std::variant<NothingToDo, ServeSettings, WorkerSettings, KeySettings, PlanSettings,
                              VerifySettings, PullSettings, TerminalChatSettings, LoadSettings>;
 
 /// Reads the flags, the BATON_* variables and the settings file. Throws `kInvalidArgument` for a

@@ -14,23 +14,33 @@ namespace {
 /// Any thread may get the signal, so its handler wakes the waiting one through a pipe.
 std::array<int, 2> wake_pipe{};
 
-extern "C" void on_stop_signal(int /*signal*/) {
-  const char byte = 0;
+extern "C" void on_stop_signal(int signal) {
+  const auto byte = static_cast<char>(signal);
   [[maybe_unused]] const ssize_t written = ::write(wake_pipe[1], &byte, 1);
+}
+
+void handle_signal(int signal, void (*handler)(int)) {
+  struct sigaction action{};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  ::sigaction(signal, &action, nullptr);
 }
 
 }  // namespace
 
-void wait_for_stop_signal() {
+void exit_on_terminate() {
+  handle_signal(SIGTERM, [](int /*signal*/) { ::_exit(0); });
+}
+
+Stop wait_for_stop_signal() {
   if (::pipe(wake_pipe.data()) != 0) fail(ErrorKind::kUnavailable, "too many files are open");
-  struct sigaction action{};
-  action.sa_handler = on_stop_signal;
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  ::sigaction(SIGINT, &action, nullptr);
-  ::sigaction(SIGTERM, &action, nullptr);
+  for (const int signal : {SIGINT, SIGTERM}) handle_signal(signal, on_stop_signal);
   char byte = 0;
   while (::read(wake_pipe[0], &byte, 1) < 0 && errno == EINTR) {
   }
+  for (const int signal : {SIGINT, SIGTERM})
+    handle_signal(signal, [](int second) { ::_exit(128 + second); });
+  return byte == SIGTERM ? Stop::kDrain : Stop::kAtOnce;
 }
 
 }  // namespace baton::cli

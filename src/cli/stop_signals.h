@@ -2,8 +2,13 @@
 
 namespace baton::cli {
 
-/// Waits for SIGINT or SIGTERM. Until it is called, and again after the first, they end the
-/// process at once, which is safe: files are published whole, and workers notice.
-void wait_for_stop_signal();
+enum class Stop { kDrain, kAtOnce };
+
+/// Until `wait_for_stop_signal`, SIGTERM ends the process at once with status 0. That is safe:
+/// files are published whole, and workers notice. A container's first process would else ignore it.
+void exit_on_terminate();
+
+/// Waits for SIGTERM, which asks for a drain, or SIGINT. The next of either ends the process.
+Stop wait_for_stop_signal();
 
 }  // namespace baton::cli

@@ -4,139 +4,119 @@
 #include <mutex>
 #include <thread>
 
-#include "base/fail.h"
-#include "base/log.h"
 #include "base/machine.h"
-#include "base/text.h"
-#include "cluster/layout.h"
-#include "cluster/pieces.h"
+#include "base/memory.h"
 
 namespace baton {
-namespace {
 
-std::string describe_offload(const PlannedStage& stage) {
-  if (stage.fit.gpu_layers == 0) return "";
-  return fmt::format("; {} on the GPU, with -ngl {} --n-cpu-moe {}",
-                     format_bytes(static_cast<std::uint64_t>(stage.fit.gpu_bytes)),
-                     stage.fit.gpu_layers, stage.fit.cpu_expert_layers);
+Assembler::Assembler(const ModelFile& model, const EngineOptions& options, const Layout& layout,
+                     Hooks hooks)
+    : model_(model), options_(options), layout_(layout), hooks_(std::move(hooks)) {
+  for (const PlannedStage& stage : layout.plan.stages) {
+    if (stage.machine < layout.workers.size()) seats_.push_back({layout.workers[stage.machine]});
+  }
 }
 
-class Assembler {
- public:
-  Assembler(const ModelFile& model, const ModelFile* draft, const EngineOptions& options)
-      : model_(model),
-        options_(options),
-        layout_(lay_out_ring(model, draft, options)),
-        result_{layout_.limits, layout_.pool, layout_.link} {}
+std::vector<Seat> Assembler::load(OwnSlice& own) {
+  std::vector<Seat> seats = seats_;
+  for (Seat& seat : seats) seat.ticket = draw_number();
+  load_all(seats, &own);
+  return seats;
+}
 
-  Assembly run() {
-    const bool uses_all = layout_.plan.stages.size() == layout_.machines.size();
-    for (const std::string& note : layout_.plan.notes)
-      log::write(uses_all ? log::Level::kInfo : log::Level::kWarning, note);
-    for (const PlannedStage& stage : layout_.plan.stages) {
-      const Machine& machine = layout_.machines[stage.machine];
-      const LayerRange layers = layout_.slices[result_.statuses.size()].layers;
-      result_.statuses.push_back(
-          {machine.name, layers.begin, layers.end, "ready", machine.capacity.description});
-      if (stage.machine < layout_.workers.size())
-        result_.workers.push_back(std::move(layout_.workers[stage.machine]));
+void Assembler::prefetch() { load_all(seats_, nullptr); }
+
+void Assembler::tell(const Progress& progress) const {
+  if (hooks_.on_progress) hooks_.on_progress(progress);
+}
+
+void Assembler::check_needed() const {
+  if (hooks_.is_needless()) throw WorkerLost("the loading was called off", {});
+}
+
+/// libllama counts prediction layers too, which the plan keeps with the output layer.
+Offload Assembler::offload_of(std::size_t stage) const {
+  const PlannedStage& planned = layout_.plan.stages[stage];
+  const int extra = layout_.slices[stage].layers.size() - planned.layers.size();
+  return {planned.fit.gpu_layers + (planned.fit.gpu_layers > 0 ? extra : 0),
+          planned.fit.cpu_expert_layers};
+}
+
+void Assembler::load_own(OwnSlice& own) const {
+  const CheckedSlice& slice = layout_.slices.back();
+  const Offload offload = offload_of(seats_.size());
+  if (own.stage && own.layers == slice.layers && own.offload == offload) return own.stage->clear();
+  own = {slice.layers, offload};
+  return_freed_memory();
+  own.stage = model_.naming([&] {
+    return std::make_unique<Stage>(slice.bytes, slice.seams, layout_.limits,
+                                   offload.applied_to(options_.compute),
+                                   layout_.predicts ? &model_ : nullptr);
+  });
+}
+
+void Assembler::load_all(const std::vector<Seat>& seats, OwnSlice* own) {
+  std::vector<const Patchwork*> slices(seats.size());
+  for (std::size_t i = 0; i < seats.size(); ++i) slices[i] = &layout_.slices[i].bytes;
+  const auto on_hashed = [&](const Progress& progress) {
+    check_needed();
+    tell(progress);
+  };
+  const std::vector<Manifest> manifests =
+      seats.empty() ? std::vector<Manifest>()
+                    : DigestMemo(cache_dir_or_default(options_.model.cache_dir))
+                          .list(model_, slices, on_hashed);
+  tell({"Loading the model"});
+
+  std::mutex mutex;
+  std::condition_variable finished;
+  std::exception_ptr first_error;
+  std::vector<bool> is_busy(seats.size() + 1, true);
+  Progress transfer{"Sending layers to the workers"};
+  const auto load_worker = [&](std::size_t i) {
+    const CheckedSlice& slice = layout_.slices[i];
+    seats[i].worker.remote->load(
+        {slice.layers, manifests[i], slice.seams, layout_.limits, offload_of(i), layout_.link},
+        seats[i].ticket, slice.bytes, [&](std::uint64_t wanted, std::uint64_t sent) {
+          const std::scoped_lock lock(mutex);
+          hooks_.on_sent(seats[i].worker, sent);
+          transfer.total_bytes += wanted;
+          transfer.done_bytes += sent;
+          tell(transfer);
+        });
+  };
+  const auto load_stage = [&](std::size_t i) {
+    std::exception_ptr error;
+    try {
+      if (i < seats.size()) load_worker(i);
+      if (i == seats.size() && own != nullptr) load_own(*own);
+    } catch (...) {
+      error = std::current_exception();
     }
-    layout_.workers.clear();
-    if (result_.workers.empty()) result_.link = {};
+    const std::scoped_lock lock(mutex);
+    if (!first_error) first_error = error;
+    // It may be waiting for a piece that the head could not read.
+    is_busy[i] = error != nullptr;
+    finished.notify_one();
+  };
+  std::vector<std::jthread> loaders;
+  for (std::size_t i = 0; i <= seats.size(); ++i) loaders.emplace_back(load_stage, i);
 
-    load_all();
-    std::optional<Address> next;
-    for (std::size_t i = result_.workers.size(); i-- > 0;)
-      result_.workers[i]->link(std::exchange(next, result_.workers[i]->address()));
-    if (!result_.workers.empty()) result_.workers.front()->open_feed();
-
-    for (std::size_t i = 0; i < result_.statuses.size(); ++i) {
-      const StageStatus& stage = result_.statuses[i];
-      log::info("{} has layers [{}, {}), {}, on {}{}", stage.address, stage.first_layer,
-                stage.end_layer, format_bytes(layout_.slices[i].bytes.size()), stage.device,
-                describe_offload(layout_.plan.stages[i]));
+  std::unique_lock lock(mutex);
+  while (!first_error && std::ranges::count(is_busy, true) > 0) {
+    finished.wait_for(lock, std::chrono::milliseconds(20));
+    try {
+      check_needed();
+    } catch (const WorkerLost&) {
+      if (!first_error) first_error = std::current_exception();
     }
-    return std::move(result_);
   }
-
- private:
-  void tell(const Progress& progress) const {
-    if (options_.on_progress) options_.on_progress(progress);
+  for (std::size_t i = 0; i < seats.size(); ++i) {
+    if (is_busy[i]) seats[i].worker.remote->hang_up();
   }
-
-  /// libllama counts prediction layers too, which the plan keeps with the output layer.
-  Offload offload_of(std::size_t stage) const {
-    const PlannedStage& planned = layout_.plan.stages[stage];
-    const int extra = layout_.slices[stage].layers.size() - planned.layers.size();
-    return {planned.fit.gpu_layers + (planned.fit.gpu_layers > 0 ? extra : 0),
-            planned.fit.cpu_expert_layers};
-  }
-
-  void load_head() {
-    const CheckedSlice& slice = layout_.slices.back();
-    result_.head = model_.naming([&] {
-      return std::make_unique<Stage>(
-          slice.bytes, slice.seams, result_.limits,
-          offload_of(result_.workers.size()).applied_to(options_.compute),
-          layout_.predicts ? &model_ : nullptr);
-    });
-  }
-
-  std::vector<Manifest> list_pieces() const {
-    DigestMemo memo(cache_dir_or_default(options_.model.cache_dir));
-    std::vector<const Patchwork*> slices;
-    slices.reserve(result_.workers.size());
-    for (std::size_t i = 0; i < result_.workers.size(); ++i)
-      slices.push_back(&layout_.slices[i].bytes);
-    return memo.list(model_, slices, options_.on_progress);
-  }
-
-  void load_all() {
-    const std::size_t workers = result_.workers.size();
-    const std::vector<Manifest> manifests = workers == 0 ? std::vector<Manifest>() : list_pieces();
-    tell({"Loading the model"});
-
-    std::mutex mutex;
-    std::exception_ptr first_error;
-    Progress transfer{"Sending layers to the workers"};
-    const auto load = [&](std::size_t i) {
-      const auto on_transfer = [&](std::uint64_t wanted, std::uint64_t sent) {
-        const std::scoped_lock lock(mutex);
-        result_.statuses[i].bytes_received += sent;
-        transfer.total_bytes += wanted;
-        transfer.done_bytes += sent;
-        tell(transfer);
-      };
-      try {
-        const CheckedSlice& slice = layout_.slices[i];
-        i == workers ? load_head()
-                     : result_.workers[i]->load({slice.layers, manifests[i], slice.seams,
-                                                 result_.limits, offload_of(i), result_.link},
-                                                slice.bytes, on_transfer);
-      } catch (...) {
-        const std::scoped_lock lock(mutex);
-        if (!first_error) first_error = std::current_exception();
-        for (const auto& worker : result_.workers) worker->cancel();
-      }
-    };
-    {
-      std::vector<std::jthread> loaders;
-      loaders.reserve(workers + 1);
-      for (std::size_t i = 0; i <= workers; ++i) loaders.emplace_back(load, i);
-    }
-    if (first_error) std::rethrow_exception(first_error);
-  }
-
-  const ModelFile& model_;
-  const EngineOptions& options_;
-  Layout layout_;
-  Assembly result_;
-};
-
-}  // namespace
-
-Assembly assemble(const ModelFile& model, const ModelFile* draft, const EngineOptions& options) {
-  return Assembler(model, draft, options).run();
+  lock.unlock();
+  loaders.clear();
+  if (first_error) std::rethrow_exception(first_error);
 }
 
 }  // namespace baton

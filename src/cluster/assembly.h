@@ -1,28 +1,58 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
-#include "baton/engine.h"
-#include "cluster/remote_stage.h"
-#include "model/model_file.h"
-#include "schedule/kv_pool.h"
+#include "cluster/layout.h"
+#include "cluster/pieces.h"
+#include "cluster/ring.h"
+#include "stage/device.h"
 #include "stage/stage.h"
 
 namespace baton {
 
-/// Stages that hold their layers and are linked to one another.
-struct Assembly {
-  StageLimits limits;
-  PoolLimits pool;
-  LinkLimits link;
-  std::vector<std::unique_ptr<RemoteStage>> workers;
-  std::unique_ptr<Stage> head;
-  /// One for each worker, and then the head's.
-  std::vector<StageStatus> statuses;
+/// The head's own stage between epochs, and what it was loaded as.
+struct OwnSlice {
+  LayerRange layers;
+  Offload offload;
+  std::unique_ptr<Stage> stage;
 };
 
-/// Plans the ring as `lay_out_ring` does, and loads all its stages at once.
-Assembly assemble(const ModelFile& model, const ModelFile* draft, const EngineOptions& options);
+/// Gets a layout's layers to its stages, all at once. If one stage fails, the others are called
+/// off and its error is thrown.
+class Assembler {
+ public:
+  struct Hooks {
+    ProgressCallback on_progress;
+    /// That many bytes have gone to the worker.
+    std::function<void(const Contact&, std::uint64_t)> on_sent;
+    /// It is asked every so often. True calls everything off, with a `WorkerLost`.
+    std::function<bool()> is_needless;
+  };
+
+  /// The first three must outlive it.
+  Assembler(const ModelFile& model, const EngineOptions& options, const Layout& layout,
+            Hooks hooks);
+
+  /// A stage that already holds its slice, as `own` may, only empties its KV cache.
+  std::vector<Seat> load(OwnSlice& own);
+  /// Only fills the workers' layer caches, which disturbs no ring.
+  void prefetch();
+
+ private:
+  void tell(const Progress& progress) const;
+  void check_needed() const;
+  Offload offload_of(std::size_t stage) const;
+  void load_own(OwnSlice& own) const;
+  void load_all(const std::vector<Seat>& seats, OwnSlice* own);
+
+  const ModelFile& model_;
+  const EngineOptions& options_;
+  const Layout& layout_;
+  const Hooks hooks_;
+  /// Without tickets.
+  std::vector<Seat> seats_;
+};
 
 }  // namespace baton

@@ -30,6 +30,7 @@ FetchedSlice::Pieces::Pieces(std::span<const Piece> pieces, LayerCache& cache, P
   for (std::uint32_t number = 0; number < pieces.size(); ++number) {
     const Piece& piece = pieces[number];
     if (!is_coming.contains(piece.digest)) {
+      supply_.check();
       const bool is_held = cache.holds(piece);
       is_coming[piece.digest] = is_held || cache.has_room_for(piece);
       if (!is_held && cache.has_room_for(piece)) wanted.push_back(number);
@@ -53,6 +54,7 @@ std::string FetchedSlice::Pieces::take(std::uint32_t number) const {
 void FetchedSlice::Pieces::read(std::uint64_t offset, std::span<char> out) const {
   constexpr std::size_t kRecentBytes = 32 << 20;
   const auto number = static_cast<std::uint32_t>(offset / Piece::kMaxBytes);
+  supply_.check();
   offset %= Piece::kMaxBytes;
   if (is_cached_[number] && cache_.read(pieces_[number], offset, out)) return;
   auto found = std::ranges::find(recent_, number, &decltype(recent_)::value_type::first);

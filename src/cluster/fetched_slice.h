@@ -18,6 +18,8 @@ struct PieceSupply {
   std::function<void(std::span<const std::uint32_t>)> ask;
   /// Waits for the next of those that were asked for.
   std::function<std::string()> take;
+  /// Throws once the slice is no longer wanted. It is called between pieces.
+  std::function<void()> check = [] {};
 };
 
 /// A slice on a worker. Pieces come from its cache, and else from the head, checked against their

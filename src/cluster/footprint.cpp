@@ -3,6 +3,7 @@
 #include <ggml-cpp.h>
 
 #include <algorithm>
+#include <numeric>
 #include <string_view>
 
 #include "model/llama_runtime.h"
@@ -30,8 +31,7 @@ struct GraphSizes {
   double compute = 0;
 };
 
-GraphSizes size_graph(llama_model& model, const FootprintOptions& options, int context) {
-  StageLimits limits = options.limits;
+GraphSizes size_graph(llama_model& model, StageLimits limits, int context) {
   limits.context_tokens = context;
   // Recurrent states are allocated even without weights.
   limits.sequences = 1;
@@ -56,8 +56,8 @@ void add_caches(const ModelFile& model, const FootprintOptions& options, ModelCo
   const LlamaGuard guard;
   const llama_model_ptr weightless =
       load_weightless(Slice(model, {0, model.layers()}, options.limits.step_rows));
-  const GraphSizes small = size_graph(*weightless, options, kCells);
-  const GraphSizes large = size_graph(*weightless, options, 2 * kCells);
+  const GraphSizes small = size_graph(*weightless, options.limits, kCells);
+  const GraphSizes large = size_graph(*weightless, options.limits, 2 * kCells);
   costs.compute_cell_bytes = std::max(0.0, large.compute - small.compute) / kCells;
   costs.compute_bytes = std::max(0.0, small.compute - (kCells * costs.compute_cell_bytes));
   for (int layer = 0; layer < model.main_layers(); ++layer) {
@@ -131,6 +131,20 @@ ModelCosts measure_footprint(const ModelFile& model, const FootprintOptions& opt
        .other_bytes = all.dense_bytes + all.expert_bytes + all.other_bytes + draft.compute_bytes});
   costs.head_bytes += draft.head_bytes + draft.whole_table_bytes + draft.process_bytes;
   return costs;
+}
+
+double least_stage_bytes(const ByteSource& slice, const StageLimits& limits) {
+  constexpr int kCells = StageLimits::kMaxStepRows;
+  const LlamaGuard guard;
+  const double cells = context_params(limits, {.threads = 1}).n_ctx;
+  const GraphSizes sizes = size_graph(*load_weightless(slice), limits, kCells);
+  const double cache = std::reduce(sizes.cache.begin(), sizes.cache.end());
+  const double state = std::reduce(sizes.state.begin(), sizes.state.end());
+  // Attention's mask has a number for each row and cell.
+  const double mask = cache > 0 ? 2.0 * limits.step_rows * kCells : 0;
+  const double compute = cells < kCells ? 0 : std::max(0.0, sizes.compute - mask);
+  return static_cast<double>(slice.size()) + ((cache + mask) * cells / kCells) +
+         (state * limits.sequences) + compute;
 }
 
 }  // namespace baton

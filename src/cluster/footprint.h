@@ -22,4 +22,8 @@ struct FootprintOptions {
 /// What each layer costs, from the model's tensors and from graphs built without weights.
 ModelCosts measure_footprint(const ModelFile& model, const FootprintOptions& options);
 
+/// The least memory that a stage with this slice would take: its weights, its caches and a step's
+/// working memory. Only the slice's header is read. Throws if libllama rejects that or the limits.
+double least_stage_bytes(const ByteSource& slice, const StageLimits& limits);
+
 }  // namespace baton

@@ -1,9 +1,9 @@
 #include "cluster/head_stage.h"
 
 #include <algorithm>
+#include <future>
 #include <utility>
 
-#include "base/fail.h"
 #include "model/embeddings.h"
 
 namespace baton {
@@ -30,8 +30,39 @@ void keep_rows(std::vector<Item>& items, const std::vector<bool>& skipped) {
 
 }  // namespace
 
-HeadStage::HeadStage(const ModelFile& model, std::unique_ptr<Stage> stage, LinkLimits link)
-    : model_(model), stage_(std::move(stage)), link_(link) {}
+HeadStage::HeadStage(const ModelFile& model, Listener listener)
+    : model_(model), listener_(std::move(listener)), thread_([this] { run(); }) {}
+
+void HeadStage::do_now(const Chore& chore) {
+  const auto done = std::make_shared<std::promise<void>>();
+  const std::future<void> is_done = done->get_future();
+  add_chore(
+      [this, &chore, done] {
+        const std::scoped_lock lock(mutex_);
+        chore();
+        done->set_value();
+      },
+      true);
+  is_done.wait();
+}
+
+void HeadStage::begin(std::unique_ptr<Stage> stage, LinkLimits link) {
+  do_now([&] {
+    stage_ = std::move(stage);
+    link_ = SlowLink(link);
+  });
+}
+
+std::unique_ptr<Stage> HeadStage::end() {
+  std::unique_ptr<Stage> stage;
+  do_now([&] {
+    stage = std::move(stage_);
+    expected_.clear();
+    steps_.clear();
+    started_ = acknowledged_ = 0;
+  });
+  return stage;
+}
 
 void HeadStage::expect(const Step& step, bool awaits_verdicts) {
   const std::scoped_lock lock(mutex_);
@@ -41,13 +72,9 @@ void HeadStage::expect(const Step& step, bool awaits_verdicts) {
 }
 
 void HeadStage::push(Step step) {
-  step.arrived = link_.arrival(step);
   {
     const std::scoped_lock lock(mutex_);
-    if (steps_.size() >= expected_.size() ||
-        step.rows.size() != expected_[steps_.size()].tokens.size()) {
-      fail(ErrorKind::kUnavailable, "it returned a step that it was not sent");
-    }
+    step.arrived = link_.arrival(step);
     steps_.push_back(std::move(step));
   }
   changed_.notify_one();
@@ -74,33 +101,47 @@ void HeadStage::add_chore(Chore chore, bool is_urgent) {
 }
 
 void HeadStage::close() {
-  const std::scoped_lock lock(mutex_);
-  closed_ = true;
+  {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+  }
   changed_.notify_one();
+  thread_ = {};
 }
 
-void HeadStage::run(const std::function<void(Step)>& on_step) {
+void HeadStage::run() {
   std::unique_lock lock(mutex_);
   while (!closed_) {
-    const bool has_step = !steps_.empty() && steps_.front().arrived <= Clock::now();
+    const bool is_waiting = stage_ && !steps_.empty();
+    const bool has_step = is_waiting && steps_.front().arrived <= Clock::now();
     if (!urgent_chores_.empty() || (!has_step && !chores_.empty())) {
       const Chore chore = take_front(urgent_chores_.empty() ? chores_ : urgent_chores_);
       lock.unlock();
       chore();
       lock.lock();
     } else if (has_step && (!expected_.front().awaits_verdicts || acknowledged_ == started_)) {
-      Step step = take_front(steps_);
-      Expected expected = take_front(expected_);
-      ++started_;
-      lock.unlock();
-      compute(step, expected);
-      on_step(std::move(step));
-      lock.lock();
-    } else if (has_step || steps_.empty()) {
+      run_next_step(lock);
+    } else if (has_step || !is_waiting) {
       changed_.wait(lock);
     } else {
       changed_.wait_until(lock, Clock::time_point(steps_.front().arrived));
     }
+  }
+}
+
+void HeadStage::run_next_step(std::unique_lock<std::mutex>& lock) {
+  Step step = take_front(steps_);
+  Expected expected = take_front(expected_);
+  ++started_;
+  lock.unlock();
+  try {
+    compute(step, expected);
+    listener_.on_step(std::move(step));
+    lock.lock();
+  } catch (const std::exception& error) {
+    listener_.on_failure(error);
+    lock.lock();
+    stage_.reset();
   }
 }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <thread>
 #include <vector>
 
 #include "cluster/slow_link.h"
@@ -23,8 +24,25 @@ class HeadStage {
  public:
   using Chore = std::function<void()>;
 
+  /// Called on the stage's thread.
+  struct Listener {
+    /// Gets each step back with its logits, in order.
+    std::function<void(Step)> on_step;
+    /// A step has failed. The stage is gone, and no more steps are computed.
+    std::function<void(const std::exception&)> on_failure;
+  };
+
   /// `model` must outlive it.
-  HeadStage(const ModelFile& model, std::unique_ptr<Stage> stage, LinkLimits link);
+  HeadStage(const ModelFile& model, Listener listener);
+  ~HeadStage() { close(); }
+
+  /// Begins an epoch, whose steps are numbered from 0. Chores go on between epochs.
+  void begin(std::unique_ptr<Stage> stage, LinkLimits link);
+  /// Ends it, when nobody brings steps any more. It waits for the step in hand, drops the others,
+  /// and returns the stage unless that has failed.
+  std::unique_ptr<Stage> end();
+  /// Waits for the step or the chore in hand, and starts no other.
+  void close();
 
   /// Call for each step as it enters the ring. If `awaits_verdicts`, it is not started until the
   /// steps before it are acknowledged.
@@ -42,11 +60,7 @@ class HeadStage {
   /// For chores only.
   std::int64_t steps_done() const { return started_; }
   /// Null unless the model's prediction layer is in use. Only chores may use it.
-  Predictor* predictor() const { return stage_->predictor(); }
-
-  /// Computes until `close`, and hands over each step with its logits.
-  void run(const std::function<void(Step)>& on_step);
-  void close();
+  Predictor* predictor() const { return stage_ ? stage_->predictor() : nullptr; }
 
  private:
   struct Expected {
@@ -55,10 +69,15 @@ class HeadStage {
     std::vector<bool> skipped;
   };
 
+  void run();
+  void run_next_step(std::unique_lock<std::mutex>& lock);
   void compute(Step& step, Expected& expected);
+  void do_now(const Chore& chore);
 
   const ModelFile& model_;
-  const std::unique_ptr<Stage> stage_;
+  const Listener listener_;
+  /// Changed only on the stage's thread, and under the lock.
+  std::unique_ptr<Stage> stage_;
   SlowLink link_;
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -69,6 +88,7 @@ class HeadStage {
   std::int64_t started_ = 0;
   std::int64_t acknowledged_ = 0;
   bool closed_ = false;
+  std::jthread thread_;
 };
 
 }  // namespace baton

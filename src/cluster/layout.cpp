@@ -1,7 +1,6 @@
 #include "cluster/layout.h"
 
 #include <algorithm>
-#include <random>
 
 #include "base/fail.h"
 #include "base/log.h"
@@ -28,7 +27,8 @@ bool uses_prediction_layer(const ModelFile& model, const EngineOptions& options)
   return can && (mode == SpeculationMode::kMtp || mode == SpeculationMode::kAuto);
 }
 
-void set_limits(const ModelFile& model, const EngineOptions& options, Layout& layout) {
+Layout shared_layout(const ModelFile& model, const EngineOptions& options) {
+  Layout layout{.predicts = uses_prediction_layer(model, options)};
   // Stages feed row numbers as token ids, so a step has no more rows than there are tokens.
   // With no more rows than requests, those that decode would leave none for a new prompt.
   const int step_rows =
@@ -47,39 +47,8 @@ void set_limits(const ModelFile& model, const EngineOptions& options, Layout& la
   }
   layout.limits = {options.context_tokens, layout.pool.sequences, step_rows, options.cache_type_k,
                    options.cache_type_v};
-  if (options.workers.empty()) return;
   layout.link = {options.link_delay, options.link_megabits_per_second * 1e6 / 8};
-}
-
-void claim_workers(const EngineOptions& options, Layout& layout) {
-  using namespace std::chrono_literals;
-  for (const std::string& text : options.workers) {
-    if (std::ranges::count(options.workers, text) > 1)
-      fail(ErrorKind::kInvalidArgument, "the worker {} is listed twice", text);
-  }
-  std::random_device entropy;
-  const std::uint64_t ring = std::uniform_int_distribution<std::uint64_t>(1)(entropy);
-  const auto deadline = Clock::now() + options.worker_wait;
-  for (const std::string& text : options.workers) {
-    const Address address = Address::parse(text);
-    const std::string name = address.to_string();
-    RemoteStage& worker = *layout.workers.emplace_back(
-        std::make_unique<RemoteStage>(address, ring, options.stage_timeout));
-    while (!worker.wait_until_reachable(500ms)) {
-      if (Clock::now() >= deadline) {
-        fail(ErrorKind::kUnavailable,
-             "cannot reach the worker {0} after {1:g} s; start it there with `baton worker "
-             "--listen {0}`",
-             name, std::chrono::duration<double>(options.worker_wait).count());
-      }
-      if (options.on_progress) {
-        options.on_progress(
-            {fmt::format("Waiting for the worker {}, which cannot be reached", name)});
-      }
-    }
-    layout.machines.push_back({name, worker.greet()});
-  }
-  layout.machines.push_back({"head", find_capacity(options.compute)});
+  return layout;
 }
 
 LinkSpeed slowed(LinkSpeed link, const LinkLimits& limits) {
@@ -89,20 +58,18 @@ LinkSpeed slowed(LinkSpeed link, const LinkLimits& limits) {
   return link;
 }
 
-/// One after another, since they may share a machine or a network.
-void measure_machines(const EngineOptions& options, bool afresh, Layout& layout) {
-  for (std::size_t i = 0; i < layout.workers.size(); ++i) {
-    Machine& machine = layout.machines[i];
-    machine.from_head = slowed(layout.workers[i]->measure_link(), layout.link);
-    if (i == 0) machine.from_previous = machine.from_head;
-    const bool is_last = i + 1 == layout.workers.size();
-    const std::optional<LinkSpeed> onward = layout.workers[i]->measure(
-        machine.capacity, afresh,
-        is_last ? std::nullopt : std::optional(layout.workers[i + 1]->address()));
-    layout.machines[i + 1].from_previous =
-        onward ? slowed(*onward, layout.link) : machine.from_head;
+/// Processes on one machine were each offered what was free when they came, which is less once
+/// the others hold their layers.
+void even_out_pools(std::vector<Machine>& machines) {
+  for (Machine& machine : machines) {
+    Capacity& own = machine.capacity;
+    for (const Machine& other : machines) {
+      if (!own.pool.empty() && own.pool == other.capacity.pool)
+        own.ram_bytes = std::max(own.ram_bytes, other.capacity.ram_bytes);
+      if (own.gpu_bytes > 0 && !own.gpu_pool.empty() && own.gpu_pool == other.capacity.gpu_pool)
+        own.gpu_bytes = std::max(own.gpu_bytes, other.capacity.gpu_bytes);
+    }
   }
-  measure_speeds(layout.machines.back().capacity, options.compute, options.model.cache_dir, afresh);
 }
 
 }  // namespace
@@ -114,33 +81,174 @@ CutRules rules_of(const ModelFile& model, CutChecker& checker) {
       [&](LayerRange range) { return checker.objection(range); }};
 }
 
-Layout lay_out_ring(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
-                    bool afresh) {
-  Layout layout{.predicts = uses_prediction_layer(model, options)};
-  set_limits(model, options, layout);
-  CutChecker checker(model, layout.limits.step_rows);
-  const CutRules rules = rules_of(model, checker);
-  // Before anyone is waited for.
-  CutSearch::check_counts(rules.layers, static_cast<int>(options.workers.size()), options.split);
-  if (!options.split.empty()) CutSearch(rules).follow(options.split);
+Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
+               bool afresh)
+    : model_(model),
+      options_(options),
+      afresh_(afresh),
+      base_(shared_layout(model, options)),
+      checker_(model, base_.limits.step_rows),
+      rules_(rules_of(model, checker_)) {
+  // Before anyone is waited for. A name may stand for as many workers as the split needs.
+  const bool has_names = std::ranges::any_of(
+      options.workers, [](const std::string& text) { return !Address::parse(text).is_numeric(); });
+  const std::size_t workers =
+      std::max(options.workers.size(), has_names ? options.split.size() : 0);
+  CutSearch::check_counts(rules_.layers, static_cast<int>(workers), options.split);
+  if (!options.split.empty()) CutSearch(rules_).follow(options.split);
 
-  const int sampled_rows = std::min(layout.limits.step_rows, options.parallel + kMostExtraSamples);
-  const ModelCosts costs = model.naming([&] {
+  const int sampled_rows = std::min(base_.limits.step_rows, options.parallel + kMostExtraSamples);
+  costs_ = model.naming([&] {
     return measure_footprint(
-        model, {layout.limits, sampled_rows, options.workers.empty() || checker.ties_output(),
-                layout.predicts, draft});
+        model, {base_.limits, sampled_rows, options.workers.empty() || checker_.ties_output(),
+                base_.predicts, draft});
   });
-  claim_workers(options, layout);
-  if (afresh || (!options.workers.empty() && options.split.empty()))
-    measure_machines(options, afresh, layout);
+  own_ = find_capacity(options.compute);
+}
+
+/// Who keeps the first ring from being planned, if anyone. Throws if waiting is of no use.
+std::string Placer::awaited(const Roll& roll, bool is_overdue) const {
+  const double seconds = std::chrono::duration<double>(options_.worker_wait).count();
+  for (const auto& [name, why, leaves_gap, is_one_of_several] : roll.absent) {
+    const bool is_final = why.kind > Ending::Kind::kSilent && (!is_one_of_several || is_overdue);
+    if (leaves_gap && is_final && !roll.awaits_first_try) {
+      fail(why.kind == Ending::Kind::kDuplicate ? ErrorKind::kInvalidArgument
+                                                : ErrorKind::kUnavailable,
+           "cannot use the worker {}: {}", name, why.reason);
+    }
+  }
+  const auto gap = std::ranges::find(roll.absent, true, &Absentee::leaves_gap);
+  if (gap != roll.absent.end()) {
+    if (!is_overdue) return fmt::format("the worker {}: {}", gap->name, gap->why.reason);
+    fail(ErrorKind::kUnavailable,
+         "cannot reach the worker {0} after {1:g} s ({2}); start it there with `baton worker "
+         "--listen {0}`",
+         gap->name, seconds, gap->why.reason);
+  }
+  if (roll.present.size() >= options_.split.size()) return "";
+  const std::string more =
+      fmt::format("{} more of the {} workers that the split needs",
+                  options_.split.size() - roll.present.size(), options_.split.size());
+  if (is_overdue) fail(ErrorKind::kUnavailable, "after {:g} s, there are not {}", seconds, more);
+  return more;
+}
+
+Layout Placer::place_first(const Roster& roster) {
+  using namespace std::chrono_literals;
+  const Clock::time_point start = Clock::now();
+  std::vector<std::shared_ptr<RemoteStage>> too_few;
+  std::string shortfall;
+  for (;; rest(10ms, {})) {
+    Roll roll = roster.roll();
+    std::erase_if(roll.present, [](const Contact& one) { return one.is_unlisted; });
+    const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
+    // A worker that is in use takes a while to say so.
+    const bool is_overdue =
+        waited >= options_.worker_wait && (!roll.awaits_first_try || waited > 5s);
+    std::string missing = awaited(roll, is_overdue);
+    if (missing.empty() && !roll.awaits_first_try && !roll.awaits_return) {
+      try {
+        if (is_overdue || shortfall.empty() ||
+            !std::ranges::equal(roll.present, too_few, {}, &Contact::remote)) {
+          return place(roll.present);
+        }
+      } catch (const WorkerLost& lost) {
+        if (lost.ending == Ending::Kind::kFailed) throw;
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::kUnavailable || afresh_ || is_overdue ||
+            !options_.split.empty() || !roster.may_grow()) {
+          throw;
+        }
+        shortfall = error.what();
+        too_few.clear();
+        for (const Contact& one : roll.present) too_few.push_back(one.remote);
+      }
+      if (!shortfall.empty()) missing = "more workers, since " + shortfall;
+    }
+    if (missing.empty() || waited < 500ms) continue;
+    if (options_.on_progress) options_.on_progress({"Waiting for " + missing});
+    rest(90ms, {});
+  }
+}
+
+Layout Placer::place(std::vector<Contact> workers) {
+  if (!options_.split.empty() && workers.size() >= options_.split.size()) {
+    try {
+      return place({workers.begin(), workers.begin() + std::ssize(options_.split)}, options_.split);
+    } catch (const WorkerLost&) {
+      throw;
+    } catch (const Error&) {
+      if (settled_context_ == 0) throw;
+    }
+  }
+  workers.resize(std::min<std::size_t>(workers.size(), rules_.layers - 1));
+  return place(std::move(workers), {});
+}
+
+Layout Placer::place(std::vector<Contact> workers, const std::vector<int>& split) {
+  Layout layout = base_;
+  layout.workers = std::move(workers);
+  for (const Contact& worker : layout.workers)
+    layout.machines.push_back({worker.name, worker.remote->greeting().capacity});
+  layout.machines.push_back({"head", own_});
+  // Where cuts were given by hand nobody has been measured, and a recovery has no time for it.
+  if (afresh_ || (!layout.workers.empty() && options_.split.empty())) measure(layout);
+  even_out_pools(layout.machines);
 
   layout.plan = make_plan(
-      costs, rules,
-      {layout.machines, options.placement, options.split, options.context_tokens,
-       std::min(model.trained_context(), StageLimits::kMaxContextTokens), options.parallel});
+      costs_, rules_,
+      {layout.machines, options_.placement, split,
+       settled_context_ > 0 ? settled_context_ : options_.context_tokens,
+       std::min(model_.trained_context(), StageLimits::kMaxContextTokens), options_.parallel});
   layout.limits.context_tokens = layout.pool.cells = layout.plan.context;
+  if (layout.plan.stages.size() == 1) layout.link = {};
   for (const PlannedStage& stage : layout.plan.stages)
-    layout.slices.push_back(checker.slice(stage.layers));
+    layout.slices.push_back(checker_.slice(stage.layers));
+  return layout;
+}
+
+/// One after another, since they may share a machine or a network.
+void Placer::measure(Layout& layout) {
+  constexpr LinkSpeed kTooSlowToTime{1, 5e4};
+  const std::size_t count = layout.workers.size();
+  const auto address_of = [&](std::size_t i) { return layout.workers[i].remote->address(); };
+  for (std::size_t i = 0; i < count; ++i) {
+    RemoteStage& worker = *layout.workers[i].remote;
+    Machine& machine = layout.machines[i];
+    Measured& known = measured_[worker.address()];
+    if (known.instance != worker.greeting().instance) {
+      const LinkSpeed from_head = worker.measure_link().value_or(kTooSlowToTime);
+      const bool has_next = i + 1 < count && !detours_.has(worker.address(), address_of(i + 1));
+      const std::optional<LinkSpeed> onward = worker.measure(
+          machine.capacity, afresh_, has_next ? std::optional(address_of(i + 1)) : std::nullopt);
+      if (onward && has_next) links_[{worker.address(), address_of(i + 1)}] = *onward;
+      known = {worker.greeting().instance, machine.capacity.cpu, machine.capacity.gpu, from_head};
+    }
+    machine.capacity.cpu = known.cpu;
+    machine.capacity.gpu = known.gpu;
+    machine.from_previous = machine.from_head = slowed(known.from_head, layout.link);
+    if (const auto link = i > 0 ? links_.find({address_of(i - 1), address_of(i)}) : links_.end();
+        link != links_.end()) {
+      machine.from_previous = slowed(link->second, layout.link);
+    }
+  }
+  if (!std::exchange(is_own_measured_, true))
+    measure_speeds(own_, options_.compute, options_.model.cache_dir, afresh_);
+  layout.machines.back().capacity = own_;
+  if (count > 0) layout.machines.back().from_previous = layout.machines[count - 1].from_head;
+}
+
+Dialer dialer_of(const EngineOptions& options) {
+  return {ClusterKey::read_if_given(options.cluster_key), options.stage_timeout};
+}
+
+Layout lay_out_ring(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
+                    bool afresh) {
+  Placer placer(model, draft, options, afresh);
+  Bell bell;
+  const Roster roster(options.workers, dialer_of(options), bell);
+  Layout layout = placer.place_first(roster);
+  layout.workers.clear();
   return layout;
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <memory>
+#include <map>
 #include <vector>
 
 #include "baton/options.h"
-#include "cluster/remote_stage.h"
+#include "cluster/ring.h"
+#include "cluster/roster.h"
 #include "model/model_file.h"
 #include "schedule/kv_pool.h"
 #include "schedule/planner.h"
@@ -19,17 +20,65 @@ struct Layout {
   LinkLimits link;
   /// The head runs the model's prediction layer.
   bool predicts = false;
-  /// Every worker that was asked for, and then the head.
+  /// Every worker that was on offer, and then the head.
   std::vector<Machine> machines;
-  std::vector<std::unique_ptr<RemoteStage>> workers;
+  std::vector<Contact> workers;
   Plan plan;
   /// One for each of the plan's stages.
   std::vector<CheckedSlice> slices;
 };
 
-/// Claims the workers, measures them where there is a choice to make, and plans. With `afresh`,
-/// it always measures, and takes no stored speeds. `draft`, unless it is null, is a model for
-/// which the head must keep room.
+/// Plans rings of one model, over whichever workers there are. For one thread at a time.
+class Placer {
+ public:
+  /// Refuses a split that cannot work. `draft`, unless it is null, is a model for which the head
+  /// must keep room. With `afresh`, it always measures, and takes no stored speeds. `model` and
+  /// `options` must outlive it.
+  Placer(const ModelFile& model, const ModelFile* draft, const EngineOptions& options, bool afresh);
+
+  /// Waits for every worker that was asked for, and plans as the options say.
+  Layout place_first(const Roster& roster);
+  /// From now on every plan has this context, and the split is followed only while it can be.
+  void settle(int context_tokens) { settled_context_ = context_tokens; }
+  /// Measures the workers that are new, where there is a choice to make. Throws `WorkerLost` if one
+  /// is lost meanwhile, and another `kUnavailable` if the model does not fit.
+  Layout place(std::vector<Contact> workers);
+
+  Detours& detours() { return detours_; }
+
+ private:
+  struct Measured {
+    std::uint64_t instance = 0;
+    Speed cpu;
+    Speed gpu;
+    LinkSpeed from_head;
+  };
+
+  std::string awaited(const Roll& roll, bool is_overdue) const;
+  Layout place(std::vector<Contact> workers, const std::vector<int>& split);
+  void measure(Layout& layout);
+
+  const ModelFile& model_;
+  const EngineOptions& options_;
+  const bool afresh_;
+  /// What all layouts share.
+  Layout base_;
+  CutChecker checker_;
+  const CutRules rules_;
+  ModelCosts costs_;
+  /// From before the head held anything.
+  Capacity own_;
+  bool is_own_measured_ = false;
+  int settled_context_ = 0;
+  std::map<Address, Measured> measured_;
+  std::map<std::pair<Address, Address>, LinkSpeed> links_;
+  Detours detours_;
+};
+
+/// Reads the options' key, if they have one.
+Dialer dialer_of(const EngineOptions& options);
+
+/// Claims the workers, plans as `Placer::place_first` does, and releases them.
 Layout lay_out_ring(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
                     bool afresh = false);
 

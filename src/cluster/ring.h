@@ -1,55 +1,95 @@
 #pragma once
 
-#include <functional>
+#include <atomic>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
-#include "base/channel.h"
-#include "cluster/assembly.h"
 #include "cluster/head_stage.h"
+#include "cluster/outbox.h"
+#include "cluster/roster.h"
 
 namespace baton {
 
-/// Carries steps through the workers and the head's own stage. Sending, receiving and computing
-/// each have a thread, so none can wait for another. With no workers only the last is left.
-class Ring {
+/// A worker's place in one epoch's ring.
+struct Seat {
+  Contact worker;
+  /// Whoever sends it steps, or fetches them, must name this.
+  std::uint64_t ticket = 0;
+  /// The head passes its steps on to the next worker.
+  bool is_relayed = false;
+};
+
+/// The pairs of workers of which the first has lately failed to reach the second. Trying again may
+/// take seconds, which a recovery does not have.
+class Detours {
  public:
-  /// Called on the ring's threads.
-  struct Listener {
-    /// Gets each step back with its logits, in the order of submission.
-    std::function<void(Step)> on_step;
-    /// Called at most once. The ring does nothing more, and has released its workers.
-    std::function<void(const Error&)> on_failure;
-  };
-
-  /// `model` and `head`, which has the assembly's last stage, must outlive the ring.
-  Ring(const ModelFile& model, HeadStage& head, Assembly stages, Listener listener);
-  ~Ring();
-
-  /// Never blocks. For `awaits_verdicts`, see `HeadStage::expect`.
-  void submit(Step step, bool awaits_verdicts);
-
-  std::vector<StageStatus> statuses() const;
+  void add(const Address& from, const Address& to) { noted_[{from, to}] = Clock::now(); }
+  bool has(const Address& from, const Address& to) const {
+    const auto found = noted_.find({from, to});
+    return found != noted_.end() && Clock::now() < found->second + std::chrono::minutes(10);
+  }
 
  private:
-  /// Runs `work` on a new thread, and counts an exception as the loss of that stage.
-  void start(std::size_t stage, std::function<void()> work);
-  void send_steps();
-  void receive_steps();
-  void compute_steps();
-  void count_busy_time(const Step& step);
-  void lose(std::size_t stage, std::string_view reason);
-  void stop();
+  std::map<std::pair<Address, Address>, Clock::time_point> noted_;
+};
+
+/// Carries one epoch's steps through the workers to the head's own stage. Each link has a thread,
+/// so none can wait for another. Links can be made again without losing or repeating a step.
+class Ring {
+ public:
+  /// All but `seats` must outlive `close`. `bell` rings when a link breaks.
+  Ring(const ModelFile& model, HeadStage& head, const Dialer& dialer, Bell& bell,
+       std::vector<Seat> seats);
+  ~Ring();
+
+  // For the generation loop. They never block, and do nothing once the ring is closed.
+  int stages() const { return stages_; }
+  /// For `awaits_verdicts`, see `HeadStage::expect`.
+  void submit(Step step, bool awaits_verdicts);
+  /// See `HeadStage::skip` and `HeadStage::acknowledge`.
+  void conclude(std::span<const NeedlessRow> needless, std::int64_t steps);
+
+  // For the one thread that looks after the ring.
+  /// A seat's session may be replaced while the ring is not connected.
+  std::vector<Seat>& seats() { return seats_; }
+  /// Makes every link, direct if it can be. Throws `WorkerLost`.
+  void connect(Detours& detours, const std::stop_token& stop);
+  /// Whether a link or a session has broken since then.
+  bool is_broken() const;
+  void disconnect(Detours& detours);
+  void close();
+
+ private:
+  class Hop;
+
+  std::unique_ptr<Hop> open_hop(std::size_t to, const std::stop_token& stop);
+  void finish(Step step);
+  void note_break(std::size_t seat);
+  void blame(std::size_t seat);
 
   const ModelFile& model_;
   HeadStage& head_;
-  Assembly stages_;
-  Listener listener_;
-  mutable std::mutex mutex_;
-  bool stopped_ = false;
-  Channel<Step> to_workers_;
-  std::vector<std::jthread> threads_;
+  const Dialer& dialer_;
+  Bell& bell_;
+  std::vector<Seat> seats_;
+  const int stages_;
+
+  std::mutex mutex_;
+  bool is_closed_ = false;
+  std::atomic<std::int64_t> submitted_ = 0;
+  std::atomic<std::int64_t> returned_ = 0;
+  Outbox outbox_;
+
+  static constexpr std::size_t kNoSeat = -1;
+  /// The seat at whose link the head has noticed a break.
+  std::atomic<std::size_t> broken_at_ = kNoSeat;
+  /// Breaks with no step's return between them, and how many steps had returned by the last.
+  int strikes_ = 0;
+  std::int64_t returned_at_break_ = -1;
+  std::vector<std::unique_ptr<Hop>> hops_;
 };
 
 }  // namespace baton

@@ -1,21 +1,28 @@
 #include "cluster/wire.h"
 
-#include <absl/log/globals.h>
-
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "base/fail.h"
-#include "base/machine.h"
+#include "base/text.h"
 #include "model/llama_runtime.h"
 
 namespace baton {
 namespace {
 
 /// Raise it with any change to worker.proto, or to what a stage does with a step.
-constexpr std::uint32_t kProtocol = 4;
+constexpr std::uint32_t kProtocol = 5;
 
 static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
+
+/// Far more than a step has, even if it touches every sequence.
+constexpr int kMaxCacheOps = 1 << 16;
+
+std::chrono::nanoseconds decode_time(std::int64_t count) {
+  return std::clamp<std::chrono::nanoseconds>(std::chrono::nanoseconds(count), {},
+                                              std::chrono::hours(24));
+}
 
 void encode_mark(const std::optional<NodeMark>& mark, wire::NodeMark& message) {
   if (!mark) return;
@@ -45,6 +52,8 @@ std::string describe(const wire::Version& version) {
 }
 
 void encode(const Step& step, wire::Step& message) {
+  message.set_number(step.number);
+  message.set_settled(step.settled);
   for (const CacheOp& op : step.ops) {
     wire::CacheOp& out = *message.add_ops();
     out.set_kind(static_cast<wire::CacheOp::Kind>(op.kind));
@@ -74,7 +83,12 @@ Step decode(const wire::Step& message) {
       message.values().size() % sizeof(float) != 0) {
     fail(ErrorKind::kInvalidArgument, "a step's rows are incomplete");
   }
-  Step step;
+  check_range("a step's number of rows", rows, 0, StageLimits::kMaxStepRows);
+  check_range("a step's number of cache operations", message.ops_size(), 0, kMaxCacheOps);
+  check_range("a step's number of stages", message.times_size(), 0, kMaxLayers);
+  check_range("a step's number of failed drops", message.not_dropped_size(), 0, kMaxCacheOps);
+  check_range("the number of settled steps", message.settled(), 0, message.number());
+  Step step{.number = message.number(), .settled = message.settled()};
   for (const wire::CacheOp& op : message.ops()) {
     if (!wire::CacheOp::Kind_IsValid(op.kind())) {
       fail(ErrorKind::kInvalidArgument, "a step has an unknown cache operation");
@@ -83,9 +97,8 @@ Step decode(const wire::Step& message) {
                         SequenceId{op.source()}, op.length()});
   }
   for (const wire::StageTime& time : message.times()) {
-    using std::chrono::nanoseconds;
     step.times.push_back(
-        {nanoseconds(time.waiting_ns()), nanoseconds(time.ops_ns()), nanoseconds(time.rows_ns())});
+        {decode_time(time.waiting_ns()), decode_time(time.ops_ns()), decode_time(time.rows_ns())});
   }
   for (const int sequence : message.not_dropped()) step.not_dropped.push_back(SequenceId{sequence});
   for (int i = 0; i < rows; ++i) {
@@ -109,10 +122,14 @@ void encode(const Capacity& capacity, wire::Welcome& message) {
 }
 
 Capacity decode(const wire::Welcome& message) {
-  return {std::string(message.device()), message.ram_bytes(),
-          message.gpu_bytes(),           message.gpu_shares_ram(),
-          std::string(message.pool()),   std::string(message.gpu_pool()),
-          message.gpu_layers(),          message.cpu_expert_layers()};
+  return {printable(std::string_view(message.device()).substr(0, 500)),
+          message.ram_bytes(),
+          message.gpu_bytes(),
+          message.gpu_shares_ram(),
+          std::string(message.pool()),
+          std::string(message.gpu_pool()),
+          message.gpu_layers(),
+          message.cpu_expert_layers()};
 }
 
 void encode(const LoadOrder& order, wire::Load& message) {
@@ -145,6 +162,15 @@ void encode(const LoadOrder& order, wire::Load& message) {
 }
 
 LoadOrder decode(const wire::Load& message) {
+  check_range("a slice's first layer", message.first_layer(), 0, kMaxLayers);
+  check_range("a slice's last layer", message.end_layer(), message.first_layer() + 1, kMaxLayers);
+  check_range("the size of a slice's header", message.header().size(), 1, 16 << 20);
+  check_range("a slice's number of pieces", message.pieces_size(), 0, 1 << 20);
+  check_range("a slice's number of rescales", message.rescales_size(), 0, 64);
+  check_range("the number of layers on the GPU", message.gpu_layers(), 0, kMaxLayers + 1);
+  check_range("the link delay in nanoseconds", message.link_delay_ns(), 0, 10'000'000'000);
+  if (const double speed = message.link_bytes_per_second(); speed != 0)
+    check_range("the link's speed", speed, 1e3, std::numeric_limits<double>::infinity());
   LoadOrder order{
       {message.first_layer(), message.end_layer()},
       {std::string(message.header()), message.slice_bytes()},
@@ -159,77 +185,6 @@ LoadOrder decode(const wire::Load& message) {
     order.seams.rescales.push_back({rescale.from(), rescale.to()});
   order.manifest.check();
   return order;
-}
-
-void quiet_grpc() {
-  if (!environment_variable("GRPC_VERBOSITY"))
-    absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
-}
-
-std::shared_ptr<grpc::Channel> open_channel(const Address& address,
-                                            std::chrono::milliseconds silence) {
-  quiet_grpc();
-  const int silence_ms = static_cast<int>(std::min<std::int64_t>(silence.count(), 1 << 30));
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_DNS_ENABLE_SRV_QUERIES, 0);
-  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, std::clamp(silence_ms / 4, 100, 1000));
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, silence_ms);
-  arguments.SetInt("grpc.http2.ping_timeout_ms", silence_ms);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-  return grpc::CreateCustomChannel("dns:///" + address.to_string(),
-                                   grpc::InsecureChannelCredentials(), arguments);
-}
-
-std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel) {
-  constexpr std::size_t kLarge = 512 << 10;
-  const auto stub = wire::Worker::NewStub(channel);
-  bool answers = true;
-  // The first of each size pays for setting up.
-  const auto best_seconds = [&](std::size_t bytes, int count) {
-    wire::Ballast ballast;
-    ballast.mutable_bytes()->resize(bytes);
-    Clock::duration best = Clock::duration::max();
-    for (wire::Ready ready; answers && count > 0; --count) {
-      grpc::ClientContext context;
-      context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
-      const Clock::time_point start = Clock::now();
-      answers = stub->Echo(&context, ballast, &ready).ok();
-      best = std::min(best, Clock::now() - start);
-    }
-    return std::chrono::duration<double>(best).count();
-  };
-  const double small = best_seconds(0, 4);
-  const double large = best_seconds(kLarge, 2);
-  if (!answers) return std::nullopt;
-  return LinkSpeed{small / 2, kLarge / std::max(large - small, 1e-6)};
-}
-
-StepSender::StepSender(const std::shared_ptr<grpc::Channel>& channel)
-    : stub_(wire::Worker::NewStub(channel)) {}
-
-bool StepSender::open(std::uint64_t ring) {
-  stream_ = stub_->Feed(&context_);
-  wire::FeedMessage header;
-  header.mutable_header()->set_value(ring);
-  wire::Ready ready;
-  return stream_->Write(header) && stream_->Read(&ready);
-}
-
-void StepSender::wait_until_broken() {
-  for (wire::Ready ready; stream_->Read(&ready);) {
-  }
-}
-
-bool StepSender::send(const Step& step) {
-  wire::FeedMessage message;
-  encode(step, *message.mutable_step());
-  return stream_->Write(message);
 }
 
 }  // namespace baton

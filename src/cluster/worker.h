@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -17,17 +18,31 @@ struct WorkerOptions {
   std::filesystem::path cache_dir;
   /// The most that they may take there.
   std::uint64_t cache_bytes = std::uint64_t{50} << 30;
+  /// A file from `baton key`. With it, only those who have it too can connect.
+  std::filesystem::path cluster_key;
+  /// Lets it listen beyond loopback without a key.
+  bool insecure = false;
+  /// Where to offer gRPC's health service alone, and without TLS. Empty: nowhere.
+  std::string health_listen;
+  /// How long it bears a head's silence, and then how long it keeps the slice for that head.
+  std::chrono::milliseconds grace = std::chrono::seconds(30);
 };
 
 /// Lends this machine to one head at a time, from construction until destruction.
 class Worker {
  public:
-  /// Throws if it cannot listen, or if the address is not a loopback address.
+  /// Throws if it cannot listen, or may not listen there.
   explicit Worker(const WorkerOptions& options);
   ~Worker();
 
   /// Where it listens, with the real port.
   const std::string& address() const;
+  /// The same for `health_listen`.
+  const std::string& health_address() const;
+
+  /// Asks its head to move off it, and takes no other. Returns true once no ring needs it, or false
+  /// after `patience`.
+  bool drain(std::chrono::milliseconds patience);
 
  private:
   class Impl;

@@ -1,6 +1,7 @@
 #include "engine/check_options.h"
 
 #include "base/address.h"
+#include "base/cluster_key.h"
 #include "base/fail.h"
 #include "engine/speculation/proposers.h"
 #include "stage/device.h"
@@ -14,7 +15,10 @@ void check_options(const EngineOptions& options) {
   check_range("the queue's length", options.queue.value_or(0), 0, 4096);
   check_range("the number of tokens in a step", options.step_tokens, 1, StageLimits::kMaxStepRows);
   check_range("the stage timeout in milliseconds", options.stage_timeout.count(), 100, 86'400'000);
-  check_range("the wait for workers in milliseconds", options.worker_wait.count(), 0, 86'400'000);
+  if (options.worker_wait != std::chrono::milliseconds::max())
+    check_range("the wait for workers in milliseconds", options.worker_wait.count(), 0, 86'400'000);
+  check_range("the recovery wait in milliseconds", options.recovery_wait.count(), 0, 86'400'000);
+  if (!options.cluster_key.empty()) ClusterKey::read(options.cluster_key);
   for (const int size : options.chunk_tokens)
     check_range("a chunk's size", size, 1, options.step_tokens);
   if (options.admission_timeout) {

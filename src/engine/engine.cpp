@@ -22,7 +22,7 @@ struct Engine::Parts {
         vocabulary(model),
         chat(model, vocabulary, options.chat_template),
         draft(open_draft_model(options, vocabulary)),
-        loop(model, draft.get(), vocabulary, assemble(model, draft.get(), options), options),
+        loop(model, draft.get(), vocabulary, options),
         info{local.name,
              model.architecture(),
              model.layers(),
@@ -84,5 +84,7 @@ std::vector<std::string> Engine::constrain(Request& request, const OutputSchema&
 }
 
 Generation Engine::generate(Request request) { return parts_->loop.submit(std::move(request)); }
+
+bool Engine::drain(std::chrono::milliseconds patience) { return parts_->loop.drain(patience); }
 
 }  // namespace baton

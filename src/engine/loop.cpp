@@ -9,46 +9,62 @@
 namespace baton {
 namespace {
 
-/// The most hidden states in flight, which bounds every queue in the ring.
-constexpr int kCreditBytes = 64 << 20;
+constexpr std::string_view kShuttingDown = "the server is shutting down";
+/// A request that is lost with this many rings in a row may well be what breaks them.
+constexpr int kMostSetbacks = 8;
 /// Without an admission timeout, queued requests give up only if no step returns for this long.
 constexpr std::chrono::minutes kStalledRing{10};
 
-SchedulerLimits scheduler_limits(const ModelFile& model, const Assembly& stages,
+SchedulerLimits scheduler_limits(const ModelFile& model, const Cluster& cluster,
                                  const EngineOptions& options) {
-  const int step_rows = stages.limits.step_rows;
-  const int credit_rows = kCreditBytes / static_cast<int>(sizeof(float)) / model.width();
+  const int step_rows = cluster.limits().step_rows;
+  const int credit_rows = Step::kCreditBytes / static_cast<int>(sizeof(float)) / model.width();
   return {options.parallel,
-          stages.pool,
-          {static_cast<int>(stages.statuses.size()), step_rows, std::max(step_rows, credit_rows),
-           options.chunk_tokens, options.speculation.window, options.speculation.depth}};
+          cluster.pool(),
+          {1, step_rows, std::max(step_rows, credit_rows), options.chunk_tokens,
+           options.speculation.window, options.speculation.depth}};
 }
 
 }  // namespace
 
 Loop::Loop(const ModelFile& model, const ModelFile* draft, const Vocabulary& vocabulary,
-           Assembly stages, const EngineOptions& options)
-    : vocabulary_(vocabulary),
-      context_tokens_(std::min(stages.limits.context_tokens, model.trained_context())),
+           const EngineOptions& options)
+    : cluster_(model, draft, options,
+               {.on_step = [this](Step step) { events_->push(std::move(step)); },
+                .on_outage = [this](Outage outage) { events_->push(std::move(outage)); },
+                .on_ring = [this](std::shared_ptr<Ring> ring) { events_->push(std::move(ring)); }}),
+      vocabulary_(vocabulary),
+      context_tokens_(std::min(cluster_.limits().context_tokens, model.trained_context())),
       queue_limit_(options.queue.value_or(std::clamp(8 * options.parallel, 16, 256))),
       running_limit_(options.parallel),
       caches_(options.prefix_cache),
       admission_timeout_(options.admission_timeout),
-      scheduler_(scheduler_limits(model, stages, options)),
-      head_(model, std::move(stages.head), stages.link),
+      recovery_wait_(options.recovery_wait),
+      scheduler_(scheduler_limits(model, cluster_, options)),
+      keeps_checkpoints_(scheduler_.pool().needs_checkpoints()),
       speculator_(scheduler_,
-                  make_proposers(options, vocabulary, draft, stages.limits, head_,
+                  make_proposers(options, vocabulary, draft, cluster_.limits(), cluster_.head(),
                                  [this](Answer answer) { events_->push(std::move(answer)); }),
                   options.speculation),
-      status_{.kv_tokens = stages.limits.context_tokens},
-      ring_(model, head_, std::move(stages),
-            {.on_step = [this](Step step) { events_->push(std::move(step)); },
-             .on_failure = [this](const Error& error) { events_->push(error); }}),
-      thread_([this](const std::stop_token& stop) { run(stop); }) {}
+      status_{.kv_tokens = cluster_.limits().context_tokens} {
+  handle(cluster_.start());
+  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+}
 
 Loop::~Loop() {
   thread_.request_stop();
   events_->close();
+  thread_ = {};
+  for (auto& [id, job] : jobs_)
+    job->fail(Error(ErrorKind::kUnavailable, std::string(kShuttingDown)));
+  // The proposers' chores run there.
+  cluster_.close();
+}
+
+bool Loop::drain(std::chrono::milliseconds patience) {
+  std::unique_lock lock(status_mutex_);
+  is_draining_ = true;
+  return job_ended_.wait_for(lock, patience, [this] { return accepted_ == 0; });
 }
 
 Generation Loop::submit(Request request) {
@@ -59,7 +75,7 @@ Generation Loop::submit(Request request) {
   auto job = std::make_unique<Job>(std::move(request), vocabulary_, context_tokens_, reader);
   {
     const std::scoped_lock lock(status_mutex_);
-    if (!status_.problem.empty()) throw Error(ErrorKind::kUnavailable, status_.problem);
+    if (is_draining_) throw Error(ErrorKind::kUnavailable, std::string(kShuttingDown));
     if (accepted_ - running_limit_ >= queue_limit_) {
       fail(ErrorKind::kOverloaded,
            "the server is busy: {} requests may run and {} may wait; try again shortly",
@@ -78,17 +94,19 @@ void Loop::run(const std::stop_token& stop) {
       std::visit([this](auto& which) { handle(which); }, event);
     }
     next_deadline = expire_jobs();
-    if (!failure_) next_deadline = std::min(next_deadline, issue_steps());
-    head_.skip(scheduler_.take_needless_rows());
-    head_.acknowledge(steps_returned_);
+    if (ring_) {
+      next_deadline = std::min(next_deadline, issue_steps());
+      ring_->conclude(scheduler_.take_needless_rows(), steps_returned_);
+    }
+    cluster_.note_load(jobs_.empty(), scheduler_.replay_time());
     publish_status();
   }
 }
 
 void Loop::handle(Arrival& arrival) {
   Job& job = *jobs_.emplace(arrival.id, std::move(arrival.job)).first->second;
-  const bool must_queue = scheduler_.running() + scheduler_.waiting() >= running_limit_;
-  failure_ ? job.fail(*failure_) : fast_hits_.serve(job, must_queue);
+  const bool must_queue = !ring_ || scheduler_.running() + scheduler_.waiting() >= running_limit_;
+  fast_hits_.serve(job, must_queue);
   scheduler_.add(arrival.id, job.to_compute());
   job.has_ended() ? remove(arrival.id) : speculator_.add(job.subject(arrival.id), job.longest());
 }
@@ -101,6 +119,8 @@ void Loop::handle(const Cancellation& cancellation) {
 }
 
 void Loop::handle(const Step& step) {
+  // It was on its way when its ring ended.
+  if (!ring_) return;
   const InFlight sent = std::move(in_flight_.front());
   in_flight_.pop_front();
   record(step, sent);
@@ -132,6 +152,7 @@ void Loop::advance(RequestId id, std::span<const float> logits, Foothold foothol
   Job& job = *jobs_.at(id);
   const Trail& trail = scheduler_.trail(id);
   const std::size_t before = job.output().size();
+  setbacks_.erase(id);
   if (before == 0) fast_hits_.remember_logits(job, logits);
   job.advance(logits, trail.guesses_sent() > 0 ? std::optional(trail.guesses().front().token)
                                                : std::nullopt);
@@ -142,13 +163,37 @@ void Loop::advance(RequestId id, std::span<const float> logits, Foothold foothol
   if (job.has_ended()) remove(id);
 }
 
-void Loop::handle(const Error& error) {
-  failure_ = error;
-  publish_status();
-  while (!jobs_.empty()) {
-    jobs_.begin()->second->fail(error);
-    remove(jobs_.begin()->first);
+/// Jobs keep their tokens, sampler and grammar, so all that is lost is what the stages held.
+void Loop::handle(const Outage& outage) {
+  outage_ = outage;
+  if (outage.is_stuck && !stuck_since_) stuck_since_ = Clock::now();
+  if (!std::exchange(ring_, nullptr)) return;
+  count_setbacks(outage);
+  scheduler_.restart();
+  in_flight_.clear();
+  steps_returned_ = 0;
+}
+
+void Loop::count_setbacks(const Outage& outage) {
+  std::vector<RequestId> hopeless;
+  for (const auto& [id, job] : jobs_) {
+    if (job->was_admitted() && ++setbacks_[id] == kMostSetbacks) hopeless.push_back(id);
   }
+  for (const RequestId id : hopeless) {
+    jobs_.at(id)->fail(Error(ErrorKind::kUnavailable,
+                             fmt::format("the ring broke {} times without giving this request a "
+                                         "token; the last time, {}",
+                                         kMostSetbacks, outage.reason)));
+    remove(id);
+  }
+}
+
+void Loop::handle(const std::shared_ptr<Ring>& ring) {
+  ring_ = ring;
+  scheduler_.set_stages(ring->stages());
+  outage_ = {};
+  stuck_since_.reset();
+  last_progress_ = Clock::now();
 }
 
 void Loop::record(const Step& step, const InFlight& sent) {
@@ -175,14 +220,21 @@ Clock::time_point Loop::expire_jobs() {
       give_up = admission_timeout_ ? job->arrival() + *admission_timeout_
                                    : std::max(job->arrival(), last_progress_) + kStalledRing;
     }
-    if (now < std::min(job->deadline(), give_up)) {
-      next = std::min({next, job->deadline(), give_up});
+    const Clock::time_point waited_out =
+        outage_.is_stuck ? std::max(job->arrival(), stuck_since_.value_or(now)) + recovery_wait_
+                         : Clock::time_point::max();
+    if (const auto end = std::min({job->deadline(), give_up, waited_out}); now < end) {
+      next = std::min(next, end);
       continue;
     }
-    job->fail(now >= job->deadline()
-                  ? Error(ErrorKind::kTimeout, "the request was not finished by its deadline")
-                  : Error(ErrorKind::kOverloaded,
-                          "the server is busy: the request waited too long for its turn"));
+    if (now >= job->deadline()) {
+      job->fail(Error(ErrorKind::kTimeout, "the request was not finished by its deadline"));
+    } else if (!ring_) {
+      job->fail(Error(ErrorKind::kUnavailable, outage_.reason));
+    } else {
+      job->fail(Error(ErrorKind::kOverloaded,
+                      "the server is busy: the request waited too long for its turn"));
+    }
     remove(id);
   }
   return next;
@@ -209,7 +261,7 @@ void Loop::issue(ScheduledStep scheduled) {
       jobs_.at(sample.id)->count_guess();
   }
   const std::size_t rows = scheduled.step.rows.size();
-  ring_.submit(std::move(scheduled.step), scheduled.follows_guesses);
+  ring_->submit(std::move(scheduled.step), scheduled.follows_guesses);
   const std::scoped_lock lock(status_mutex_);
   status_.tokens_computed += rows;
 }
@@ -224,8 +276,9 @@ void Loop::remove(RequestId id) {
   speculator_.remove(id, scheduler_.trail(id).tokens());
   scheduler_.remove(id);
   fast_hits_.remember_output(*job);
+  setbacks_.erase(id);
   const std::scoped_lock lock(status_mutex_);
-  --accepted_;
+  if (--accepted_ == 0) job_ended_.notify_all();
   ++status_.requests_ended;
   status_.tokens_cached += job->summary().cached_tokens;
   status_.tokens_drafted += job->summary().drafted_tokens;
@@ -236,7 +289,7 @@ void Loop::remove(RequestId id) {
 void Loop::publish_status() {
   const PrefixTree& tree = scheduler_.pool().tree();
   const std::scoped_lock lock(status_mutex_);
-  if (failure_) status_.problem = failure_->what();
+  status_.problem = outage_.reason;
   status_.running_requests = scheduler_.running();
   status_.queued_requests = scheduler_.waiting();
   status_.kv_tokens_used = scheduler_.cells_held();
@@ -248,8 +301,9 @@ void Loop::publish_status() {
 EngineStatus Loop::status() const {
   std::unique_lock lock(status_mutex_);
   EngineStatus status = status_;
+  if (is_draining_) status.problem = kShuttingDown;
   lock.unlock();
-  status.stages = ring_.statuses();
+  cluster_.describe(status);
   return status;
 }
 

@@ -9,7 +9,7 @@
 #include <variant>
 
 #include "base/channel.h"
-#include "cluster/ring.h"
+#include "cluster/cluster.h"
 #include "engine/fast_hits.h"
 #include "engine/job.h"
 #include "engine/speculation/speculator.h"
@@ -21,18 +21,21 @@ namespace baton {
 /// as an event. The public methods are for any thread.
 class Loop {
  public:
-  /// The models and `vocabulary` must outlive the loop. `draft` may be null.
+  /// Returns once every stage can serve. The models and `vocabulary` must outlive the loop. `draft`
+  /// may be null.
   Loop(const ModelFile& model, const ModelFile* draft, const Vocabulary& vocabulary,
-       Assembly stages, const EngineOptions& options);
+       const EngineOptions& options);
   ~Loop();
 
   /// The most tokens that one request can hold.
   int context_tokens() const { return context_tokens_; }
   /// Whether a request's `boundaries` are of any use.
-  bool keeps_checkpoints() const { return scheduler_.pool().needs_checkpoints(); }
+  bool keeps_checkpoints() const { return keeps_checkpoints_; }
 
   Generation submit(Request request);
   EngineStatus status() const;
+  /// See `Engine::drain`.
+  bool drain(std::chrono::milliseconds patience);
 
  private:
   struct Arrival {
@@ -42,8 +45,8 @@ class Loop {
   struct Cancellation {
     RequestId id;
   };
-  /// A `Step` has come back from the ring, and an `Error` has ended the ring.
-  using Event = std::variant<Arrival, Cancellation, Step, Answer, Error>;
+  /// A `Step` has come back from the ring. After an `Outage`, a new `Ring` takes its place.
+  using Event = std::variant<Arrival, Cancellation, Step, Answer, Outage, std::shared_ptr<Ring>>;
 
   /// What the loop keeps of a step while it is in the ring.
   struct InFlight {
@@ -58,7 +61,9 @@ class Loop {
   void handle(const Cancellation& cancellation);
   void handle(const Step& step);
   void handle(const Answer& answer) { speculator_.take(answer); }
-  void handle(const Error& error);
+  void handle(const Outage& outage);
+  void handle(const std::shared_ptr<Ring>& ring);
+  void count_setbacks(const Outage& outage);
   void advance(RequestId id, std::span<const float> logits, Foothold foothold);
   void record(const Step& step, const InFlight& sent);
   /// Fails the jobs that have waited or run too long, and returns when the next one will have.
@@ -70,32 +75,41 @@ class Loop {
   void remove(RequestId id);
   void publish_status();
 
+  /// Shared with generations, which may outlive the loop.
+  const std::shared_ptr<Channel<Event>> events_ = std::make_shared<Channel<Event>>();
+  Cluster cluster_;
   const Vocabulary& vocabulary_;
   const int context_tokens_;
   const int queue_limit_;
   const int running_limit_;
   const bool caches_;
   const std::optional<std::chrono::milliseconds> admission_timeout_;
-  /// Shared with generations, which may outlive the loop.
-  const std::shared_ptr<Channel<Event>> events_ = std::make_shared<Channel<Event>>();
+  const std::chrono::milliseconds recovery_wait_;
   std::atomic<std::uint64_t> next_id_{0};
 
   Scheduler scheduler_;
-  HeadStage head_;
+  const bool keeps_checkpoints_;
   Speculator speculator_;
   FastHits fast_hits_;
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
   std::deque<InFlight> in_flight_;
   std::int64_t steps_returned_ = 0;
   Clock::time_point last_progress_ = Clock::now();
-  std::optional<Error> failure_;
+  /// Null during an outage.
+  std::shared_ptr<Ring> ring_;
+  Outage outage_;
+  /// When the outage was first found to be stuck.
+  std::optional<Clock::time_point> stuck_since_;
+  /// The rings that each request has been lost with since its last token.
+  std::map<RequestId, int> setbacks_;
 
   mutable std::mutex status_mutex_;
   EngineStatus status_;
   /// Requests that were accepted and have not ended, including those not yet seen by the loop.
   int accepted_ = 0;
+  std::condition_variable job_ended_;
+  bool is_draining_ = false;
 
-  Ring ring_;
   std::jthread thread_;
 };
 

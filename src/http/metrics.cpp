@@ -15,6 +15,8 @@ std::string format_metrics(const EngineStatus& status) {
     text += fmt::format("baton_{} {}\n", name, value);
   };
   add("healthy", "1 while every stage can serve.", status.problem.empty() ? 1 : 0);
+  add("epochs_total", "Rings that have been assembled.", status.epoch);
+  add("links_mended_total", "Broken links that cost no KV cache.", status.links_mended);
   add("requests_running", "Requests in the ring.", status.running_requests);
   add("requests_queued", "Requests that wait for their turn.", status.queued_requests);
   add("requests_ended_total", "Requests that have ended, in any way.", status.requests_ended);

@@ -74,11 +74,18 @@ Reply cluster(const Service& service, const Incoming& /*incoming*/) {
                       {"state", stage.state},
                       {"device", stage.device},
                       {"bytes_received", stage.bytes_received},
+                      {"relayed", stage.is_relayed},
                       {"busy_seconds", std::chrono::duration<double>(stage.busy_time).count()}});
   }
+  Json workers = Json::array();
+  for (const auto& [address, state, problem] : status.workers)
+    workers.push_back({{"address", address}, {"state", state}, {"problem", problem}});
   return ok(
       {{"model", service.model_name()},
+       {"problem", status.problem},
+       {"epoch", status.epoch},
        {"stages", stages},
+       {"workers", workers},
        {"requests", {{"running", status.running_requests}, {"queued", status.queued_requests}}},
        {"kv_tokens",
         {{"total", status.kv_tokens},

@@ -148,6 +148,8 @@ class Server::Impl {
   const Address& address() const { return address_; }
   bool uses_tls() const { return door_.options().uses_tls(); }
 
+  bool has_open_replies() const { return open_replies_ > 0; }
+
   void set_state(std::shared_ptr<Engine> engine, std::string reason) {
     const std::scoped_lock lock(mutex_);
     engine_ = std::move(engine);
@@ -241,13 +243,20 @@ class Server::Impl {
     };
     const std::optional<std::string> key = door_.accepted_key(head_of(request));
     try {
-      send(route.handle({ready_engine(), options_},
-                        {.path = request.path,
-                         .body = std::move(body),
-                         .request_id = response.get_header_value(kRequestIdHeader),
-                         .api_key = key.value_or(""),
-                         .client_gone = client_gone}),
-           response);
+      ++open_replies_;
+      const std::shared_ptr<void> open(nullptr, [this](void* /*nothing*/) { --open_replies_; });
+      Reply reply = route.handle({ready_engine(), options_},
+                                 {.path = request.path,
+                                  .body = std::move(body),
+                                  .request_id = response.get_header_value(kRequestIdHeader),
+                                  .api_key = key.value_or(""),
+                                  .client_gone = client_gone});
+      if (reply.stream) {
+        reply.stream = [open, stream = std::move(reply.stream)](const auto& write) {
+          stream(write);
+        };
+      }
+      send(std::move(reply), response);
     } catch (const std::exception& failure) {
       const Error error = to_error(failure);
       // An open route's reason can name a model or a worker.
@@ -269,6 +278,7 @@ class Server::Impl {
   std::shared_ptr<Engine> engine_;
   std::string not_ready_ = "Loading the model";
   std::atomic<bool> stopping_{false};
+  std::atomic<int> open_replies_{0};
   std::unique_ptr<httplib::Server> server_;
   std::jthread listener_;
 };
@@ -282,6 +292,13 @@ const Address& Server::address() const { return impl_->address(); }
 
 std::string Server::url() const {
   return (impl_->uses_tls() ? "https://" : "http://") + address().to_string();
+}
+
+bool Server::wait_for_replies(std::chrono::steady_clock::time_point deadline) const {
+  for (; impl_->has_open_replies(); std::this_thread::sleep_for(10ms)) {
+    if (std::chrono::steady_clock::now() >= deadline) return false;
+  }
+  return true;
 }
 
 void Server::set_not_ready(std::string reason) { impl_->set_state(nullptr, std::move(reason)); }

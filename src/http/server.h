@@ -27,6 +27,8 @@ class Server {
   /// What the 503 says that every request gets until `serve` is called.
   void set_not_ready(std::string reason);
   void serve(std::shared_ptr<Engine> engine);
+  /// Waits until no reply is being made or streamed. False if one still is at the deadline.
+  bool wait_for_replies(std::chrono::steady_clock::time_point deadline) const;
 
  private:
   class Impl;

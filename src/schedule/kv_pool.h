@@ -30,6 +30,7 @@ class KvPool {
  public:
   explicit KvPool(PoolLimits limits);
 
+  const PoolLimits& limits() const { return limits_; }
   const PrefixTree& tree() const { return tree_; }
   bool can_truncate() const { return limits_.can_truncate; }
   bool needs_checkpoints() const { return !limits_.can_truncate && limits_.idle_sequences > 0; }

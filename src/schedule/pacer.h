@@ -47,6 +47,8 @@ class Pacer {
   int steps_in_flight() const;
   int chunk_rows(const Prefill& prefill) const;
 
+  /// What a row of a prompt takes at the slowest stage; 0 until measured.
+  Seconds row_time() const { return row_; }
   /// What all the links together add to a trip.
   Seconds latency() const;
   /// What a step with one row for each of `group` requests takes to come back, if it waits nowhere.

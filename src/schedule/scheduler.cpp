@@ -323,6 +323,22 @@ std::optional<ScheduledStep> Scheduler::next() {
   return scheduled;
 }
 
+void Scheduler::restart() {
+  for (auto& [id, entry] : running_) entry.trail.close();
+  waiting_.merge(running_);
+  for (auto& [id, entry] : waiting_) entry.arrival -= steps_;
+  steps_ = 0;
+  in_flight_.clear();
+  needless_.clear();
+  pool_ = KvPool(pool_.limits());
+}
+
+void Scheduler::set_stages(int stages) {
+  PaceLimits limits = pacer_.limits();
+  limits.stages = stages;
+  pacer_ = Pacer(std::move(limits));
+}
+
 void Scheduler::step_done(const Step& step, std::chrono::nanoseconds trip) {
   in_flight_.pop_front();
   pool_.step_done(step.not_dropped);

@@ -110,6 +110,14 @@ class Scheduler {
   /// The oldest step in flight has come back, `trip` after it was submitted.
   void step_done(const Step& step, std::chrono::nanoseconds trip);
 
+  /// The stages have lost their caches and the steps in flight. Every request waits again, as if it
+  /// had been pre-empted, and steps are numbered from 0.
+  void restart();
+  /// The ring has that many stages from now on. No step may be in flight.
+  void set_stages(int stages);
+  /// Roughly how long it would take to compute the running requests' tokens again.
+  Seconds replay_time() const { return pool_.cells_in_use() * pacer_.row_time(); }
+
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   /// The cells that running requests hold or have reserved.

@@ -15,6 +15,8 @@ struct Offload {
     options.cpu_expert_layers = cpu_expert_layers;
     return options;
   }
+
+  bool operator==(const Offload&) const = default;
 };
 
 /// Throws `kInvalidArgument` for a number that makes no sense.

@@ -89,6 +89,36 @@ class Stage::Impl {
     step.times.push_back({start - step.arrived, applied - start, Clock::now() - applied});
   }
 
+  void check(const Step& step) const {
+    const auto require = [](bool holds, const char* problem) {
+      if (!holds) fail(ErrorKind::kInvalidArgument, "a step {}", problem);
+    };
+    const auto known = [&](SequenceId id) { return raw(id) >= 0 && raw(id) < limits_.sequences; };
+    for (const CacheOp& op : step.ops) {
+      require(known(op.sequence) && known(op.source), "names an unknown sequence");
+      require(op.length >= 0, "forks a negative length");
+      const bool copies = op.kind == CacheOp::Kind::kFork || op.kind == CacheOp::Kind::kCopy;
+      require(!copies || op.sequence != op.source, "copies a sequence onto itself");
+    }
+    require(std::cmp_less_equal(step.rows.size(), limits_.step_rows), "has too many rows");
+    const int positions = llama_model_n_ctx_train(model_.get());
+    for (const Row& row : step.rows) {
+      require(known(row.sequence), "names an unknown sequence");
+      require(raw(row.position) >= 0 && raw(row.position) < positions,
+              "has a position beyond the model's length");
+    }
+    require(boundary_ ? step.values.size() == step.rows.size() * width_
+                      : step.tokens.size() == step.rows.size(),
+            "does not have one input for each row");
+  }
+
+  void clear() {
+    const LlamaGuard guard;
+    llama_memory_clear(llama_get_memory(context_.get()), false);
+    for (int id = 0; predictor_ && id < limits_.sequences; ++id)
+      predictor_->apply({CacheOp::Kind::kDrop, SequenceId{id}});
+  }
+
   bool reads_tokens() const { return !boundary_; }
   Predictor* predictor() { return predictor_ ? &*predictor_ : nullptr; }
 
@@ -144,27 +174,6 @@ class Stage::Impl {
     predictor_->apply({CacheOp::Kind::kDrop, step.rows[0].sequence});
   }
 
-  void check(const Step& step) const {
-    const auto require = [](bool holds, const char* problem) {
-      if (!holds) fail(ErrorKind::kInvalidArgument, "a step {}", problem);
-    };
-    const auto known = [&](SequenceId id) { return raw(id) >= 0 && raw(id) < limits_.sequences; };
-    for (const CacheOp& op : step.ops) {
-      require(known(op.sequence) && known(op.source), "names an unknown sequence");
-      require(op.length >= 0, "forks a negative length");
-    }
-    require(std::cmp_less_equal(step.rows.size(), limits_.step_rows), "has too many rows");
-    const int positions = llama_model_n_ctx_train(model_.get());
-    for (const Row& row : step.rows) {
-      require(known(row.sequence), "names an unknown sequence");
-      require(raw(row.position) >= 0 && raw(row.position) < positions,
-              "has a position beyond the model's length");
-    }
-    require(boundary_ ? step.values.size() == step.rows.size() * width_
-                      : step.tokens.size() == step.rows.size(),
-            "does not have one input for each row");
-  }
-
   std::int32_t decode(const Step& step) {
     if (!boundary_) return decode_rows(*context_, step.rows, step.tokens, false);
     std::vector<Token> row_numbers(step.rows.size());
@@ -203,6 +212,10 @@ Stage::Stage(const ByteSource& slice, const Seams& seams, const StageLimits& lim
 Stage::~Stage() = default;
 
 void Stage::run(Step& step) { impl_->run(step); }
+
+void Stage::check(const Step& step) const { impl_->check(step); }
+
+void Stage::clear() { impl_->clear(); }
 
 bool Stage::reads_tokens() const { return impl_->reads_tokens(); }
 

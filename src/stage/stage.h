@@ -25,6 +25,10 @@ class Stage {
   /// Checks the step, applies it and replaces its values. The first stage reads the tokens'
   /// embeddings, unless it `reads_tokens` themselves, and the others read hidden states.
   void run(Step& step);
+  /// Throws `kInvalidArgument` for a step that `run` would refuse unseen. For any thread.
+  void check(const Step& step) const;
+  /// Forgets every sequence.
+  void clear();
   bool reads_tokens() const;
   /// Null unless it runs a prediction layer, which needs every step's tokens.
   Predictor* predictor();

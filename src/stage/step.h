@@ -54,6 +54,9 @@ struct StageTime {
 /// The one message that does work. Every stage applies every step, in order: first the cache
 /// operations, then the rows, of which there may be none.
 struct Step {
+  /// The most bytes of hidden states that are in flight, unless one step has more.
+  static constexpr int kCreditBytes = 64 << 20;
+
   std::vector<CacheOp> ops;
   std::vector<Row> rows;
   /// One for each row. They never leave the head.
@@ -72,6 +75,10 @@ struct Step {
   std::vector<SequenceId> not_dropped;
   /// When it reached the stage where it is now, by that machine's clock.
   Clock::time_point arrived;
+  /// Its place among the steps of its epoch, from 0.
+  std::int64_t number = 0;
+  /// How many of those had come back to the head when it left. No stage will need them again.
+  std::int64_t settled = 0;
 };
 
 }  // namespace baton

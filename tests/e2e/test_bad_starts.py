@@ -94,10 +94,6 @@ def test_a_port_in_use():
         assert cause in refusal("worker", "--listen", f"127.0.0.1:{port}")
 
 
-def test_a_worker_listens_only_on_loopback():
-    assert "loopback" in refusal("worker", "--listen", "0.0.0.0:0")
-
-
 def test_a_flag_beats_its_variable(monkeypatch):
     monkeypatch.setenv("BATON_ALIAS", "from-variable")
     monkeypatch.setenv("BATON_CTX_SIZE", "300")

@@ -1,11 +1,7 @@
 """Heads and workers as separate processes."""
 
-import re
 import signal
-import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import httpx
 import openai
@@ -80,56 +76,6 @@ def test_a_worker_serves_one_head_at_a_time_and_then_the_next():
             first.kill()
         with Server("-m", zoo("qwen3"), *flags) as second:
             assert second.complete(prompt="a", max_tokens=1)["usage"]["completion_tokens"] == 1
-
-
-@pytest.mark.parametrize("victim", [0, 1])
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
-def test_a_lost_worker_fails_its_requests_and_is_named(victim, how):
-    with Worker() as first, Worker() as second, ThreadPoolExecutor() as pool:
-        flags = ["--workers", f"{first.address},{second.address}", "--stage-timeout", 1]
-        with Server("-m", zoo("llama"), *flags) as server:
-            lost = (first, second)[victim]
-            named = re.escape(f"lost the worker {lost.address}")
-            # The client's type for these chunks wrongly demands a finish reason in each.
-            lenient = openai.OpenAI(
-                base_url=server.url + "/v1", api_key="x", http_client=server.http
-            )
-            stream = lenient.completions.create(**ENDLESS, stream=True)
-            waiting = pool.submit(server.openai.completions.create, **ENDLESS)
-            server.wait_for_requests(2)
-            lost.kill(how)
-            with pytest.raises(openai.InternalServerError, match=named):
-                waiting.result(timeout=20)
-            with pytest.raises(openai.APIError, match=named):
-                list(stream)
-            health = server.http.get("/health")
-            assert health.status_code == 503 and re.search(named, health.text)
-            assert server.http.post("/v1/completions", json={"prompt": "a"}).status_code == 503
-            assert server.cluster()["stages"][victim]["state"] == "lost"
-
-
-def test_a_link_that_breaks_between_two_live_workers_is_noticed():
-    def pump(source, target):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                target.sendall(data)
-
-    def tunnel_one_connection():
-        near = listener.accept()[0]
-        far = socket.create_connection(("127.0.0.1", int(second.address.split(":")[1])))
-        for ends in (near, far), (far, near):
-            threading.Thread(target=pump, args=ends, daemon=True).start()
-        return near
-
-    with Worker() as first, Worker() as second, socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.settimeout(60)
-        tunnel = f"127.0.0.1:{listener.getsockname()[1]}"
-        flags = ["--workers", f"{first.address},{tunnel}", "--split", "4,8", "-c", 256]
-        with Server("-m", zoo("llama"), *flags, wait=False) as server:
-            _from_head, from_first = tunnel_one_connection(), tunnel_one_connection()
-            server.wait_for_log("serving ")
-            from_first.shutdown(socket.SHUT_RDWR)
-            wait_until(lambda: f"the link to {tunnel} broke" in server.http.get("/health").text)
 
 
 def test_stopping_the_head_answers_its_requests():

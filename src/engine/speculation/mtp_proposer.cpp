@@ -22,7 +22,7 @@ class MtpProposer final : public Proposer {
  private:
   Answer answer(Ask& ask) const {
     Answer answer{this, ask.subject->id};
-    if (ask.foothold.steps != head_.steps_done()) return answer;
+    if (ask.foothold.steps != head_.steps_done() || head_.predictor() == nullptr) return answer;
     try {
       predict(ask, answer);
     } catch (const std::exception& error) {

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <random>
+
+#include "base/cluster_key.h"
+
+namespace baton {
+
+/// How a process connects to workers.
+struct Dialer {
+  /// Absent: links are neither authenticated nor encrypted.
+  std::optional<ClusterKey> key;
+  /// A link counts as broken after this much silence.
+  std::chrono::milliseconds silence = std::chrono::seconds(10);
+};
+
+/// For a ticket, a head or a worker's instance. Never 0.
+inline std::uint64_t draw_number() {
+  std::random_device entropy;
+  return std::uniform_int_distribution<std::uint64_t>(1)(entropy);
+}
+
+}  // namespace baton
