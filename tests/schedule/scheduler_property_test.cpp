@@ -41,6 +41,7 @@ class Simulation {
     for (int tick = 0; tick < 600 && !testing::Test::HasFailure(); ++tick) {
       if (dice_.one_in(5) && clients_.size() < 20) arrive();
       if (dice_.one_in(20) && !clients_.empty()) leave(dice_.pick(clients_).first);
+      if (dice_.one_in(300)) lose_ring();
       if (!clients_.empty()) guess(dice_.pick(clients_).first);
       if (dice_.one_in(2)) issue();
       if (dice_.one_in(2) && !ring_.empty()) come_back();
@@ -103,6 +104,18 @@ class Simulation {
       if (trail.size() + std::ssize(trail.guesses()) >= clients_.at(id).longest) return;
       scheduler_.guess(id, {next_token(), 1});
     }
+  }
+
+  /// The stages forget everything, and there may be another number of them.
+  void lose_ring() {
+    scheduler_.restart();
+    scheduler_.set_stages(dice_.between(1, 4));
+    cache_.clear();
+    head_cache_.clear();
+    needless_.clear();
+    retired_.clear();
+    ring_.clear();
+    steps_returned_ = 0;
   }
 
   Token next_token() { return dice_.one_in(8) ? 1 : 0; }
