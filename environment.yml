@@ -12,7 +12,6 @@ dependencies:
   - libprotobuf
   - cpp-httplib=0.43
   - nlohmann_json=3.12
-  - cli11=2.7
   - tomlplusplus=3
   - spdlog=1.17
   - fmt=12.1
@@ -35,6 +34,7 @@ dependencies:
   - pydantic>=2
   - jinja2=3.1
   - jsonschema
+  - pyyaml
   - psutil
   - tokenizers
   # Linters
