@@ -187,8 +187,8 @@ class ReplyGrammarWriter {
       const std::string member = rules_.add(
           "member", fmt::format("{} {} {}", gbnf_literal(parameter.name + ":"), value, later));
       first = parameter.is_required ? member : rules_.add("first", any_of_these({member, first}));
-      later = rules_.add(
-          "later", fmt::format(R"("," {}{})", member, parameter.is_required ? "" : " | " + later));
+      const std::string next = R"("," )" + member;
+      later = rules_.add("later", parameter.is_required ? next : any_of_these({next, later}));
     }
     return fmt::format(R"("{{" {} "}}")", first);
   }

@@ -71,7 +71,7 @@ TEST(ReplyParser, SeparatesReasoningContentAndCalls) {
 
 TEST(ReplyParser, TextThatOnlyResemblesAMarkerStaysAsItIs) {
   for (const std::string text :
-       {" a <think> b </think> \n", "use <tool_call> tags", "<tool_call>{\"name\": \"ed",
+       {" a <think> b </think> \n", "use <tool_call> tags", R"(<tool_call>{"name": "ed)",
         R"(<tool_call>{"name": "other", "arguments": {}}</tool_call>)"}) {
     EXPECT_EQ(parsed(shape_of("Hermes"), text), (Pieces{{kContent, text}}));
   }

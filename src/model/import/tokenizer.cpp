@@ -246,9 +246,10 @@ class TokenizerImport {
     std::string text = given.is_string() ? given.get<std::string>() : "";
     for (const Json& named : given) {
       if (member(named, "name") == "default") text = named.at("template").get<std::string>();
-      if (member(named, "name") == "tool_use")
+      if (member(named, "name") == "tool_use") {
         header_.set_text("tokenizer.chat_template.tool_use",
                          named.at("template").get<std::string>());
+      }
     }
     if (const auto file = folder_ / "chat_template.jinja"; std::filesystem::exists(file))
       text = read_text(file);
