@@ -126,7 +126,7 @@ std::string Placer::awaited(const Roll& roll, bool is_overdue) const {
          gap->name, seconds, gap->why.reason);
   }
   if (roll.present.size() >= options_.split.size()) return "";
-  const std::string more =
+  std::string more =
       fmt::format("{} more of the {} workers that the split needs",
                   options_.split.size() - roll.present.size(), options_.split.size());
   if (is_overdue) fail(ErrorKind::kUnavailable, "after {:g} s, there are not {}", seconds, more);
