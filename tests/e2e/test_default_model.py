@@ -23,8 +23,11 @@ CAPITALS = {
 def test_eight_streaming_clients_get_sensible_answers_from_three_processes():
     def ask(country):
         question = {"role": "user", "content": f"What is the capital of {country}?"}
+        # Under its template's own system prompt, the model often talks about itself instead, in
+        # llama-server too.
+        system = {"role": "system", "content": "You answer questions about geography."}
         stream = server.openai.chat.completions.create(
-            model="any", messages=[question], stream=True, seed=1
+            model="any", messages=[system, question], stream=True, seed=1
         )
         choices = [chunk.choices[0] for chunk in stream]
         assert choices[-1].finish_reason == "stop"

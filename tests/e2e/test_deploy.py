@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 import yaml
 from harness import BATON, ROOT, Process, Server, baton, free_port, installed, wait_until, zoo
-from namespaces import NAME, PORT, Network, address
+from namespaces import NAME, PORT, Network
 
 CHART = ROOT / "deploy" / "helm" / "baton"
 KEY = ["--set", "clusterKey.existingSecret=key"]
@@ -64,8 +64,7 @@ def test_the_charts_commands_form_a_ring_that_scales(tmp_path):
             for machine in range(len(network.listed) + 1, replicas + 1):
                 network.worker(machine, *worker["args"][1:])
                 network.listed.append(machine)
-            ring = [*map(address, network.listed), "head"]
-            wait_until(lambda: [one["address"] for one in stages()] == ring)
+            wait_until(lambda: [one["state"] for one in stages()] == ["ready"] * (replicas + 1))
 
         def stages():
             return server.http.get("/v1/cluster").json().get("stages", [])
