@@ -3,6 +3,7 @@ project(baton VERSION 0.1.0 LANGUAGES CXX)
 
 option(BATON_BUILD_TESTS "Build the tests and the benchmark's tools" ${PROJECT_IS_TOP_LEVEL})
 option(BATON_WARNINGS_AS_ERRORS "Stop at compiler warnings" ${PROJECT_IS_TOP_LEVEL})
+set(BATON_SANITIZE "" CACHE STRING "The compiler's sanitizers, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -15,6 +16,11 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(BATON_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
+endif()
+if(BATON_SANITIZE)
+  add_compile_options(-fsanitize=${BATON_SANITIZE} -fno-sanitize-recover=all -O1 -g1
+    -fno-omit-frame-pointer -include ${PROJECT_SOURCE_DIR}/tests/sanitizers/plain_abseil.h)
+  add_link_options(-fsanitize=${BATON_SANITIZE})
 endif()
 if(APPLE)
   # libc++ before version 20 keeps std::jthread behind the flag.

@@ -23,6 +23,10 @@ target_compile_definitions(baton_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_ALL_SVE|HWY_RVV|HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 # Only the multiply-adds that the source asks for, so that every tile shape rounds alike.
 target_compile_options(baton_kernels PRIVATE -ffp-contract=off)
+if(BATON_SANITIZE MATCHES address)
+  # Optimizing its unrolled tiles, with a check at each access, takes over ten minutes.
+  set_source_files_properties(kernels/panel_product.cpp PROPERTIES COMPILE_OPTIONS -O0)
+endif()
 
 baton_library(stage PUBLIC baton_model baton_kernels)
 baton_library(schedule PUBLIC baton_base)

@@ -1,7 +1,6 @@
-#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/impl/client_unary_call.h>
 
 #include <fstream>
-#include <future>
 
 #include "base/file.h"
 #include "support/raw_head.h"
@@ -118,16 +117,14 @@ TEST(Worker, RefusesAShareBeyondItsMemoryBeforeFetchingAny) {
 
 /// 1 is SERVING and 2 NOT_SERVING. Our `Version` has the layout of the health service's answer.
 std::optional<int> health_of(const std::string& address, const Dialer& dialer = {}) {
-  grpc::TemplatedGenericStub<wire::Ready, wire::Version> stub(
-      open_channel(Address::parse(address), dialer));
+  const auto channel = open_channel(Address::parse(address), dialer);
   grpc::ClientContext context;
-  const wire::Ready request;
   wire::Version answer;
-  const auto is_ok = std::make_shared<std::promise<bool>>();
-  std::future<bool> result = is_ok->get_future();
-  stub.UnaryCall(&context, "/grpc.health.v1.Health/Check", {}, &request, &answer,
-                 [is_ok](const grpc::Status& status) { is_ok->set_value(status.ok()); });
-  return result.get() ? std::optional<int>(answer.protocol()) : std::nullopt;
+  // What a generated stub does. The generic one has only callbacks, across threads.
+  const grpc::Status status = grpc::internal::BlockingUnaryCall(
+      channel.get(), {"/grpc.health.v1.Health/Check", grpc::internal::RpcMethod::NORMAL_RPC},
+      &context, wire::Ready(), &answer);
+  return status.ok() ? std::optional<int>(answer.protocol()) : std::nullopt;
 }
 
 // Case 7.
