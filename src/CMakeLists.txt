@@ -23,9 +23,9 @@ target_compile_definitions(baton_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_ALL_SVE|HWY_RVV|HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 # Only the multiply-adds that the source asks for, so that every tile shape rounds alike.
 target_compile_options(baton_kernels PRIVATE -ffp-contract=off)
-if(BATON_SANITIZE MATCHES address)
-  # Optimizing its unrolled tiles, with a check at each access, takes over ten minutes.
-  set_source_files_properties(kernels/panel_product.cpp PROPERTIES COMPILE_OPTIONS -O0)
+if(BATON_SANITIZE)
+  # Unrolled tiles, with a check at each access, take over ten minutes to optimize.
+  target_compile_definitions(baton_kernels PRIVATE BATON_UNROLL=)
 endif()
 
 baton_library(stage PUBLIC baton_model baton_kernels)

@@ -15,7 +15,9 @@
 #include <cstring>
 
 /// Register tiles are arrays, which stay in registers only if their loops are fully unrolled.
+#ifndef BATON_UNROLL
 #define BATON_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::kernels::HWY_NAMESPACE {
