@@ -41,6 +41,8 @@ find_package(spdlog REQUIRED)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_library(XXHASH xxhash REQUIRED)
+find_library(UTF8PROC utf8proc REQUIRED)
+find_library(MTMD mtmd REQUIRED)
 
 # The slices, the kernels' adoption of nodes and src/stage/llama_private.h rest on details of one
 # build. Packages do not all record the build's number, but they do record ggml's version.

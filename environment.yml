@@ -19,6 +19,9 @@ dependencies:
   - openssl=3
   - zstd
   - xxhash=0.8
+  - libutf8proc=2
+  - libopentelemetry-cpp=1.27
+  - prometheus-cpp=1.3
   # Build
   - cxx-compiler
   - cmake>=3.25
@@ -28,6 +31,7 @@ dependencies:
   - gmock=1.17
   - python=3.11
   - pytest>=8
+  - pytest-xdist
   - numpy=2
   - openai>=2
   - anthropic
@@ -37,6 +41,10 @@ dependencies:
   - pyyaml
   - psutil
   - tokenizers
+  - pillow
+  - prometheus_client
+  - opentelemetry-proto
+  - selenium
   # Linters
   - clang-tools=22
   - clang=22

@@ -14,7 +14,7 @@ endfunction()
 baton_library(base PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog OpenSSL::Crypto CURL::libcurl)
 target_compile_definitions(baton_base PUBLIC BATON_VERSION="${PROJECT_VERSION}")
 
-baton_library(model PUBLIC baton_base llama PRIVATE nlohmann_json::nlohmann_json)
+baton_library(model PUBLIC baton_base llama PRIVATE nlohmann_json::nlohmann_json ${UTF8PROC})
 
 baton_library(kernels PUBLIC baton_base ggml::ggml hwy::hwy)
 # The kernels keep vectors in arrays, which rules out SVE and RVV. The other targets that are left
@@ -28,7 +28,7 @@ if(BATON_SANITIZE)
   target_compile_definitions(baton_kernels PRIVATE BATON_UNROLL=)
 endif()
 
-baton_library(stage PUBLIC baton_model baton_kernels)
+baton_library(stage PUBLIC baton_model baton_kernels PRIVATE ${MTMD})
 baton_library(schedule PUBLIC baton_base)
 baton_library(cluster PUBLIC baton_stage baton_schedule PRIVATE baton_proto ${XXHASH})
 baton_library(chat PUBLIC baton_model nlohmann_json::nlohmann_json)

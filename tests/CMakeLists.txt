@@ -10,12 +10,16 @@ set(made_as_qwen35+mtp qwen35 --mtp)
 set(made_as_qwen35moe+mtp qwen35moe --mtp --set expert_used_count=2)
 # For long prompts, where the answer does not matter.
 set(made_as_llama+quick llama --layers 2 --set context_length=16384)
+set(made_as_t5 t5 --set context_length=256)
+# Its first two layers each take a further part of an image's rows.
+set(made_as_qwen3vl qwen3vl --set n_deepstack_layers=2)
 # A tensor's values follow from its name, so a shallower model is the start of the deeper one.
 foreach(name llama gemma3 qwen35)
   set(made_as_${name}+draft ${name} --layers 8)
 endforeach()
 foreach(name llama llama+tied llama+experts qwen2 qwen3 gpt2 gemma3 gemma3+27b gpt-oss mamba2 qwen35
-    t5 qwen35+mtp qwen35moe+mtp llama+draft gemma3+draft qwen35+draft llama+quick)
+    t5 qwen35+mtp qwen35moe+mtp llama+draft gemma3+draft qwen35+draft llama+quick
+    qwen2vl qwen3vl)
   if(NOT made_as_${name})
     set(made_as_${name} ${name})
   endif()
@@ -25,6 +29,13 @@ foreach(name llama llama+tied llama+experts qwen2 qwen3 gpt2 gemma3 gemma3+27b g
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     DEPENDS zoo/make_model.py zoo/architectures.json)
   list(APPEND zoo_models ${zoo_dir}/${name}.gguf)
+endforeach()
+foreach(name gemma3 qwen2vl)
+  add_custom_command(OUTPUT ${zoo_dir}/${name}+mmproj.gguf
+    COMMAND Python::Interpreter zoo/make_projector.py ${name} ${zoo_dir}/${name}+mmproj.gguf
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+    DEPENDS zoo/make_projector.py zoo/make_model.py)
+  list(APPEND zoo_models ${zoo_dir}/${name}+mmproj.gguf)
 endforeach()
 add_custom_target(zoo ALL DEPENDS ${zoo_models})
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -77,6 +78,12 @@ struct Chat {
   /// A JSON object of further variables for the template, or empty.
   std::string template_arguments;
   ChatEnding ending = ChatEnding::kPrefill;
+
+  /// Takes the bytes of a PNG, JPEG, GIF or BMP file, and returns the text that stands for the
+  /// image in a message's content.
+  std::string add_image(std::string bytes);
+  /// Those bytes, by that text.
+  std::map<std::string, std::string> images;
 };
 
 struct ReplyPiece {

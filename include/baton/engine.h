@@ -3,10 +3,13 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "baton/chat.h"
@@ -30,6 +33,15 @@ struct TokenizeOptions {
   bool parse_special = true;
 };
 
+enum class ModelKind {
+  /// It continues a prompt. Only this kind can be split.
+  kDecoder,
+  /// It reads a prompt, and then writes a text of its own.
+  kEncoderDecoder,
+  kEmbedding,
+  kReranking,
+};
+
 struct ModelInfo {
   std::string name;
   std::string architecture;
@@ -47,6 +59,34 @@ struct ModelInfo {
   /// The names of its start and end tokens, if it has them.
   std::string start_token;
   std::string end_token;
+  ModelKind kind = ModelKind::kDecoder;
+  /// The numbers in an embedding, if it makes any.
+  int embedding_size = 0;
+  bool reads_images = false;
+};
+
+/// What the inputs of one call to `Engine::embed` or `Engine::rerank` share.
+struct BatchOptions {
+  RequestIds ids;
+  /// When it passes, the call fails with `kTimeout`.
+  std::optional<std::chrono::milliseconds> timeout;
+  /// Asked now and then, on the caller's thread. If true, the call fails with `kUnavailable`.
+  std::function<bool()> is_cancelled;
+};
+
+/// A text, or tokens that are taken as they are.
+using EmbeddingInput = std::variant<std::string, std::vector<Token>>;
+
+struct Embeddings {
+  /// One for each input, as the model gives it: not normalized.
+  std::vector<std::vector<float>> vectors;
+  int tokens = 0;
+};
+
+struct Relevances {
+  /// One for each document. Higher is more relevant.
+  std::vector<float> scores;
+  int tokens = 0;
 };
 
 struct StageStatus {
@@ -140,6 +180,11 @@ class Engine {
 
   /// Checks the request, queues it and returns at once.
   Generation generate(Request request);
+
+  /// These check every input before they compute any, and wait for all.
+  Embeddings embed(std::span<const EmbeddingInput> inputs, const BatchOptions& options = {});
+  Relevances rerank(std::string_view query, std::span<const std::string> documents,
+                    const BatchOptions& options = {});
 
   /// Refuses new requests from now on, and waits for the others to end. False if some have not
   /// within `patience`.

@@ -50,7 +50,11 @@ struct Reasoning {
   std::vector<Token> closing;
 };
 
+/// A part of an image that the model reads at once. `Engine::chat_turn` makes these.
+struct ImageTile;
+
 struct Request {
+  /// Negative numbers stand for the rows of `image_tiles`, and follow from the images' bytes.
   std::vector<Token> prompt;
   /// Clamped to the context that remains. 0 processes the prompt and emits nothing.
   std::optional<int> max_tokens;
@@ -80,6 +84,7 @@ struct Request {
   /// The special tokens that are spelled out in the output's text. The others add nothing to it.
   std::vector<Token> spelled_tokens;
   std::optional<Reasoning> reasoning;
+  std::vector<std::shared_ptr<const ImageTile>> image_tiles;
 };
 
 enum class FinishReason { kStop, kLength, kCancelled };
@@ -143,6 +148,8 @@ struct Output {
   /// If they were asked for, one for each token of the prompt, all at once and no later than the
   /// first output. Special tokens are spelled out, and the first token's logprob is NaN.
   std::vector<TokenLogprobs> prompt_logprobs;
+  /// What a model that embeds or reranks makes of the prompt, instead of tokens.
+  std::vector<float> pooled;
 };
 
 /// A request in progress. Destroying it cancels the request. It may outlive its engine.

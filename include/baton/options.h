@@ -50,6 +50,27 @@ struct ComputeOptions {
   std::uint64_t gpu_memory_bytes = 0;
 };
 
+/// How one vector is made of an input's tokens.
+enum class Pooling {
+  kMean,
+  /// The first token's, which BERT calls CLS.
+  kFirst,
+  kLast,
+  /// The model's classifier gives a score instead.
+  kRank,
+};
+
+struct ImageOptions {
+  /// A GGUF file that turns images into the model's embeddings, or `hf:owner/name[:quant]` for the
+  /// one in that repository. Empty: the model reads only text.
+  std::string projector;
+  /// Bounds on an image's tokens, where they follow its size. 0: the projector's own.
+  int least_tokens = 0;
+  int most_tokens = 0;
+  /// False keeps the projector on the CPU.
+  bool uses_gpu = true;
+};
+
 enum class Placement {
   /// Uses every worker that can hold a slice, and evens their step times.
   kBalanced,
@@ -102,6 +123,9 @@ struct EngineOptions {
   SpeculationOptions speculation;
   /// Told about downloads, conversions and transfers while the engine starts.
   ProgressCallback on_progress;
+  /// Makes the model embed or rerank in this way. Absent: its file decides what it does.
+  std::optional<Pooling> pooling;
+  ImageOptions images;
 };
 
 }  // namespace baton

@@ -25,6 +25,11 @@ void check_range(std::string_view what, Number value, std::type_identity_t<Numbe
   fail(ErrorKind::kInvalidArgument, "{} must be between {} and {}, not {}", what, low, high, value);
 }
 
+/// In the words that agents look for.
+[[noreturn]] inline void reject_long_prompt(std::size_t tokens, int most) {
+  fail(ErrorKind::kContextLength, "prompt is too long: {} tokens > {} maximum", tokens, most);
+}
+
 /// The exception itself if it is an `Error`, else an internal one with its message.
 inline Error to_error(const std::exception& exception) {
   const auto* error = dynamic_cast<const Error*>(&exception);

@@ -8,6 +8,9 @@
 
 namespace baton {
 
+/// True for a byte of a UTF-8 character that is not its first.
+constexpr bool is_continuation(int byte) { return (byte & 0xC0) == 0x80; }
+
 /// The length of the unfinished UTF-8 character that `bytes` ends in, or 0.
 std::size_t unfinished_utf8_tail(std::string_view bytes);
 

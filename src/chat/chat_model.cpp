@@ -17,6 +17,20 @@
 namespace baton {
 namespace {
 
+/// T5 was trained on bare texts.
+constexpr std::string_view kPlainTemplate =
+    "{{ messages | map(attribute='content') | join('\\n') }}";
+
+void check_for_encoder(const Chat& chat) {
+  if (!chat.tools.empty() && chat.tool_choice != ToolChoice::kNone)
+    fail(ErrorKind::kInvalidArgument, "tool calls are unsupported for an encoder-decoder model");
+  if (chat.ending == ChatEnding::kPrefill && !chat.messages.empty() &&
+      chat.messages.back().role == "assistant") {
+    fail(ErrorKind::kInvalidArgument,
+         "continuing the assistant's message is unsupported for an encoder-decoder model");
+  }
+}
+
 /// Every marker that a reply of this shape may have, in one text.
 std::string markers_of(const ReplyShape& shape) {
   std::vector<std::string_view> markers;
@@ -44,8 +58,12 @@ std::string markers_of(const ReplyShape& shape) {
 class ChatModel::Parts {
  public:
   Parts(const ModelFile& model, const Vocabulary& words, const std::string& given)
-      : vocabulary(words), tokenizer(words), source(given) {
+      : vocabulary(words),
+        tokenizer(words),
+        source(given),
+        has_encoder(model.kind() == ModelKind::kEncoderDecoder) {
     if (given.empty()) source = model.text("tokenizer.chat_template").value_or("");
+    if (source.empty() && has_encoder) source = kPlainTemplate;
     if (source.empty() || source == "chatml") source = chatml_template();
     try {
       plain_.emplace(source, token_names());
@@ -71,6 +89,7 @@ class ChatModel::Parts {
   }
 
   ChatPrompt read(const Chat& chat) const {
+    if (has_encoder) check_for_encoder(chat);
     const ChatTemplate* const chosen = find_template(!chat.tools.empty());
     if (chosen == nullptr) throw Error(ErrorKind::kInvalidArgument, problem_);
     return {chat, *chosen, chosen->framing() != nullptr ? chosen->framing() : framing_};
@@ -128,6 +147,7 @@ class ChatModel::Parts {
   const Vocabulary& vocabulary;
   PromptTokenizer tokenizer;
   std::string source;
+  bool has_encoder;
 
  private:
   Json token_names() const {
@@ -155,14 +175,19 @@ std::string_view ChatModel::tool_format() const {
 
 std::string ChatModel::prompt(const Chat& chat) const { return parts_->read(chat).text().text; }
 
-ChatTurn ChatModel::turn(const Chat& chat, int context_tokens, bool with_boundaries) const {
+ChatTurn ChatModel::turn(const Chat& chat, const ImageTokens& images, int context_tokens,
+                         bool with_boundaries) const {
   const ChatPrompt prompt = parts_->read(chat);
   const ReplyShape& shape = prompt.shape();
   parts_->vocabulary.check_may_fit(prompt.text().text, context_tokens);
-  Request request{.prompt = parts_->tokenizer.tokenize(prompt.text())};
+  Request request{.prompt = parts_->tokenizer.tokenize(prompt.text(), images, context_tokens)};
+  if (const llama_vocab* const words = parts_->vocabulary.get();
+      parts_->has_encoder && llama_vocab_get_add_eos(words)) {
+    request.prompt.push_back(llama_vocab_eos(words));
+  }
   if (with_boundaries) {
     for (const MarkedText& other : prompt.likely_successors()) {
-      const std::vector<Token> tokens = parts_->tokenizer.tokenize(other);
+      const std::vector<Token> tokens = parts_->tokenizer.tokenize(other, images, context_tokens);
       request.boundaries.push_back(
           static_cast<int>(std::ranges::mismatch(tokens, request.prompt).in1 - tokens.begin()));
     }

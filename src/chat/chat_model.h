@@ -4,6 +4,7 @@
 #include <string>
 
 #include "baton/chat.h"
+#include "chat/images.h"
 #include "model/vocabulary.h"
 
 namespace baton {
@@ -23,7 +24,8 @@ class ChatModel {
 
   std::string prompt(const Chat& chat) const;
   /// `boundaries` cost further renderings. A prompt far past `context_tokens` is not tokenized.
-  ChatTurn turn(const Chat& chat, int context_tokens, bool with_boundaries) const;
+  ChatTurn turn(const Chat& chat, const ImageTokens& images, int context_tokens,
+                bool with_boundaries) const;
   /// Returns the keywords that are not enforced.
   std::vector<std::string> constrain(Request& request, const OutputSchema& schema) const;
 

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <set>
 
+#include "base/text.h"
+
 namespace baton {
 namespace {
 
 /// The index after the character that starts at `at`.
 std::size_t character_end(std::string_view text, std::size_t at) {
-  for (++at; at < text.size() && (text[at] & 0xC0) == 0x80;) ++at;
+  for (++at; at < text.size() && is_continuation(text[at]);) ++at;
   return at;
 }
 

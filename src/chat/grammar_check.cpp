@@ -126,7 +126,7 @@ class Parser {
     expect(peek() != '\0', closer);
     if (!take('\\')) {
       ++at_;
-      take_while([](int c) { return (c & 0xC0) == 0x80; });
+      take_while(is_continuation);
       return;
     }
     int digits = take('x') ? 2 : take('u') ? 4 : take('U') ? 8 : 0;

@@ -1,6 +1,10 @@
 #include "chat/prompt_tokenizer.h"
 
+#include <algorithm>
 #include <cctype>
+#include <utility>
+
+#include "base/fail.h"
 
 namespace baton {
 
@@ -26,8 +30,33 @@ const std::pair<const std::string_view, Token>* PromptTokenizer::special_at(
   return nullptr;
 }
 
+void PromptTokenizer::add_plain(std::string_view text, const ImageTokens& images, int most,
+                                std::vector<Token>& tokens) const {
+  constexpr std::size_t kLongestMarker = 64;
+  const auto add_words = [&](std::string_view words) {
+    if (!words.empty())
+      std::ranges::copy(vocabulary_.tokenize(words, {false, false}), std::back_inserter(tokens));
+  };
+  for (std::size_t at = 0;
+       !images.empty() && (at = text.find(kImageMarkerStart, at)) != std::string_view::npos;) {
+    const std::string_view rest = text.substr(at, kLongestMarker);
+    const auto image =
+        images.find(rest.substr(0, rest.find(kImageMarkerEnd) + kImageMarkerEnd.size()));
+    if (image == images.end()) {
+      ++at;
+      continue;
+    }
+    add_words(text.substr(0, at));
+    std::ranges::copy(image->second, std::back_inserter(tokens));
+    if (std::ssize(tokens) > most) reject_long_prompt(tokens.size(), most);
+    text.remove_prefix(std::exchange(at, 0) + image->first.size());
+  }
+  add_words(text);
+}
+
 /// libllama too cuts a text at its special tokens, and tokenizes each part by itself.
-std::vector<Token> PromptTokenizer::tokenize(const MarkedText& prompt) const {
+std::vector<Token> PromptTokenizer::tokenize(const MarkedText& prompt, const ImageTokens& images,
+                                             int most) const {
   const std::string_view text = prompt.text;
   const auto is_space = [&](std::size_t at) {
     return std::isspace(static_cast<unsigned char>(text[at])) != 0;
@@ -35,10 +64,7 @@ std::vector<Token> PromptTokenizer::tokenize(const MarkedText& prompt) const {
   std::vector<Token> tokens;
   std::size_t done = 0;
   const auto add_text = [&](std::size_t end) {
-    if (end <= done) return;
-    const std::vector<Token> part =
-        vocabulary_.tokenize(text.substr(done, end - done), {false, false});
-    tokens.insert(tokens.end(), part.begin(), part.end());
+    if (end > done) add_plain(text.substr(done, end - done), images, most, tokens);
   };
   auto span = prompt.foreign.begin();
   for (std::size_t at = 0; at < text.size();) {

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "chat/images.h"
 #include "chat/marked_text.h"
 #include "model/vocabulary.h"
 
@@ -19,8 +20,9 @@ class PromptTokenizer {
   /// `vocabulary` must outlive it.
   explicit PromptTokenizer(const Vocabulary& vocabulary);
 
-  /// With one start token, if the model wants one, whether or not the template wrote it.
-  std::vector<Token> tokenize(const MarkedText& prompt) const;
+  /// With one start token, if the model wants one, whether or not the template wrote it. Throws
+  /// `kContextLength` as soon as images take it past `most` tokens.
+  std::vector<Token> tokenize(const MarkedText& prompt, const ImageTokens& images, int most) const;
 
   /// The tokens that have no text in an output, by their names.
   const std::unordered_map<std::string_view, Token>& specials() const { return specials_; }
@@ -28,6 +30,9 @@ class PromptTokenizer {
  private:
   /// The longest special token that starts the text, or null.
   const std::pair<const std::string_view, Token>* special_at(std::string_view text) const;
+
+  void add_plain(std::string_view text, const ImageTokens& images, int most,
+                 std::vector<Token>& tokens) const;
 
   const Vocabulary& vocabulary_;
   std::unordered_map<std::string_view, Token> specials_;

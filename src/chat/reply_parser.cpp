@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "base/text.h"
 #include "chat/pattern.h"
 
 namespace baton {
@@ -87,7 +88,7 @@ class ReplyParser::State {
   }
 
   bool is_inside_character(std::size_t at) const {
-    return at < rest_.size() && (rest_[at] & 0xC0) == 0x80;
+    return at < rest_.size() && is_continuation(rest_[at]);
   }
 
   void emit(Kind kind, std::string_view text) {

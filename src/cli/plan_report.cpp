@@ -7,9 +7,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "cluster/layout.h"
-#include "engine/check_options.h"
-#include "engine/speculation/proposers.h"
-#include "model/source.h"
+#include "engine/served_model.h"
 
 namespace baton::cli {
 namespace {
@@ -93,12 +91,9 @@ std::string plan_as_table(const std::string& name, const Layout& layout, int cli
 }  // namespace
 
 std::string report_plan(const EngineOptions& options, bool as_json) {
-  check_options(options);
-  const LocalModel local = resolve_model(options.model, options.on_progress);
-  const ModelFile model(local.path);
-  const std::unique_ptr<ModelFile> draft = open_draft_model(options, Vocabulary(model));
-  const Layout layout = lay_out_ring(model, draft.get(), options, true);
-  return (as_json ? plan_as_json : plan_as_table)(local.name, layout, options.parallel);
+  const ServedModel model(options);
+  const Layout layout = lay_out_ring(model.file, model.draft.get(), model.options, true);
+  return (as_json ? plan_as_json : plan_as_table)(model.local.name, layout, model.options.parallel);
 }
 
 }  // namespace baton::cli

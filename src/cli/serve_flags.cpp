@@ -45,6 +45,35 @@ void add_speculation_flags(Flags& flags, SpeculationOptions& speculation) {
             "The most windows of a request in flight; 0 adapts");
 }
 
+void add_kind_flags(Flags& flags, EngineOptions& engine) {
+  flags.add_choice<std::optional<Pooling>>(
+      "--pooling", engine.pooling,
+      {{"auto", std::nullopt},
+       {"mean", Pooling::kMean},
+       {"cls", Pooling::kFirst},
+       {"last", Pooling::kLast},
+       {"rank", Pooling::kRank}},
+      "Embed by mean, cls or last, or rerank by rank; auto follows the model");
+  flags
+      .add_with(
+          "--rerank,--reranking", ValueKind::kBare,
+          [&engine](const std::string& text) {
+            if (to_bool(text)) engine.pooling = Pooling::kRank;
+          },
+          "The same as --pooling rank")
+      .instead_of("pooling");
+  ImageOptions& images = engine.images;
+  flags.add_with(
+      "-mm,--mmproj", ValueKind::kPath,
+      [&images](const std::string& text) { images.projector = text; },
+      "The model's projector for images: a GGUF file or hf:owner/name[:quant]");
+  flags.add_bare("--mmproj-offload,!--no-mmproj-offload", images.uses_gpu,
+                 "Run the projector on a GPU, if there is one");
+  flags.add("--image-min-tokens", images.least_tokens,
+            "The least tokens for an image, where they follow its size; 0 for the projector's own");
+  flags.add("--image-max-tokens", images.most_tokens, "The most tokens for such an image");
+}
+
 void add_cluster_flags(Flags& flags, ServeSettings& serve) {
   constexpr int kMaxLocalWorkers = 64;
   EngineOptions& engine = serve.engine;
@@ -221,6 +250,7 @@ void add_serve_flags(Flags& flags, ServeSettings& serve) {
       .require([&serve] { return !serve.host.ends_with(".sock"); },
                "Unix sockets are not supported; give an address");
   flags.add("--port", serve.port, 0, 65535, "The port to listen on; 0 for any");
+  add_kind_flags(flags, serve.engine);
   add_door_flags(flags, serve.door);
   add_cluster_flags(flags, serve);
   add_scheduling_flags(flags, serve);

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "cluster/layout.h"
+#include "engine/served_model.h"
 #include "model/source.h"
 #include "model/vocabulary.h"
 #include "stage/survey.h"
@@ -29,6 +30,7 @@ Ranges ranges_to_verify(const CutRules& rules, const std::vector<int>& split) {
 std::string verify_split(const VerifySettings& settings, const ProgressCallback& on_progress) {
   thread_count({.threads = settings.threads});
   const ModelFile model(resolve_model(settings.model, on_progress).path);
+  require_splittable(model);
   if (Vocabulary(model).size() < Verifier::kStepRows)
     model.reject("it has too few tokens to be verified");
   const Slice all(model, {0, model.layers()}, Verifier::kStepRows);

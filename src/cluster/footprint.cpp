@@ -21,6 +21,8 @@ constexpr double kProgramBytes = 96 * kMebibyte;
 constexpr double kStepCopies = 12;
 /// The head's remembered logits and replies, and its connections.
 constexpr double kHeadBytes = 48 * kMebibyte;
+/// An allowance for an image's pixels and the projector's graph, which follow the image's size.
+constexpr double kImageBytes = 384 * kMebibyte;
 /// libllama's tokenizer, and the model's header.
 constexpr double kBytesPerToken = 600;
 
@@ -112,6 +114,9 @@ ModelCosts own_costs(const ModelFile& model, const FootprintOptions& options) {
   const int logit_rows =
       std::max(options.limits.sequences, options.sampled_rows) + (3 * options.sampled_rows);
   costs.head_bytes = static_cast<double>(sizeof(float)) * model.vocabulary_size() * logit_rows;
+  // libllama keeps logits for each row of a prompt that it reads at once.
+  if (const double rows = options.limits.step_rows; model.kind() != ModelKind::kDecoder)
+    costs.head_bytes = 2 * sizeof(float) * rows * (model.pools() ? rows : model.vocabulary_size());
   return costs;
 }
 
@@ -121,6 +126,8 @@ ModelCosts measure_footprint(const ModelFile& model, const FootprintOptions& opt
   ModelCosts costs = own_costs(model, options);
   costs.process_bytes += kProgramBytes + (kStepCopies * options.limits.step_rows * costs.row_bytes);
   costs.head_bytes += kHeadBytes + (kBytesPerToken * model.vocabulary_size());
+  if (!options.projector.empty())
+    costs.head_bytes += kImageBytes + static_cast<double>(File::open(options.projector).size());
   if (options.draft == nullptr) return costs;
 
   const ModelCosts draft = own_costs(*options.draft, {options.limits, options.sampled_rows});

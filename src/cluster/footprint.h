@@ -17,6 +17,8 @@ struct FootprintOptions {
   bool predicts = false;
   /// A model that the head runs too, or null.
   const ModelFile* draft = nullptr;
+  /// The file of its projector, if it has one.
+  std::filesystem::path projector;
 };
 
 /// What each layer costs, from the model's tensors and from graphs built without weights.

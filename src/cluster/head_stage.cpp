@@ -31,7 +31,10 @@ void keep_rows(std::vector<Item>& items, const std::vector<bool>& skipped) {
 }  // namespace
 
 HeadStage::HeadStage(const ModelFile& model, Listener listener)
-    : model_(model), listener_(std::move(listener)), thread_([this] { run(); }) {}
+    : model_(model),
+      second_offset_(second_segment_offset(model)),
+      listener_(std::move(listener)),
+      thread_([this] { run(); }) {}
 
 void HeadStage::do_now(const Chore& chore) {
   const auto done = std::make_shared<std::promise<void>>();
@@ -149,6 +152,11 @@ void HeadStage::compute(Step& step, Expected& expected) {
   step.tokens = std::move(expected.tokens);
   if (step.values.empty() && !stage_->reads_tokens()) {
     step.values = look_up_embeddings(model_, step.tokens);
+    const std::size_t width = second_offset_.size();
+    for (std::size_t i = 0; i < step.rows.size(); ++i) {
+      for (std::size_t j = 0; step.rows[i].is_second && j < width; ++j)
+        step.values[(i * width) + j] += second_offset_[j];
+    }
   }
   if (std::ranges::count(expected.skipped, true) == 0) {
     stage_->run(step);

@@ -75,6 +75,7 @@ class HeadStage {
   void do_now(const Chore& chore);
 
   const ModelFile& model_;
+  const std::vector<float> second_offset_;
   const Listener listener_;
   /// Changed only on the stage's thread, and under the lock.
   std::unique_ptr<Stage> stage_;

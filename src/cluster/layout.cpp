@@ -17,22 +17,39 @@ namespace {
 bool uses_prediction_layer(const ModelFile& model, const EngineOptions& options) {
   const SpeculationMode mode = options.speculation.mode;
   // The layer needs a sequence id of its own.
-  const bool can = can_predict(model) && options.parallel < StageLimits::kMaxSequences;
+  // It also needs every row's token, which an image's have not.
+  const bool can = can_predict(model) && options.parallel < StageLimits::kMaxSequences &&
+                   options.images.projector.empty();
   if (mode == SpeculationMode::kMtp && !can) {
     fail(ErrorKind::kInvalidArgument,
          "--speculate mtp needs a qwen35 or qwen35moe model with one multi-token-prediction layer, "
-         "and -np below {}; use --speculate auto",
+         "-np below {} and no --mmproj; use --speculate auto",
          StageLimits::kMaxSequences);
   }
   return can && (mode == SpeculationMode::kMtp || mode == SpeculationMode::kAuto);
 }
 
-Layout shared_layout(const ModelFile& model, const EngineOptions& options) {
-  Layout layout{.predicts = uses_prediction_layer(model, options)};
+/// The most cells that could be of use. A prompt that is read all at once must fit in a step.
+int longest_context(const ModelFile& model) {
+  const bool is_chunked = model.kind() == ModelKind::kDecoder;
+  return std::min(model.trained_context(),
+                  is_chunked ? StageLimits::kMaxContextTokens : StageLimits::kMaxStepRows);
+}
+
+int rows_in_step(const ModelFile& model, const EngineOptions& options) {
+  if (model.kind() != ModelKind::kDecoder) {
+    const int context =
+        options.context_tokens > 0 ? options.context_tokens : longest_context(model);
+    return std::max(options.step_tokens, std::min(context, longest_context(model)));
+  }
   // Stages feed row numbers as token ids, so a step has no more rows than there are tokens.
   // With no more rows than requests, those that decode would leave none for a new prompt.
-  const int step_rows =
-      std::min(std::max(options.step_tokens, options.parallel + 1), model.vocabulary_size());
+  return std::min(std::max(options.step_tokens, options.parallel + 1), model.vocabulary_size());
+}
+
+Layout shared_layout(const ModelFile& model, const EngineOptions& options) {
+  Layout layout{.predicts = uses_prediction_layer(model, options)};
+  const int step_rows = rows_in_step(model, options);
   const Slice all(model, {0, model.layers()}, step_rows);
   const Survey whole = model.naming([&] { return survey_slice(all); });
   const bool guesses = options.speculation.mode != SpeculationMode::kOff;
@@ -40,6 +57,9 @@ Layout shared_layout(const ModelFile& model, const EngineOptions& options) {
       {options.parallel, options.prefix_cache, guesses && !whole.can_truncate, whole.state_bytes,
        options.checkpoint_bytes, StageLimits::kMaxSequences - (layout.predicts ? 1 : 0)});
   layout.pool.can_truncate = whole.can_truncate;
+  // A step's inputs all end with it, and their ids are free only after the next.
+  if (model.pools())
+    layout.pool.sequences = std::min(2 * options.parallel, StageLimits::kMaxSequences);
   if (options.prefix_cache && layout.pool.idle_sequences == 0) {
     log::warning(
         "the prefix cache can keep nothing once a request ends; lower -np or raise "
@@ -101,7 +121,7 @@ Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptio
   costs_ = model.naming([&] {
     return measure_footprint(
         model, {base_.limits, sampled_rows, options.workers.empty() || checker_.ties_output(),
-                base_.predicts, draft});
+                base_.predicts, draft, options.images.projector});
   });
   own_ = find_capacity(options.compute);
 }
@@ -195,11 +215,10 @@ Layout Placer::place(std::vector<Contact> workers, const std::vector<int>& split
   if (afresh_ || (!layout.workers.empty() && options_.split.empty())) measure(layout);
   even_out_pools(layout.machines);
 
-  layout.plan = make_plan(
-      costs_, rules_,
-      {layout.machines, options_.placement, split,
-       settled_context_ > 0 ? settled_context_ : options_.context_tokens,
-       std::min(model_.trained_context(), StageLimits::kMaxContextTokens), options_.parallel});
+  layout.plan = make_plan(costs_, rules_,
+                          {layout.machines, options_.placement, split,
+                           settled_context_ > 0 ? settled_context_ : options_.context_tokens,
+                           longest_context(model_), options_.parallel});
   layout.limits.context_tokens = layout.pool.cells = layout.plan.context;
   if (layout.plan.stages.size() == 1) layout.link = {};
   for (const PlannedStage& stage : layout.plan.stages)

@@ -107,7 +107,7 @@ std::unique_ptr<Ring::Hop> Ring::open_hop(std::size_t to, const std::stop_token&
                       sink = hop->to.get()](const std::stop_token& stopped) {
     if (source == nullptr) {
       outbox_.pour(first, stopped, [&](Step step) {
-        step.values = look_up_embeddings(model_, step.tokens);
+        if (!step.media) step.values = look_up_embeddings(model_, step.tokens);
         return sink->send(step);
       });
       return;
@@ -138,6 +138,7 @@ void Ring::finish(Step step) {
   }
   step.ops = sent->ops;
   step.rows = sent->rows;
+  step.media = sent->media;
   ++returned_;
   head_.push(std::move(step));
 }

@@ -12,7 +12,7 @@ namespace baton {
 namespace {
 
 /// Raise it with any change to worker.proto, or to what a stage does with a step.
-constexpr std::uint32_t kProtocol = 5;
+constexpr std::uint32_t kProtocol = 6;
 
 static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
 
@@ -54,6 +54,13 @@ std::string describe(const wire::Version& version) {
 void encode(const Step& step, wire::Step& message) {
   message.set_number(step.number);
   message.set_settled(step.settled);
+  if (step.media) {
+    wire::MediaSpan& out = *message.mutable_media();
+    out.set_start(step.media->start);
+    out.set_rows(step.media->rows);
+    out.set_columns(step.media->columns);
+    out.set_is_causal(step.media->is_causal);
+  }
   for (const CacheOp& op : step.ops) {
     wire::CacheOp& out = *message.add_ops();
     out.set_kind(static_cast<wire::CacheOp::Kind>(op.kind));
@@ -89,6 +96,8 @@ Step decode(const wire::Step& message) {
   check_range("a step's number of failed drops", message.not_dropped_size(), 0, kMaxCacheOps);
   check_range("the number of settled steps", message.settled(), 0, message.number());
   Step step{.number = message.number(), .settled = message.settled()};
+  if (const wire::MediaSpan& media = message.media(); message.has_media())
+    step.media = {media.start(), media.rows(), media.columns(), media.is_causal()};
   for (const wire::CacheOp& op : message.ops()) {
     if (!wire::CacheOp::Kind_IsValid(op.kind())) {
       fail(ErrorKind::kInvalidArgument, "a step has an unknown cache operation");

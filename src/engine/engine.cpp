@@ -2,9 +2,9 @@
 
 #include "base/text.h"
 #include "chat/chat_model.h"
-#include "engine/check_options.h"
+#include "engine/image_reader.h"
 #include "engine/loop.h"
-#include "engine/speculation/proposers.h"
+#include "engine/pooling.h"
 #include "model/source.h"
 
 namespace baton {
@@ -17,36 +17,41 @@ std::filesystem::path pull_model(const ModelOptions& options, const ProgressCall
 }
 
 struct Engine::Parts {
-  Parts(const EngineOptions& options, const LocalModel& local)
-      : model(local.path),
-        vocabulary(model),
-        chat(model, vocabulary, options.chat_template),
-        draft(open_draft_model(options, vocabulary)),
-        loop(model, draft.get(), vocabulary, options),
-        info{local.name,
-             model.architecture(),
-             model.layers(),
-             vocabulary.size(),
-             loop.context_tokens(),
-             options.parallel,
-             local.path,
-             chat.template_source(),
-             std::string(chat.tool_format()),
-             vocabulary.start_name(),
-             vocabulary.end_name()} {}
+  explicit Parts(const EngineOptions& options)
+      : model(options),
+        chat(model.file, model.vocabulary, options.chat_template),
+        images(model),
+        loop(model, images.projector()) {
+    const ModelFile& file = model.file;
+    info = {model.local.name,
+            file.architecture(),
+            file.layers(),
+            model.vocabulary.size(),
+            loop.context_tokens(),
+            model.options.parallel,
+            model.local.path,
+            chat.template_source(),
+            std::string(chat.tool_format()),
+            model.vocabulary.start_name(),
+            model.vocabulary.end_name(),
+            file.kind()};
+    if (file.kind() == ModelKind::kEmbedding) {
+      info.embedding_size =
+          static_cast<int>(file.parameter("embedding_length_out").value_or(file.width()));
+    }
+    info.reads_images = images.projector() != nullptr;
+    // Whatever it calls may not live beyond the start.
+    model.options.on_progress = {};
+  }
 
-  ModelFile model;
-  Vocabulary vocabulary;
+  ServedModel model;
   ChatModel chat;
-  std::unique_ptr<ModelFile> draft;
+  ImageReader images;
   Loop loop;
   ModelInfo info;
 };
 
-Engine::Engine(const EngineOptions& options) {
-  check_options(options);
-  parts_ = std::make_unique<Parts>(options, resolve_model(options.model, options.on_progress));
-}
+Engine::Engine(const EngineOptions& options) : parts_(std::make_unique<Parts>(options)) {}
 
 Engine::~Engine() = default;
 
@@ -55,15 +60,16 @@ const ModelInfo& Engine::model() const { return parts_->info; }
 EngineStatus Engine::status() const { return parts_->loop.status(); }
 
 std::vector<Token> Engine::tokenize(std::string_view text, TokenizeOptions options) const {
-  return parts_->vocabulary.tokenize(text, options);
+  return parts_->model.vocabulary.tokenize(text, options);
 }
 
 std::string Engine::detokenize(std::span<const Token> tokens) const {
-  return valid_utf8(parts_->vocabulary.detokenize(tokens));
+  return valid_utf8(parts_->model.vocabulary.detokenize(tokens));
 }
 
 Request Engine::text_request(std::string_view text) const {
-  parts_->vocabulary.check_may_fit(text, model().context_tokens);
+  require_kind(model(), ModelKind::kDecoder);
+  parts_->model.vocabulary.check_may_fit(text, model().context_tokens);
   // A text from `chat_prompt` may have its start token already.
   const std::string& start = model().start_token;
   return {.prompt = tokenize(text, {.add_special = start.empty() || !text.starts_with(start)})};
@@ -74,16 +80,38 @@ Request Engine::chat_request(std::span<const ChatMessage> messages) const {
 }
 
 ChatTurn Engine::chat_turn(const Chat& chat) const {
-  return parts_->chat.turn(chat, model().context_tokens, parts_->loop.keeps_checkpoints());
+  require_kind(model(), ModelKind::kDecoder);
+  const int context = model().context_tokens;
+  ChatImages images = parts_->images.read(chat, context);
+  ChatTurn turn = parts_->chat.turn(chat, images.tokens, context, parts_->loop.keeps_checkpoints());
+  turn.request.image_tiles = std::move(images.tiles);
+  return turn;
 }
 
-std::string Engine::chat_prompt(const Chat& chat) const { return parts_->chat.prompt(chat); }
+std::string Engine::chat_prompt(const Chat& chat) const {
+  require_kind(model(), ModelKind::kDecoder);
+  return parts_->chat.prompt(chat);
+}
 
 std::vector<std::string> Engine::constrain(Request& request, const OutputSchema& schema) const {
   return parts_->chat.constrain(request, schema);
 }
 
-Generation Engine::generate(Request request) { return parts_->loop.submit(std::move(request)); }
+Generation Engine::generate(Request request) {
+  require_kind(model(), ModelKind::kDecoder);
+  return parts_->loop.submit(std::move(request));
+}
+
+Embeddings Engine::embed(std::span<const EmbeddingInput> inputs, const BatchOptions& options) {
+  require_kind(model(), ModelKind::kEmbedding);
+  return Pooler(parts_->model, parts_->loop).embed(inputs, options);
+}
+
+Relevances Engine::rerank(std::string_view query, std::span<const std::string> documents,
+                          const BatchOptions& options) {
+  require_kind(model(), ModelKind::kReranking);
+  return Pooler(parts_->model, parts_->loop).rerank(query, documents, options);
+}
 
 bool Engine::drain(std::chrono::milliseconds patience) { return parts_->loop.drain(patience); }
 

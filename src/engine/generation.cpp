@@ -16,6 +16,7 @@ void extend(Output& output, const Output& more) {
   output.tokens.insert(output.tokens.end(), more.tokens.begin(), more.tokens.end());
   output.logprobs.insert(output.logprobs.end(), more.logprobs.begin(), more.logprobs.end());
   if (!more.prompt_logprobs.empty()) output.prompt_logprobs = more.prompt_logprobs;
+  if (!more.pooled.empty()) output.pooled = more.pooled;
   output.summary = more.summary;
 }
 

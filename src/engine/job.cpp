@@ -8,63 +8,26 @@
 #include "engine/logprobs.h"
 
 namespace baton {
-namespace {
 
-/// Stop texts are searched for on the generation loop's thread.
-constexpr std::size_t kMaxStops = 256;
-constexpr std::size_t kMaxStopBytes = 1024;
-
-/// Checks the request, and adds the model's end tokens to its stops or to its bans.
-Request prepared(Request request, const Vocabulary& vocabulary, int context_tokens) {
-  if (request.prompt.empty()) fail(ErrorKind::kInvalidArgument, "the prompt yields no tokens");
-  if (std::ssize(request.prompt) > context_tokens) {
-    fail(ErrorKind::kContextLength, "prompt is too long: {} tokens > {} maximum",
-         request.prompt.size(), context_tokens);
-  }
-  if (request.max_tokens.value_or(0) < 0)
-    fail(ErrorKind::kInvalidArgument, "max_tokens is negative");
-  const auto too_long = [](const std::string& stop) { return stop.size() > kMaxStopBytes; };
-  if (request.stop.size() > kMaxStops || std::ranges::any_of(request.stop, too_long)) {
-    fail(ErrorKind::kInvalidArgument, "stop may have at most {} texts of {} bytes each", kMaxStops,
-         kMaxStopBytes);
-  }
-  check_range("the number of top logprobs", request.logprobs.value_or(0), 0, kMostTopLogprobs);
-  check_sampling(request.sampling);
-  for (const Token token : request.prompt) vocabulary.check(token, "the prompt");
-  for (const Token token : request.stop_tokens) vocabulary.check(token, "the stop tokens");
-  if (request.reasoning) {
-    for (const Token token : request.reasoning->closing) vocabulary.check(token, "the reasoning");
-  }
-  for (const auto& [token, bias] : request.sampling.logit_bias)
-    vocabulary.check(token, "logit_bias");
-
-  std::ranges::copy(vocabulary.end_tokens(), std::back_inserter(request.stop_tokens));
-  if (request.ignore_eos) {
-    for (const Token token : request.stop_tokens) {
-      request.sampling.logit_bias[token] = -std::numeric_limits<float>::infinity();
-    }
-  }
-  return request;
-}
-
-}  // namespace
-
-Job::Job(Request request, const Vocabulary& vocabulary, int context_tokens,
+Job::Job(Request request, int second_text, const JobRules& rules,
          std::shared_ptr<Generation::State> reader)
-    : request_(prepared(std::move(request), vocabulary, context_tokens)),
-      vocabulary_(vocabulary),
-      max_tokens_(std::min(request_.max_tokens.value_or(context_tokens),
-                           context_tokens - static_cast<int>(request_.prompt.size()))),
+    : rules_(rules),
+      vocabulary_(rules.vocabulary),
+      request_(prepare_request(std::move(request), rules)),
+      second_text_(second_text),
+      tiles_(place_tiles(request_, rules)),
+      max_tokens_(std::min(request_.max_tokens.value_or(rules.context_tokens),
+                           rules.context_tokens - static_cast<int>(lead_in().size()))),
       keys_(request_.cache_prompt ? std::optional<CacheKeys>(request_) : std::nullopt),
-      sampler_(request_.sampling, request_.prompt, context_tokens),
+      sampler_(request_.sampling, lead_in(), rules.context_tokens),
       text_(request_.stop),
       reader_(std::move(reader)),
       summary_{.prompt_tokens = static_cast<int>(request_.prompt.size())} {
-  if (!request_.grammar.empty()) grammar_.emplace(vocabulary, request_.grammar);
+  if (!request_.grammar.empty()) grammar_.emplace(vocabulary_, request_.grammar);
   if (request_.reasoning) reasoning_.emplace(*request_.reasoning);
   if (request_.score_prompt) {
     const Token first = request_.prompt.front();
-    scores_ = {{{first, vocabulary.spelled(first), std::numeric_limits<float>::quiet_NaN()}, {}}};
+    scores_ = {{{first, vocabulary_.spelled(first), std::numeric_limits<float>::quiet_NaN()}, {}}};
   }
   if (request_.timeout && *request_.timeout < std::chrono::days(365)) {
     deadline_ = arrival_ + *request_.timeout;
@@ -74,10 +37,22 @@ Job::Job(Request request, const Vocabulary& vocabulary, int context_tokens,
 Job::~Job() { fail(Error(ErrorKind::kUnavailable, "the server is shutting down")); }
 
 Prompt Job::to_compute() const {
-  Prompt prompt{request_.prompt, keys_ ? Tenant(keys_->tenant) : std::nullopt, request_.boundaries,
+  Prompt prompt{{lead_in().begin(), lead_in().end()},
+                keys_ ? Tenant(keys_->tenant) : std::nullopt,
+                request_.boundaries,
                 is_scoring()};
   prompt.tokens.insert(prompt.tokens.end(), output_.begin(), output_.end());
+  for (const PlacedTile& tile : tiles_) prompt.media.push_back(tile.span);
   return prompt;
+}
+
+void Job::introduce(Step& step) const {
+  if (rules_.decoder_start) step.source = request_.prompt;
+}
+
+void Job::mark_second_text(Step& step, int last) const {
+  for (int i = 0; second_text_ > 0 && i < summary_.prompt_tokens - second_text_; ++i)
+    step.rows[last - i].is_second = true;
 }
 
 Subject Job::subject(RequestId id) const {
@@ -119,10 +94,8 @@ Token Job::pick(std::span<const float> logits) {
 
 void Job::advance(std::span<const float> logits, std::optional<Token> guess) {
   if (is_scoring()) reader_->deliver({.prompt_logprobs = std::exchange(scores_, {})});
-  if (wants_no_tokens()) {
-    finish(FinishReason::kLength);
-    return;
-  }
+  if (rules_.pools) return finish(FinishReason::kStop, {.pooled = {logits.begin(), logits.end()}});
+  if (wants_no_tokens()) return finish(FinishReason::kLength);
   try {
     const Token token = pick(logits);
     if (token == guess) ++summary_.accepted_tokens;
@@ -148,7 +121,10 @@ void Job::emit(Token token, std::span<const float> logits) {
   sampler_.accept(token);
   output_.push_back(token);
   const bool is_spelled = std::ranges::count(request_.spelled_tokens, token) > 0;
-  const std::string bytes = is_spelled ? vocabulary_.spelled(token) : vocabulary_.piece(token);
+  std::string bytes = is_spelled ? vocabulary_.spelled(token) : vocabulary_.piece(token);
+  // The tokenizer puts a space before a text's first word.
+  if (rules_.decoder_start && output_.size() == 1 && !grammar_ && bytes.starts_with(' '))
+    bytes.erase(0, 1);
   if (reasoning_) reasoning_->accept(token, bytes);
   Output output{is_end ? "" : text_.push(bytes), {token}, std::nullopt};
   if (request_.logprobs && !is_end) {

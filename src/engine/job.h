@@ -10,6 +10,7 @@
 #include "engine/cache_keys.h"
 #include "engine/generation_state.h"
 #include "engine/reasoning_watch.h"
+#include "engine/request_check.h"
 #include "engine/sampler.h"
 #include "engine/speculation/proposer.h"
 #include "model/vocabulary.h"
@@ -22,7 +23,8 @@ namespace baton {
 class Job {
  public:
   /// Throws `kInvalidArgument` or `kContextLength` for a request that cannot be served.
-  Job(Request request, const Vocabulary& vocabulary, int context_tokens,
+  /// The second text of a pair starts at `second_text`, unless that is 0.
+  Job(Request request, int second_text, const JobRules& rules,
       std::shared_ptr<Generation::State> reader);
   ~Job();
   Job(const Job&) = delete;
@@ -30,12 +32,17 @@ class Job {
 
   /// Absent if it neither uses the caches nor adds to them.
   const std::optional<CacheKeys>& keys() const { return keys_; }
-  /// The prompt and the output so far.
+  /// What the ring is to continue, with the output so far.
   Prompt to_compute() const;
+  /// Adds what only the job knows to the first step since it was admitted.
+  void introduce(Step& step) const;
+  /// Marks the rows of its second text, if it has one. They end with the step's row `last`.
+  void mark_second_text(Step& step, int last) const;
+  std::vector<PlacedTile>& tiles() { return tiles_; }
   /// What proposers may know of it.
   Subject subject(RequestId id) const;
   /// The most tokens that the ring may have to compute for it, which the last is not.
-  int longest() const { return summary_.prompt_tokens + max_tokens_ - 1; }
+  int longest() const { return static_cast<int>(lead_in().size()) + max_tokens_ - 1; }
   const std::vector<Token>& output() const { return output_; }
   const Summary& summary() const { return summary_; }
   bool wants_no_tokens() const { return max_tokens_ == 0; }
@@ -56,7 +63,8 @@ class Job {
 
   /// Scores the prompt's token after `position`, unless that has been done.
   void score(Position position, std::span<const float> logits);
-  /// Samples a token and emits it, or fails. `guess` is the one for it that has been sent, if any.
+  /// Samples a token and emits it, or fails; or, if the model pools, ends with `logits` as they
+  /// are. `guess` is the one for it that has been sent, if any.
   void advance(std::span<const float> logits, std::optional<Token> guess = std::nullopt);
   /// Emits the tokens that an equal request got, until it ends or fails.
   void replay(std::span<const Token> tokens);
@@ -65,12 +73,19 @@ class Job {
   void fail(const Error& error);
 
  private:
+  /// What the output follows: the prompt, unless that goes to an encoder.
+  std::span<const Token> lead_in() const {
+    return rules_.decoder_start ? std::span(&*rules_.decoder_start, 1) : std::span(request_.prompt);
+  }
   Token pick(std::span<const float> logits);
   /// Hands the next token to the reader. That may end the job. Logprobs need the `logits`.
   void emit(Token token, std::span<const float> logits);
 
-  Request request_;
+  const JobRules rules_;
   const Vocabulary& vocabulary_;
+  Request request_;
+  int second_text_;
+  std::vector<PlacedTile> tiles_;
   int max_tokens_;
   std::optional<CacheKeys> keys_;
   Sampler sampler_;

@@ -18,34 +18,52 @@ constexpr std::chrono::minutes kStalledRing{10};
 SchedulerLimits scheduler_limits(const ModelFile& model, const Cluster& cluster,
                                  const EngineOptions& options) {
   const int step_rows = cluster.limits().step_rows;
-  const int credit_rows = Step::kCreditBytes / static_cast<int>(sizeof(float)) / model.width();
+  const int width = options.images.projector.empty() ? model.width() : model.media_width();
+  const int credit_rows = Step::kCreditBytes / static_cast<int>(sizeof(float)) / width;
   return {options.parallel,
           cluster.pool(),
           {1, step_rows, std::max(step_rows, credit_rows), options.chunk_tokens,
-           options.speculation.window, options.speculation.depth}};
+           options.speculation.window, options.speculation.depth},
+          model.pools()};
+}
+
+JobRules job_rules(const ServedModel& model, const StageLimits& limits, Projector* projector) {
+  JobRules rules{.vocabulary = model.vocabulary,
+                 .context_tokens = std::min(limits.context_tokens, model.file.trained_context()),
+                 .step_rows = limits.step_rows,
+                 .pools = model.file.pools(),
+                 .projector = projector};
+  if (model.file.kind() == ModelKind::kDecoder) return rules;
+  rules.context_tokens = std::min(rules.context_tokens, limits.step_rows);
+  if (rules.pools) return rules;
+  const std::int64_t start = model.file.parameter("decoder_start_token_id")
+                                 .value_or(llama_vocab_bos(model.vocabulary.get()));
+  if (start < 0 || start >= model.vocabulary.size())
+    model.file.reject("it has no token for its decoder to start with");
+  rules.decoder_start = static_cast<Token>(start);
+  return rules;
 }
 
 }  // namespace
 
-Loop::Loop(const ModelFile& model, const ModelFile* draft, const Vocabulary& vocabulary,
-           const EngineOptions& options)
-    : cluster_(model, draft, options,
+Loop::Loop(const ServedModel& model, Projector* projector)
+    : cluster_(model.file, model.draft.get(), model.options,
                {.on_step = [this](Step step) { events_->push(std::move(step)); },
                 .on_outage = [this](Outage outage) { events_->push(std::move(outage)); },
                 .on_ring = [this](std::shared_ptr<Ring> ring) { events_->push(std::move(ring)); }}),
-      vocabulary_(vocabulary),
-      context_tokens_(std::min(cluster_.limits().context_tokens, model.trained_context())),
-      queue_limit_(options.queue.value_or(std::clamp(8 * options.parallel, 16, 256))),
-      running_limit_(options.parallel),
-      caches_(options.prefix_cache),
-      admission_timeout_(options.admission_timeout),
-      recovery_wait_(options.recovery_wait),
-      scheduler_(scheduler_limits(model, cluster_, options)),
+      rules_(job_rules(model, cluster_.limits(), projector)),
+      queue_limit_(model.options.queue.value_or(0)),
+      running_limit_(model.options.parallel),
+      caches_(model.options.prefix_cache),
+      admission_timeout_(model.options.admission_timeout),
+      recovery_wait_(model.options.recovery_wait),
+      scheduler_(scheduler_limits(model.file, cluster_, model.options)),
       keeps_checkpoints_(scheduler_.pool().needs_checkpoints()),
       speculator_(scheduler_,
-                  make_proposers(options, vocabulary, draft, cluster_.limits(), cluster_.head(),
+                  make_proposers(model.options, model.vocabulary, model.draft.get(),
+                                 cluster_.limits(), cluster_.head(),
                                  [this](Answer answer) { events_->push(std::move(answer)); }),
-                  options.speculation),
+                  model.options.speculation),
       status_{.kv_tokens = cluster_.limits().context_tokens} {
   handle(cluster_.start());
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
@@ -67,12 +85,12 @@ bool Loop::drain(std::chrono::milliseconds patience) {
   return job_ended_.wait_for(lock, patience, [this] { return accepted_ == 0; });
 }
 
-Generation Loop::submit(Request request) {
+Generation Loop::submit(Request request, int second_text) {
   const RequestId id{next_id_++};
   request.cache_prompt = request.cache_prompt && caches_;
   auto reader = std::make_shared<Generation::State>(
       [events = events_, id] { events->push(Cancellation{id}); });
-  auto job = std::make_unique<Job>(std::move(request), vocabulary_, context_tokens_, reader);
+  auto job = std::make_unique<Job>(std::move(request), second_text, rules_, reader);
   {
     const std::scoped_lock lock(status_mutex_);
     if (is_draining_) throw Error(ErrorKind::kUnavailable, std::string(kShuttingDown));
@@ -97,6 +115,7 @@ void Loop::run(const std::stop_token& stop) {
     if (ring_) {
       next_deadline = std::min(next_deadline, issue_steps());
       ring_->conclude(scheduler_.take_needless_rows(), steps_returned_);
+      encode_next_tile();
     }
     cluster_.note_load(jobs_.empty(), scheduler_.replay_time());
     publish_status();
@@ -108,7 +127,9 @@ void Loop::handle(Arrival& arrival) {
   const bool must_queue = !ring_ || scheduler_.running() + scheduler_.waiting() >= running_limit_;
   fast_hits_.serve(job, must_queue);
   scheduler_.add(arrival.id, job.to_compute());
-  job.has_ended() ? remove(arrival.id) : speculator_.add(job.subject(arrival.id), job.longest());
+  if (job.has_ended()) return remove(arrival.id);
+  // Proposers know only tokens.
+  if (job.tiles().empty()) speculator_.add(job.subject(arrival.id), job.longest());
 }
 
 void Loop::handle(const Cancellation& cancellation) {
@@ -116,6 +137,33 @@ void Loop::handle(const Cancellation& cancellation) {
     job->finish(FinishReason::kCancelled);
     remove(cancellation.id);
   }
+}
+
+void Loop::encode_next_tile() {
+  const std::optional<MediaId> wanted = is_encoding_ ? std::nullopt : scheduler_.wanted_media();
+  if (!wanted) return;
+  is_encoding_ = true;
+  const auto encode = [this, id = *wanted,
+                       tile = jobs_.at(wanted->request)->tiles()[wanted->index].tile] {
+    try {
+      events_->push(EncodedTile{id, rules_.projector->encode(*tile)});
+    } catch (const std::exception& error) {
+      events_->push(EncodedTile{id, {}, Error(ErrorKind::kInternal, error.what())});
+    }
+  };
+  cluster_.head().add_chore(encode, true);
+}
+
+void Loop::handle(EncodedTile& encoded) {
+  is_encoding_ = false;
+  Job* const job = find_job(encoded.id.request);
+  if (job == nullptr) return;
+  if (encoded.error) {
+    job->fail(*encoded.error);
+    return remove(encoded.id.request);
+  }
+  job->tiles()[encoded.id.index].embeddings = std::move(encoded.embeddings);
+  scheduler_.media_is_ready(encoded.id);
 }
 
 void Loop::handle(const Step& step) {
@@ -254,13 +302,19 @@ void Loop::issue(ScheduledStep scheduled) {
       in_flight_.emplace_back(InFlight{Clock::now(), std::move(scheduled.sampled), {}});
   for (const auto& [id, cached] : scheduled.admitted) {
     jobs_.at(id)->admit(cached);
+    jobs_.at(id)->introduce(scheduled.step);
     if (cached > 0) sent.restored.push_back(id);
   }
   for (const ScheduledStep::Sample& sample : sent.sampled) {
-    if (raw(sample.position) >= scheduler_.trail(sample.id).size())
-      jobs_.at(sample.id)->count_guess();
+    Job& job = *jobs_.at(sample.id);
+    if (raw(sample.position) >= scheduler_.trail(sample.id).size()) job.count_guess();
+    job.mark_second_text(scheduled.step, sample.row);
   }
   const std::size_t rows = scheduled.step.rows.size();
+  if (const std::optional<MediaId> media = scheduled.media) {
+    const PlacedTile& tile = jobs_.at(media->request)->tiles()[media->index];
+    scheduled.step.values = tile.rows_from(scheduled.step.rows.front().position, rows);
+  }
   ring_->submit(std::move(scheduled.step), scheduled.follows_guesses);
   const std::scoped_lock lock(status_mutex_);
   status_.tokens_computed += rows;

@@ -12,6 +12,7 @@
 #include "cluster/cluster.h"
 #include "engine/fast_hits.h"
 #include "engine/job.h"
+#include "engine/served_model.h"
 #include "engine/speculation/speculator.h"
 #include "schedule/scheduler.h"
 
@@ -21,18 +22,18 @@ namespace baton {
 /// as an event. The public methods are for any thread.
 class Loop {
  public:
-  /// Returns once every stage can serve. The models and `vocabulary` must outlive the loop. `draft`
-  /// may be null.
-  Loop(const ModelFile& model, const ModelFile* draft, const Vocabulary& vocabulary,
-       const EngineOptions& options);
+  /// Returns once every stage can serve. The arguments must outlive the loop. `projector` may be
+  /// null.
+  Loop(const ServedModel& model, Projector* projector);
   ~Loop();
 
   /// The most tokens that one request can hold.
-  int context_tokens() const { return context_tokens_; }
+  int context_tokens() const { return rules_.context_tokens; }
   /// Whether a request's `boundaries` are of any use.
   bool keeps_checkpoints() const { return keeps_checkpoints_; }
 
-  Generation submit(Request request);
+  /// For `second_text`, see `Job`.
+  Generation submit(Request request, int second_text = 0);
   EngineStatus status() const;
   /// See `Engine::drain`.
   bool drain(std::chrono::milliseconds patience);
@@ -45,8 +46,14 @@ class Loop {
   struct Cancellation {
     RequestId id;
   };
+  struct EncodedTile {
+    MediaId id;
+    std::vector<float> embeddings;
+    std::optional<Error> error;
+  };
   /// A `Step` has come back from the ring. After an `Outage`, a new `Ring` takes its place.
-  using Event = std::variant<Arrival, Cancellation, Step, Answer, Outage, std::shared_ptr<Ring>>;
+  using Event =
+      std::variant<Arrival, Cancellation, EncodedTile, Step, Answer, Outage, std::shared_ptr<Ring>>;
 
   /// What the loop keeps of a step while it is in the ring.
   struct InFlight {
@@ -59,6 +66,7 @@ class Loop {
   void run(const std::stop_token& stop);
   void handle(Arrival& arrival);
   void handle(const Cancellation& cancellation);
+  void handle(EncodedTile& encoded);
   void handle(const Step& step);
   void handle(const Answer& answer) { speculator_.take(answer); }
   void handle(const Outage& outage);
@@ -71,6 +79,7 @@ class Loop {
   /// Fills the ring. If it has to wait for a proposer, returns when it should try again.
   Clock::time_point issue_steps();
   void issue(ScheduledStep scheduled);
+  void encode_next_tile();
   Job* find_job(RequestId id);
   void remove(RequestId id);
   void publish_status();
@@ -78,8 +87,7 @@ class Loop {
   /// Shared with generations, which may outlive the loop.
   const std::shared_ptr<Channel<Event>> events_ = std::make_shared<Channel<Event>>();
   Cluster cluster_;
-  const Vocabulary& vocabulary_;
-  const int context_tokens_;
+  const JobRules rules_;
   const int queue_limit_;
   const int running_limit_;
   const bool caches_;
@@ -94,6 +102,8 @@ class Loop {
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
   std::deque<InFlight> in_flight_;
   std::int64_t steps_returned_ = 0;
+  /// One tile at a time, so that steps get their turn on the head between two.
+  bool is_encoding_ = false;
   Clock::time_point last_progress_ = Clock::now();
   /// Null during an outage.
   std::shared_ptr<Ring> ring_;

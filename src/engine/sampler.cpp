@@ -60,6 +60,7 @@ Sampler::Sampler(const SamplingOptions& options, std::span<const Token> history,
     add(llama_sampler_init_min_p(options.min_p, 1));
   }
   for (const Token token : history.last(std::min<std::size_t>(history.size(), window))) {
+    if (token < 0) continue;
     accept(token);
   }
 }

@@ -10,6 +10,7 @@ namespace baton::http {
 Reply chat_completion(const Service& service, const Incoming& incoming);
 Reply apply_template(const Service& service, const Incoming& incoming);
 Reply text_completion(const Service& service, const Incoming& incoming);
+Reply create_embeddings(const Service& service, const Incoming& incoming);
 
 // responses/
 Reply create_response(const Service& service, const Incoming& incoming);
@@ -24,5 +25,6 @@ Reply count_message_tokens(const Service& service, const Incoming& incoming);
 // llama/
 Reply native_completion(const Service& service, const Incoming& incoming);
 Reply native_properties(const Service& service, const Incoming& incoming);
+Reply rerank(const Service& service, const Incoming& incoming);
 
 }  // namespace baton::http

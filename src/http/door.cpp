@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <random>
 
 #include "base/fail.h"
 #include "base/sha256.h"
 #include "base/text.h"
 #include "http/errors.h"
 #include "http/origins.h"
+#include "http/reply_writer.h"
 
 namespace baton::http {
 namespace {
@@ -34,8 +34,7 @@ std::string choose_request_id(const RequestHead& head) {
   };
   std::string id = head.header(kRequestIdHeader);
   if (!id.empty() && id.size() <= kMaxIdLength && std::ranges::all_of(id, is_plain)) return id;
-  std::random_device entropy;
-  return fmt::format("req_{:08x}{:08x}{:08x}{:08x}", entropy(), entropy(), entropy(), entropy());
+  return random_id("req_");
 }
 
 bool is_preflight(const RequestHead& head) {

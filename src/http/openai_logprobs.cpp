@@ -43,7 +43,7 @@ Json logprob_lists(std::span<const TokenLogprobs> tokens, std::size_t& text_offs
     // Nothing predicts a prompt's first token. Its logprob, NaN, is written as null too.
     if (std::isnan(chosen.logprob)) top = nullptr;
     lists["text_offset"].push_back(text_offset);
-    text_offset += std::ranges::count_if(chosen.bytes, [](char c) { return (c & 0xC0) != 0x80; });
+    text_offset += std::ranges::count_if(chosen.bytes, [](char c) { return !is_continuation(c); });
   }
   return lists;
 }

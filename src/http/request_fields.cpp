@@ -170,33 +170,8 @@ std::optional<OutputSchema> read_output_format(const Field& body, const Field& f
   return schema;
 }
 
-void add_line(std::string& text, std::string_view more) {
-  if (!text.empty() && !more.empty()) text += '\n';
-  text += more;
-}
-
-std::string text_of(const Field& content, bool is_tool_result) {
-  if (!content.json().is_array()) return content.text();
-  std::string text;
-  for (const Field& part : content.elements()) add_line(text, text_of_part(part, is_tool_result));
-  return text;
-}
-
-std::string text_of_part(const Field& part, bool is_tool_result) {
-  if (part.json().is_string()) return part.text();
-  const std::string type = part["type"].text();
-  if (type.ends_with("text")) return part["text"].text();
-  if (type == "refusal") return part["refusal"].text();
-  if (type == "tool_reference") return part["tool_name"].text();
-  if (type == "search_result") return text_of(part["content"], is_tool_result);
-  if (type == "document") {
-    const Field source = part["source"];
-    if (source["type"].json() == "text") return source["data"].text();
-    if (source["type"].json() == "content") return text_of(source["content"], is_tool_result);
-  }
-  // An agent cannot take a result out of its history, so an error would end its conversation.
-  if (is_tool_result) return fmt::format("[{:.40} left out: this model reads only text]", type);
-  part["type"].reject(fmt::format("is \"{:.40}\", but this server reads only text", type));
+BatchOptions batch_options(const Service& service, const Incoming& incoming) {
+  return {{incoming.request_id}, service.options.request_timeout, incoming.client_gone};
 }
 
 Tool read_tool(const Field& function, std::string_view schema_key) {

@@ -25,10 +25,7 @@ void read_chat_options(const Field& body, const RequestDefaults& defaults, Chat&
 /// The schema of an API's `format` field, or else of llama-server's `json_schema`.
 std::optional<OutputSchema> read_output_format(const Field& body, const Field& format);
 
-void add_line(std::string& text, std::string_view more);
-/// A string, or a list of parts, each on a line of its own.
-std::string text_of(const Field& content, bool is_tool_result = false);
-std::string text_of_part(const Field& part, bool is_tool_result = false);
+BatchOptions batch_options(const Service& service, const Incoming& incoming);
 
 Tool read_tool(const Field& function, std::string_view schema_key = "parameters");
 ToolChoice read_tool_mode(const Field& mode);

@@ -16,6 +16,7 @@ Reply ok(const Json& body) { return {200, serialize(body)}; }
 
 Json describe_model(const Service& service) {
   static const std::time_t first_asked = std::time(nullptr);
+  constexpr std::array kKinds = {"decoder", "encoder-decoder", "embedding", "reranking"};
   const ModelInfo& model = service.engine.model();
   return {{"id", service.model_name()},
           {"object", "model"},
@@ -27,6 +28,8 @@ Json describe_model(const Service& service) {
           {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(first_asked))},
           {"meta",
            {{"architecture", model.architecture},
+            {"kind", kKinds.at(static_cast<std::size_t>(model.kind))},
+            {"vision", model.reads_images},
             {"n_layer", model.layers},
             {"n_vocab", model.vocabulary_size},
             {"n_ctx", model.context_tokens}}}};
@@ -103,6 +106,8 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "/apply-template", apply_template},
     {"POST", "/v1/completions", text_completion},
     {"POST", "/completions?", native_completion},
+    {"POST", "(/v1)?/embeddings", create_embeddings},
+    {"POST", "(/v1)?/rerank(ing)?", rerank},
     {"GET", "/props", native_properties},
     {"POST", "(/v1)?/responses", create_response},
     {"POST", "/v1/responses/input_tokens", count_response_tokens},

@@ -38,7 +38,7 @@ bool Attention::supports(const ggml_tensor& node) {
   const ggml_tensor* const mask = node.src[3];
   return queries.type == GGML_TYPE_F32 && has_float_rows(queries) && has_float_rows(keys) &&
          has_float_rows(values) && queries.ne[3] == 1 && keys.ne[2] == values.ne[2] &&
-         mask != nullptr && mask->type == GGML_TYPE_F16 && mask->ne[2] == 1;
+         (mask == nullptr || (mask->type == GGML_TYPE_F16 && mask->ne[2] == 1));
 }
 
 void Attention::reserve(const ggml_tensor& node) {
@@ -83,8 +83,15 @@ void Attention::compute(const ggml_tensor& node, const AttentionParameters& para
   const auto cells = static_cast<std::size_t>(node.src[1]->ne[1]);
   const std::size_t words = words_per_token(node);
   for (std::size_t i = member.share_begin(tokens); i < member.share_end(tokens); ++i) {
-    scan_mask({row_of<const std::uint16_t>(*node.src[3], i), cells}, &seen_[i * words],
-              &clear_[i * words]);
+    if (node.src[3] != nullptr) {
+      scan_mask({row_of<const std::uint16_t>(*node.src[3], i), cells}, &seen_[i * words],
+                &clear_[i * words]);
+      continue;
+    }
+    for (std::size_t word = 0; word < words; ++word) {
+      const std::size_t beyond = std::max(cells, 64 * (word + 1)) - cells;
+      seen_[(i * words) + word] = clear_[(i * words) + word] = ~std::uint64_t{0} >> beyond;
+    }
   }
   member.meet();
   if (member.leads()) plan_tiles(node);

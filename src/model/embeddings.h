@@ -12,4 +12,8 @@ namespace baton {
 /// takes none of the process's memory. The tokens must be in the vocabulary.
 std::vector<float> look_up_embeddings(const ModelFile& model, std::span<const Token> tokens);
 
+/// What to add to the embedding of a token in the second text of a pair, since libllama takes every
+/// token to be in the first. Empty if the model makes no such difference.
+std::vector<float> second_segment_offset(const ModelFile& model);
+
 }  // namespace baton

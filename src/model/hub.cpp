@@ -62,18 +62,27 @@ bool is_intact(const fs::path& model) {
   }
 }
 
+/// Projectors are small, and most come in floats.
+std::optional<std::string> choose_part(std::span<const std::string> models,
+                                       std::string_view quantization, GgufPart part) {
+  const bool prefers_floats = part == GgufPart::kProjector && quantization.empty();
+  if (auto found = choose_gguf(models, "F16"); found && prefers_floats) return found;
+  return choose_gguf(models, quantization);
+}
+
 /// The GGUF model of that quantization in a snapshot, if it has all its shards.
-std::optional<fs::path> cached_gguf(const fs::path& folder, std::string_view quantization) {
+std::optional<fs::path> cached_gguf(const fs::path& folder, std::string_view quantization,
+                                    GgufPart part) {
   std::vector<std::string> files;
   for (const auto& entry : fs::recursive_directory_iterator(folder))
     files.push_back(entry.path().lexically_relative(folder));
-  std::vector<std::string> models = gguf_models(files);
+  std::vector<std::string> models = gguf_models(files, part);
   const auto is_there = [&](const std::string& name) { return fs::exists(folder / name); };
   std::erase_if(models, [&](const std::string& model) {
     return !std::ranges::all_of(shard_names(model), is_there);
   });
   std::ranges::sort(models);
-  const std::optional<std::string> chosen = choose_gguf(models, quantization);
+  const std::optional<std::string> chosen = choose_part(models, quantization, part);
   return chosen ? std::optional(folder / *chosen) : std::nullopt;
 }
 
@@ -101,9 +110,9 @@ std::string sha256_of(const File& file) {
 
 class Repository {
  public:
-  Repository(const std::string& id, std::string_view quantization,
+  Repository(const std::string& id, std::string_view quantization, GgufPart part,
              const ProgressCallback& on_progress)
-      : id_(id), quantization_(quantization), on_progress_(on_progress) {
+      : id_(id), quantization_(quantization), part_(part), on_progress_(on_progress) {
     const std::size_t slash = id.find('/');
     if (slash == std::string::npos || !is_plain_name(id.substr(0, slash)) ||
         !is_plain_name(id.substr(slash + 1))) {
@@ -120,9 +129,11 @@ class Repository {
     if (!fs::exists(root_ / "refs" / "main")) return std::nullopt;
     const fs::path folder = root_ / "snapshots" / trim(read_text(root_ / "refs" / "main"));
     if (!fs::is_directory(folder)) return std::nullopt;
-    if (auto model = cached_gguf(folder, quantization_)) return model;
+    if (auto model = cached_gguf(folder, quantization_, part_)) return model;
+    if (part_ == GgufPart::kProjector) return std::nullopt;
     std::vector<std::string> needed = Safetensors::file_names(folder);
     needed.insert(needed.end(), {"config.json", "tokenizer.json", "tokenizer_config.json"});
+    if (fs::exists(folder / "modules.json")) needed.emplace_back("1_Pooling/config.json");
     const auto present = [&](const std::string& name) { return fs::exists(folder / name); };
     return std::ranges::all_of(needed, present) ? std::optional(folder) : std::nullopt;
   }
@@ -134,11 +145,14 @@ class Repository {
     std::vector<std::string> names;
     names.reserve(files_.size());
     for (const auto& [name, file] : files_) names.push_back(name);
-    const std::vector<std::string> models = gguf_models(names);
-    const std::optional<std::string> gguf = choose_gguf(models, quantization_);
+    const std::vector<std::string> models = gguf_models(names, part_);
+    const std::optional<std::string> gguf = choose_part(models, quantization_, part_);
     if (gguf) {
       for (const std::string& name : shard_names(*gguf)) fetch(name, folder);
-    } else if (has_safetensors()) {
+    } else if (part_ == GgufPart::kProjector && models.empty()) {
+      fail(ErrorKind::kBadModel, "{} has no projector, which would be a GGUF file called mmproj",
+           id_);
+    } else if (part_ == GgufPart::kModel && has_safetensors()) {
       fetch_safetensors(folder);
     } else if (models.empty()) {
       fail(ErrorKind::kBadModel,
@@ -164,7 +178,7 @@ class Repository {
 
   void fetch_safetensors(const fs::path& folder) const {
     // What cannot be converted is refused before the weights are fetched.
-    import_type(quantization_);
+    if (!quantization_.empty()) import_type(quantization_);
     for (const std::string_view name : kImportFiles) {
       if (files_.contains(std::string(name))) fetch(std::string(name), folder);
     }
@@ -291,6 +305,7 @@ class Repository {
 
   std::string id_;
   std::string quantization_;
+  GgufPart part_;
   const ProgressCallback& on_progress_;
   std::string endpoint_ = environment_variable("HF_ENDPOINT").value_or("https://huggingface.co");
   std::string token_ = hub_token();
@@ -301,13 +316,14 @@ class Repository {
 
 }  // namespace
 
-fs::path fetch_from_hub(const std::string& repository, std::string_view quantization,
+fs::path fetch_from_hub(const std::string& repository, std::string_view quantization, GgufPart part,
                         const ProgressCallback& on_progress) {
-  Repository hub(repository, quantization, on_progress);
+  Repository hub(repository, quantization, part, on_progress);
   const std::string offline = lower_case(environment_variable("HF_HUB_OFFLINE").value_or(""));
   const bool is_offline =
       offline == "1" || offline == "true" || offline == "yes" || offline == "on";
-  if (const auto model = hub.cached(); model && (is_offline || is_intact(*model))) return *model;
+  const bool is_trusted = is_offline || part == GgufPart::kProjector;
+  if (const auto model = hub.cached(); model && (is_trusted || is_intact(*model))) return *model;
   if (is_offline) {
     fail(ErrorKind::kBadModel, "{} is not in the cache, and HF_HUB_OFFLINE is set", repository);
   }

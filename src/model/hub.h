@@ -5,16 +5,17 @@
 #include <string_view>
 
 #include "baton/options.h"
+#include "model/shards.h"
 
 namespace baton {
 
 /// Gets `repository` (`owner/name`) from the Hugging Face Hub. Returns its GGUF file of that
-/// quantization (see `choose_gguf`), or else the folder with the safetensors to import. Files are
-/// kept in the Hub's own cache, in its layout, so that other tools share them. A model that is
-/// there already is used without the network.
+/// quantization (see `choose_gguf`), or else the folder with the safetensors to import. A projector
+/// is always a GGUF file. Files are kept in the Hub's own cache, in its layout, so that other tools
+/// share them. A model that is there already is used without the network.
 ///
 /// Follows HF_TOKEN, HF_ENDPOINT, HF_HUB_CACHE, HF_HOME and HF_HUB_OFFLINE.
 std::filesystem::path fetch_from_hub(const std::string& repository, std::string_view quantization,
-                                     const ProgressCallback& on_progress);
+                                     GgufPart part, const ProgressCallback& on_progress);
 
 }  // namespace baton

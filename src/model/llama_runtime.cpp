@@ -29,19 +29,18 @@ std::string_view without_origin(std::string_view message) {
 
 }  // namespace
 
+void LlamaGuard::take_message(ggml_log_level level, const char* text, void* /*user*/) {
+  const std::string_view line = trim(text);
+  if (line.empty() || line == ".") return;
+  const bool is_error = level == GGML_LOG_LEVEL_ERROR;
+  if (is_error && current_guard != nullptr && current_guard->first_error_.empty()) {
+    current_guard->first_error_ = without_origin(line);
+  }
+  log::write(is_error && current_guard == nullptr ? log::Level::kError : log::Level::kDebug, line);
+}
+
 void LlamaGuard::start_llama() {
-  llama_log_set(
-      [](ggml_log_level level, const char* text, void* /*user*/) {
-        const std::string_view line = trim(text);
-        if (line.empty() || line == ".") return;
-        const bool is_error = level == GGML_LOG_LEVEL_ERROR;
-        if (is_error && current_guard != nullptr && current_guard->first_error_.empty()) {
-          current_guard->first_error_ = without_origin(line);
-        }
-        log::write(is_error && current_guard == nullptr ? log::Level::kError : log::Level::kDebug,
-                   line);
-      },
-      nullptr);
+  llama_log_set(&LlamaGuard::take_message, nullptr);
   ggml_set_abort_callback([](const char* message) {
     if (current_guard != nullptr) {
       fail(ErrorKind::kBadModel, "a check in llama.cpp failed: {}", without_origin(message));

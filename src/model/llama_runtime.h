@@ -24,6 +24,9 @@ class LlamaGuard {
   /// The first error that llama.cpp logged, which is the most specific.
   std::string reason() const;
 
+  /// Where llama.cpp's libraries are to send their messages.
+  static void take_message(ggml_log_level level, const char* text, void* user);
+
  private:
   static void start_llama();
 

@@ -1,12 +1,14 @@
 #include "model/model_file.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <set>
 #include <span>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "base/types.h"
 #include "model/impostors.h"
 #include "model/llama_runtime.h"
 #include "model/shards.h"
@@ -94,7 +96,7 @@ ModelFile::Shard::Shard(const std::filesystem::path& path) : file(File::open(pat
   }
 }
 
-ModelFile::ModelFile(const std::filesystem::path& path) {
+ModelFile::ModelFile(const std::filesystem::path& path, std::optional<Pooling> pooling) {
   const gguf_context* const named = shards_.emplace_back(path).metadata.get();
   if (const std::int64_t count = integer(named, "split.count").value_or(1); count > 1) {
     open_other_shards(static_cast<int>(std::min<std::int64_t>(count, 1 << 20)));
@@ -111,6 +113,36 @@ ModelFile::ModelFile(const std::filesystem::path& path) {
   }
   check_model();
   copy_parameters();
+  choose_kind(pooling);
+}
+
+void ModelFile::choose_kind(std::optional<Pooling> pooling) {
+  constexpr std::array kTypes = {LLAMA_POOLING_TYPE_MEAN, LLAMA_POOLING_TYPE_CLS,
+                                 LLAMA_POOLING_TYPE_LAST, LLAMA_POOLING_TYPE_RANK};
+  if (architecture_ == "t5") {
+    if (pooling) reject("pooling is unsupported for an encoder-decoder model");
+    kind_ = ModelKind::kEncoderDecoder;
+    return;
+  }
+  const bool classifies =
+      find_tensor("cls.weight") != nullptr || find_tensor("cls.output.weight") != nullptr;
+  std::int64_t type = parameter("pooling_type").value_or(LLAMA_POOLING_TYPE_NONE);
+  if (pooling) type = kTypes.at(raw(*pooling));
+  if (type == LLAMA_POOLING_TYPE_NONE) {
+    if (flag(architecture_ + ".attention.causal").value_or(true)) return;
+    type = classifies ? LLAMA_POOLING_TYPE_RANK : LLAMA_POOLING_TYPE_MEAN;
+  }
+  if (std::ranges::count(kTypes, type) == 0) reject("its kind of pooling is unknown");
+  if (type == LLAMA_POOLING_TYPE_RANK && !classifies)
+    reject("it has no classifier, so it cannot rerank; use a cross-encoder");
+  kind_ = type == LLAMA_POOLING_TYPE_RANK ? ModelKind::kReranking : ModelKind::kEmbedding;
+  gguf_set_val_u32(parameters_.get(), (architecture_ + ".pooling_type").c_str(),
+                   static_cast<std::uint32_t>(type));
+}
+
+int ModelFile::media_width() const {
+  const std::int64_t fed = parameter("n_deepstack_layers").value_or(0);
+  return width() * (1 + static_cast<int>(std::clamp<std::int64_t>(fed, 0, layers_)));
 }
 
 void ModelFile::copy_parameters() {
@@ -167,7 +199,9 @@ void ModelFile::check_model() {
   architecture_ = text("general.architecture").value_or("");
   if (architecture_.empty()) reject("it names no architecture");
   if (architecture_ == "clip") {
-    reject("it is a projector for images or audio; give the language model that it came with");
+    reject(
+        "it is a projector for images or audio; give it to --mmproj, with the model that it came "
+        "with");
   }
   const StoredTensor* const table = find_tensor(kEmbeddingTensor);
   if (table == nullptr || ggml_nelements(table->info) == 0) {
@@ -205,6 +239,12 @@ std::optional<std::string> ModelFile::text(const std::string& key) const {
   const std::int64_t id = gguf_find_key(metadata(), key.c_str());
   if (id < 0 || gguf_get_kv_type(metadata(), id) != GGUF_TYPE_STRING) return std::nullopt;
   return gguf_get_val_str(metadata(), id);
+}
+
+std::optional<bool> ModelFile::flag(const std::string& key) const {
+  const std::int64_t id = gguf_find_key(metadata(), key.c_str());
+  if (id < 0 || gguf_get_kv_type(metadata(), id) != GGUF_TYPE_BOOL) return std::nullopt;
+  return gguf_get_val_bool(metadata(), id);
 }
 
 std::optional<std::int64_t> ModelFile::parameter(std::string_view key) const {

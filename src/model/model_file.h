@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "baton/error.h"
+#include "baton/engine.h"
 
 namespace baton {
 
@@ -21,6 +21,9 @@ inline constexpr int kMaxLayers = 512;
 inline constexpr std::string_view kEmbeddingTensor = "token_embd.weight";
 /// Absent if the embeddings serve as the output layer too.
 inline constexpr std::string_view kOutputTensor = "output.weight";
+
+/// BERT's embeddings for the first and the second text of a pair.
+inline constexpr std::string_view kSegmentTensor = "token_types.weight";
 
 /// A tensor's description, and where its bytes are.
 struct StoredTensor {
@@ -38,8 +41,9 @@ struct StoredTensor {
 class ModelFile {
  public:
   /// Throws `kBadModel`, saying what the file is instead, unless it is a whole language model.
-  /// `path` may be any of its shards.
-  explicit ModelFile(const std::filesystem::path& path);
+  /// `path` may be any of its shards. `pooling` replaces the file's own, or its lack of any.
+  explicit ModelFile(const std::filesystem::path& path,
+                     std::optional<Pooling> pooling = std::nullopt);
 
   /// The file, or the first shard.
   const std::filesystem::path& path() const { return shards_.front().file.path(); }
@@ -52,16 +56,22 @@ class ModelFile {
   const StoredTensor& embedding() const { return *find_tensor(kEmbeddingTensor); }
 
   const std::string& architecture() const { return architecture_; }
+  ModelKind kind() const { return kind_; }
+  /// It makes one vector of a whole input, and no logits.
+  bool pools() const { return kind_ == ModelKind::kEmbedding || kind_ == ModelKind::kReranking; }
   int layers() const { return layers_; }
   /// The layers that every token goes through. The rest, at the end, predict further tokens.
   int main_layers() const { return main_layers_; }
   /// The floats in a hidden state.
   int width() const { return static_cast<int>(embedding().info->ne[0]); }
+  /// The floats in a row of an image. Some models feed several layers from it.
+  int media_width() const;
   int vocabulary_size() const { return static_cast<int>(embedding().info->ne[1]); }
   /// The longest sequence that the model was made for.
   int trained_context() const { return trained_context_; }
 
   std::optional<std::string> text(const std::string& key) const;
+  std::optional<bool> flag(const std::string& key) const;
   /// The architecture's integer `key`, such as "block_count"; for an array, its largest value.
   std::optional<std::int64_t> parameter(std::string_view key) const;
 
@@ -95,12 +105,14 @@ class ModelFile {
   void open_other_shards(int count);
   void check_model();
   void copy_parameters();
+  void choose_kind(std::optional<Pooling> pooling);
   int required_parameter(std::string_view key, std::int64_t most) const;
 
   std::deque<Shard> shards_;
   std::vector<StoredTensor> tensors_;
   gguf_context_ptr parameters_{gguf_init_empty()};
   std::string architecture_;
+  ModelKind kind_ = ModelKind::kDecoder;
   int layers_ = 0;
   int main_layers_ = 0;
   int trained_context_ = 0;

@@ -33,12 +33,13 @@ std::vector<std::string> shard_names(const std::string& name) {
   return names;
 }
 
-std::vector<std::string> gguf_models(std::span<const std::string> files) {
+std::vector<std::string> gguf_models(std::span<const std::string> files, GgufPart part) {
   std::vector<std::string> models;
-  std::ranges::copy_if(files, std::back_inserter(models), [](const std::string& file) {
+  std::ranges::copy_if(files, std::back_inserter(models), [&](const std::string& file) {
     const std::string name = lower_case(std::filesystem::path(file).filename().string());
     const std::optional<ShardName> shard = ShardName::parse(file);
-    return name.ends_with(".gguf") && name.find("mmproj") == std::string::npos &&
+    const bool is_projector = name.find("mmproj") != std::string::npos;
+    return name.ends_with(".gguf") && is_projector == (part == GgufPart::kProjector) &&
            !name.starts_with("imatrix") && !name.ends_with("imatrix.gguf") &&
            (!shard || shard->name_of(0) == file);
   });

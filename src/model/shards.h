@@ -21,8 +21,10 @@ struct ShardName {
 /// The names of all the shards of the model that `name` is one of; or just `name`.
 std::vector<std::string> shard_names(const std::string& name);
 
-/// Of a repository's files, those that start a language model in GGUF.
-std::vector<std::string> gguf_models(std::span<const std::string> files);
+enum class GgufPart { kModel, kProjector };
+
+/// Of a repository's files, those that start a language model in GGUF, or its projector.
+std::vector<std::string> gguf_models(std::span<const std::string> files, GgufPart part);
 
 /// The one of `models` whose name has this quantization, in any case. With none given: a usual
 /// one, or the only one.

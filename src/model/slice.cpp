@@ -27,7 +27,8 @@ ggml_type blank_type(const ModelFile& model) {
 Patchwork cut_out(const ModelFile& model, LayerRange layers, int step_rows, bool ties_output) {
   const LlamaGuard guard;
   const bool is_last = layers.end == model.layers();
-  const int rows = is_last ? model.vocabulary_size() : step_rows;
+  const bool gives_logits = is_last && !model.pools();
+  const int rows = gives_logits ? model.vocabulary_size() : step_rows;
   GgufHeader header;
   describe_slice(model, layers, header);
   header.set_integer(model.architecture() + ".vocab_size", rows);
@@ -51,10 +52,10 @@ Patchwork cut_out(const ModelFile& model, LayerRange layers, int step_rows, bool
       if (*layer >= model.layers()) model.reject(fmt::format("{} is past the last layer", name));
       if (!layers.contains(*layer)) continue;
       keep(tensor, fmt::format("blk.{}{}", *layer - layers.begin, name.substr(name.find('.', 4))));
-    } else if (!is_last) {
+    } else if (!gives_logits) {
       if (name == kEmbeddingTensor || name == kOutputTensor || name == kOutputBias) {
         blank(name);
-      } else if (!name.starts_with("output.") && !name.starts_with("cls.")) {
+      } else if (!name.starts_with("output.") && (is_last || !name.starts_with("cls."))) {
         keep(tensor, name);
       }
     } else if (name == kEmbeddingTensor && has_output && (ties_output || layers.begin > 0)) {

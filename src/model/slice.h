@@ -19,7 +19,8 @@ std::uint64_t blank_table_bytes(const ModelFile& model, int rows);
 /// computes what those layers do in the whole model is for stage/cut_checker.h to say.
 ///
 /// The layers are numbered from 0, and there is no tokenizer. A slice that is not the whole model
-/// has no real embeddings, and only the last slice has the real output layer.
+/// has no real embeddings, and only the last slice has the real output layer. A model that pools
+/// gets neither: libllama would compute and keep logits for every row.
 class Slice final : public Patchwork {
  public:
   /// `step_rows` is the most rows in a step: a stage feeds row numbers as token ids.

@@ -82,6 +82,10 @@ void describe_slice(const ModelFile& model, LayerRange layers, const GgufHeader&
   };
   gguf_set_kv(header.get(), model.parameters());
   header.set_text("tokenizer.ggml.model", "no_vocab");
+  if (const StoredTensor* const segments = model.find_tensor(kSegmentTensor); model.pools()) {
+    header.set_integer("tokenizer.ggml.token_type_count",
+                       segments != nullptr ? segments->info->ne[1] : 1);
+  }
   if (layers.size() == model.layers()) return;
 
   header.set_integer(full("block_count"), layers.size());

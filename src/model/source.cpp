@@ -35,13 +35,15 @@ std::string fingerprint(const fs::path& folder) {
   return digest.finish().substr(0, 12);
 }
 
-fs::path convert_once(const fs::path& folder, const std::string& name, ggml_type type,
-                      const ModelOptions& options, const ProgressCallback& on_progress) {
+fs::path convert_once(const fs::path& folder, const std::string& name,
+                      std::string_view quantization, const ModelOptions& options,
+                      const ProgressCallback& on_progress) {
+  const ggml_type usual = check_importable(folder);
+  const ggml_type type = quantization.empty() ? usual : import_type(quantization);
   const fs::path target =
       cache_dir_or_default(options.cache_dir) / "models" / fmt::format("v{}", kImportVersion) /
       fmt::format("{}-{}-{}.gguf", name, ggml_type_name(type), fingerprint(folder));
   if (fs::exists(target)) return target;
-  check_importable(folder);
   const File lock = File::append_to(target.parent_path() / ".lock");
   lock.lock();
   if (fs::exists(target)) return target;
@@ -57,18 +59,24 @@ fs::path convert_once(const fs::path& folder, const std::string& name, ggml_type
   return target;
 }
 
+/// The repository and the quantization of `hf:owner/name[:quant]`.
+std::pair<std::string, std::string> split_hub_source(const std::string& source,
+                                                     const std::string& fallback) {
+  const std::size_t colon = source.find(':', 3);
+  return {source.substr(3, colon - 3),
+          colon == std::string::npos ? fallback : source.substr(colon + 1)};
+}
+
 LocalModel resolve(const ModelOptions& options, const ProgressCallback& on_progress) {
   const std::string source = options.source.empty() ? std::string(kDefaultModel) : options.source;
   if (source.starts_with("hf:")) {
-    const std::size_t colon = source.find(':', 3);
-    const std::string repository = source.substr(3, colon - 3);
-    const std::string quantization =
-        colon == std::string::npos ? options.quantization : source.substr(colon + 1);
-    const fs::path fetched = fetch_from_hub(repository, quantization, on_progress);
+    const auto [repository, quantization] = split_hub_source(source, options.quantization);
+    const fs::path fetched =
+        fetch_from_hub(repository, quantization, GgufPart::kModel, on_progress);
     if (!fs::is_directory(fetched)) return {fetched, repository};
-    return {convert_once(fetched, fs::path(repository).filename(), import_type(quantization),
-                         options, on_progress),
-            repository};
+    return {
+        convert_once(fetched, fs::path(repository).filename(), quantization, options, on_progress),
+        repository};
   }
   if (!fs::exists(source)) {
     fail(ErrorKind::kBadModel,
@@ -82,8 +90,7 @@ LocalModel resolve(const ModelOptions& options, const ProgressCallback& on_progr
            source);
     }
     const std::string name = fs::canonical(source).filename();
-    return {convert_once(source, name, import_type(options.quantization), options, on_progress),
-            name};
+    return {convert_once(source, name, options.quantization, options, on_progress), name};
   }
   if (!fs::is_regular_file(source))
     fail(ErrorKind::kBadModel, "the model {} is not a file", source);
@@ -95,15 +102,32 @@ LocalModel resolve(const ModelOptions& options, const ProgressCallback& on_progr
   return {source, shard ? shard->stem : fs::path(source).stem().string()};
 }
 
-}  // namespace
-
-LocalModel resolve_model(const ModelOptions& options, const ProgressCallback& on_progress) {
+template <typename Work>
+auto naming_files(const Work& work) {
   try {
-    return resolve(options, on_progress);
+    return work();
   } catch (const fs::filesystem_error& error) {
     fail(ErrorKind::kUnavailable, "cannot use {}: {}", error.path1().string(),
          error.code().message());
   }
+}
+
+}  // namespace
+
+LocalModel resolve_model(const ModelOptions& options, const ProgressCallback& on_progress) {
+  return naming_files([&] { return resolve(options, on_progress); });
+}
+
+fs::path resolve_projector(const std::string& source, const ProgressCallback& on_progress) {
+  return naming_files([&]() -> fs::path {
+    if (fs::is_regular_file(source)) return source;
+    if (!source.starts_with("hf:")) {
+      fail(ErrorKind::kBadModel,
+           "the projector {} is not a file; give a GGUF file or hf:owner/name", source);
+    }
+    const auto [repository, quantization] = split_hub_source(source, "");
+    return fetch_from_hub(repository, quantization, GgufPart::kProjector, on_progress);
+  });
 }
 
 }  // namespace baton

@@ -20,4 +20,8 @@ struct LocalModel {
 /// Downloads and converts the model, unless it is a GGUF file or that was done before.
 LocalModel resolve_model(const ModelOptions& options, const ProgressCallback& on_progress);
 
+/// The same for `ImageOptions::projector`.
+std::filesystem::path resolve_projector(const std::string& source,
+                                        const ProgressCallback& on_progress);
+
 }  // namespace baton

@@ -73,6 +73,7 @@ Vocabulary::Vocabulary(const ModelFile& model) {
     model.reject(
         fmt::format("it has {} tokens but {} embeddings", size(), model.vocabulary_size()));
   }
+  if (llama_vocab_type(vocab_) == LLAMA_VOCAB_TYPE_WPM) word_pieces_.emplace(model, *vocab_);
   for (Token token = 0; token < size(); ++token) {
     if (llama_vocab_is_eog(vocab_, token)) end_tokens_.push_back(token);
     longest_piece_ = std::max(longest_piece_, std::strlen(llama_vocab_get_text(vocab_, token)));
@@ -107,6 +108,7 @@ std::vector<Token> Vocabulary::tokenize(std::string_view text, TokenizeOptions o
     fail(ErrorKind::kInvalidArgument, "cannot tokenize {} at once", format_bytes(text.size()));
   }
   const std::string valid = valid_utf8(text);
+  if (word_pieces_) return word_pieces_->tokenize(valid, options);
   // Many BPE tokenizers find words with std::regex, which recurses for each character of a match.
   constexpr std::size_t kSafeOnAnyStack = 256;
   constexpr std::size_t kLongestWord = std::size_t{256} << 10;

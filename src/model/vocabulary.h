@@ -10,6 +10,7 @@
 
 #include "baton/engine.h"
 #include "model/model_file.h"
+#include "model/word_pieces.h"
 
 namespace baton {
 
@@ -51,6 +52,7 @@ class Vocabulary {
 
   llama_model_ptr model_;
   const llama_vocab* vocab_ = nullptr;
+  std::optional<WordPieces> word_pieces_;
   std::vector<Token> end_tokens_;
   /// No token stands for more bytes than this.
   std::size_t longest_piece_ = 1;

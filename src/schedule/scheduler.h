@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "schedule/kv_pool.h"
+#include "schedule/media_list.h"
 #include "schedule/pacer.h"
 #include "schedule/trail.h"
 
@@ -25,6 +26,8 @@ struct SchedulerLimits {
   int running = 0;
   PoolLimits pool;
   PaceLimits pace;
+  /// A prompt is never divided between steps, so none may be longer than one.
+  bool keeps_prompts_whole = false;
 };
 
 struct Prompt {
@@ -35,6 +38,14 @@ struct Prompt {
   std::vector<int> boundaries;
   /// Every row is sampled, so none comes from the cache, until the request has had a token.
   bool is_scored = false;
+  /// In order. One that is not causal must fit in a step.
+  std::vector<MediaSpan> media;
+};
+
+/// One of a request's `Prompt::media`.
+struct MediaId {
+  RequestId request{};
+  std::size_t index = 0;
 };
 
 struct ScheduledStep {
@@ -60,6 +71,10 @@ struct ScheduledStep {
   bool follows_guesses = false;
   /// The requests that start with this step, for the first time or again.
   std::vector<Admitted> admitted;
+  /// Some of its rows continue requests that have had a token.
+  bool decodes = false;
+  /// Whose rows it has, if they are of media.
+  std::optional<MediaId> media;
 };
 
 /// What more guesses for a request would have to be like, to be sent soon.
@@ -105,6 +120,11 @@ class Scheduler {
   void guess(RequestId id, Guess guess);
   std::vector<NeedlessRow> take_needless_rows() { return std::exchange(needless_, {}); }
 
+  /// The media that will be sent soonest, of those that have no embeddings yet. Any that are found
+  /// in the cache never need them.
+  std::optional<MediaId> wanted_media() const;
+  void media_is_ready(MediaId id);
+
   /// The next step, unless there is nothing to do or the ring is full.
   std::optional<ScheduledStep> next();
   /// The oldest step in flight has come back, `trip` after it was submitted.
@@ -133,6 +153,7 @@ class Scheduler {
     /// The number of the step at which it arrived.
     std::int64_t arrival = 0;
     bool is_scored = false;
+    MediaList media;
     int epoch = 0;
 
     /// The length up to which it has chosen to wait for another request to compute its tokens.
@@ -167,10 +188,15 @@ class Scheduler {
   int decoding_group() const;
   void give_up_rows(RequestId id, Entry& entry);
   void preempt_until_all_fit();
+  PrefixTree::Match find_prefix(const Entry& entry) const;
   bool admit_one(ScheduledStep& scheduled);
   bool waits_for_shared_prefix(Entry& entry, int cached);
   void plan_checkpoints(Entry& entry, const PrefixTree::Match& match) const;
-  int add_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled);
+  static int send_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled);
+  static int add_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled);
+  void add_text(int room, ScheduledStep& scheduled);
+  void add_media(int room, ScheduledStep& scheduled);
+  void add_whole_prompts(int room, ScheduledStep& scheduled);
   void add_decoding(int room, ScheduledStep& scheduled);
   int room_for_guesses() const;
   int windows_in_flight(RequestId id, const Entry& entry) const;
@@ -180,6 +206,9 @@ class Scheduler {
   void take_checkpoints();
 
   int running_limit_;
+  bool keeps_prompts_whole_;
+  /// Media and text cannot share a step, so they take turns.
+  bool last_had_media_ = false;
   KvPool pool_;
   Pacer pacer_;
   Entries waiting_;

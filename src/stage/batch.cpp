@@ -2,30 +2,41 @@
 
 namespace baton {
 
-std::int32_t decode_rows(llama_context& context, std::span<const Row> rows,
-                         std::vector<Token> tokens, bool output_all, float* states) {
-  const std::size_t count = rows.size();
-  std::vector<llama_pos> positions(count);
-  std::vector<llama_seq_id> sequences(count);
-  std::vector<llama_seq_id*> sequence_lists(count);
-  std::vector<std::int32_t> list_lengths(count, 1);
-  std::vector<std::int8_t> outputs(count);
-  for (std::size_t i = 0; i < count; ++i) {
+Batch::Batch(std::span<const Row> rows, bool output_all)
+    : positions(rows.size()),
+      sequences_(rows.size()),
+      sequence_lists_(rows.size()),
+      list_lengths_(rows.size(), 1),
+      outputs_(rows.size()) {
+  for (std::size_t i = 0; i < rows.size(); ++i) {
     positions[i] = raw(rows[i].position);
-    sequences[i] = raw(rows[i].sequence);
-    sequence_lists[i] = &sequences[i];
-    outputs[i] = rows[i].sampled || output_all ? 1 : 0;
+    sequences_[i] = raw(rows[i].sequence);
+    sequence_lists_[i] = &sequences_[i];
+    outputs_[i] = rows[i].sampled || output_all ? 1 : 0;
   }
-  return llama_decode(&context,
-                      {static_cast<std::int32_t>(count), tokens.data(), states, positions.data(),
-                       list_lengths.data(), sequence_lists.data(), outputs.data()});
 }
 
-bool apply_op(llama_context& context, const CacheOp& op) {
+llama_batch Batch::with(Token* tokens, float* states) {
+  return {static_cast<std::int32_t>(outputs_.size()),
+          tokens,
+          states,
+          positions.data(),
+          list_lengths_.data(),
+          sequence_lists_.data(),
+          outputs_.data()};
+}
+
+std::int32_t decode_rows(llama_context& context, std::span<const Row> rows,
+                         std::vector<Token> tokens, bool output_all, float* states) {
+  return llama_decode(&context, Batch(rows, output_all).with(tokens.data(), states));
+}
+
+bool apply_op(llama_context& context, const CacheOp& op, int unused) {
   llama_memory_i* const memory = llama_get_memory(&context);
   const auto cut_to = [&](int length) {
     return llama_memory_seq_rm(memory, raw(op.sequence), length, -1) &&
-           llama_memory_seq_pos_max(memory, raw(op.sequence)) == length - 1;
+           llama_memory_seq_pos_max(memory, raw(op.sequence)) ==
+               (length > 0 ? length - 1 - unused : -1);
   };
   if (op.kind == CacheOp::Kind::kDrop) return cut_to(0);
   if (op.kind == CacheOp::Kind::kTruncate) return cut_to(op.length);

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <utility>
 
 #include "base/fail.h"
+#include "model/model_file.h"
 
 namespace baton {
 
@@ -16,11 +18,21 @@ Boundary::Boundary(const Seams& seams, const std::optional<NodeMark>& last_state
   if (last_state) last_state_ = Watch{*last_state};
 }
 
-void Boundary::begin(std::span<float> values, std::size_t rows) {
+bool Boundary::enters_at_lookup() const {
+  return entry_.mark.op == GGML_OP_GET_ROWS && entry_.mark.anchor == kEmbeddingTensor &&
+         entry_.mark.ordinal == 0;
+}
+
+void Boundary::begin(std::span<float> values, std::size_t rows, bool is_media) {
   values_ = values;
   rows_ = rows;
+  is_media_ = is_media;
+  if (is_media) {
+    row_numbers_.resize(rows);
+    std::iota(row_numbers_.begin(), row_numbers_.end(), 0);
+  }
   if (last_state_) last_states_.resize(values.size());
-  entry_.rows_moved = 0;
+  entry_.rows_moved = is_media && enters_at_lookup() ? rows : 0;
   if (exit_) exit_->rows_moved = 0;
 }
 
@@ -42,12 +54,12 @@ bool Boundary::wants(ggml_tensor& node) {
     if (node.op == GGML_OP_SCALE && std::bit_cast<float>(node.op_params[0]) == rescale.from)
       node.op_params[0] = std::bit_cast<std::int32_t>(rescale.to);
   }
-  if (is_embedding_lookup(node)) {
+  if (is_embedding_lookup(node) && !is_media_) {
     const ggml_tensor* const ids = node.src[1];
     row_numbers_.resize(static_cast<std::size_t>(ggml_nelements(ids)));
     ggml_backend_tensor_get(ids, row_numbers_.data(), 0, ggml_nbytes(ids));
   }
-  const bool is_entry = watch(entry_, node);
+  const bool is_entry = watch(entry_, node) && !(is_media_ && enters_at_lookup());
   const bool is_last_state = last_state_ && watch(*last_state_, node);
   return (exit_ && watch(*exit_, node)) || is_entry || is_last_state;
 }

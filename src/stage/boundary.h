@@ -21,7 +21,9 @@ class Boundary {
   Boundary(const Seams& seams, const std::optional<NodeMark>& last_state);
 
   /// Starts a step. `values` holds each row's input, and gets its output in the same place.
-  void begin(std::span<float> values, std::size_t rows);
+  /// Rows of media are one micro-batch, and reach the graph by themselves in place of the lookup.
+  void begin(std::span<float> values, std::size_t rows, bool is_media);
+  bool enters_at_lookup() const;
 
   /// Call for each node in order, before it is computed. Repairs it if need be. True if `visit`
   /// must see the node once it is computed.
@@ -55,6 +57,7 @@ class Boundary {
   std::span<float> values_;
   std::vector<float> last_states_;
   std::size_t rows_ = 0;
+  bool is_media_ = false;
   /// The step's row for each row of the micro-batch.
   std::vector<std::int32_t> row_numbers_;
   std::vector<float> staging_;

@@ -15,8 +15,10 @@
 #include "model/model_file.h"
 #include "stage/batch.h"
 #include "stage/boundary.h"
+#include "stage/positions.h"
 #include "stage/predictor.h"
 #include "stage/slice_loader.h"
+#include "stage/step_check.h"
 #include "stage/survey.h"
 
 namespace baton {
@@ -50,32 +52,43 @@ void unload_blas() {
   static_cast<void>(done);
 }
 
+/// The floats that a sampled row comes back with. Of a classifier's, the first is the score.
+int output_size(const llama_model& model, enum llama_pooling_type pooling) {
+  if (pooling == LLAMA_POOLING_TYPE_NONE)
+    return llama_vocab_n_tokens(llama_model_get_vocab(&model));
+  return pooling == LLAMA_POOLING_TYPE_RANK ? 1 : llama_model_n_embd_out(&model);
+}
+
 }  // namespace
 
 class Stage::Impl {
  public:
   Impl(const ByteSource& slice, const Seams& seams, const StageLimits& limits,
        const ComputeOptions& compute, const ModelFile* predicting)
-      : is_last_(!seams.exit), limits_(limits) {
+      : is_last_(!seams.exit), rules_{limits} {
     llama_context_params params = context_params(limits, compute);
     if (compute.kernels) unload_blas();
     Survey survey = survey_slice(slice, params, predicting != nullptr);
-    if (seams.entry || predicting != nullptr) boundary_.emplace(seams, survey.last_state);
+    pools_ = params.embeddings = survey.pools;
+    if ((survey.pools || survey.has_encoder) && (seams.entry || seams.exit))
+      fail(ErrorKind::kBadModel, "only a model that continues text can be split");
+    if (seams.entry || pools_ || predicting != nullptr) boundary_.emplace(seams, survey.last_state);
+    positions_ = Positions(limits.sequences);
     if (compute.kernels) kernels_.emplace(std::move(survey.packable_weights));
 
     model_ = load_weights(slice, is_last_, limits, compute);
     width_ = static_cast<std::size_t>(llama_model_n_embd(model_.get()));
-    vocabulary_size_ = llama_vocab_n_tokens(llama_model_get_vocab(model_.get()));
-
     if (boundary_ || kernels_) {
       params.cb_eval = &Impl::on_node;
       params.cb_eval_user_data = this;
     }
     context_ = make_context(*model_, params);
+    describe_inputs(!pools_ && !survey.has_encoder && predicting == nullptr);
+    output_size_ = output_size(*model_, llama_pooling_type(context_.get()));
     if (predicting != nullptr) {
       predictor_.emplace(*model_, params, *predicting, kernels_ ? &*kernels_ : nullptr);
     }
-    warm_up();
+    warm_up(survey.has_encoder);
     return_freed_memory();
   }
 
@@ -89,33 +102,13 @@ class Stage::Impl {
     step.times.push_back({start - step.arrived, applied - start, Clock::now() - applied});
   }
 
-  void check(const Step& step) const {
-    const auto require = [](bool holds, const char* problem) {
-      if (!holds) fail(ErrorKind::kInvalidArgument, "a step {}", problem);
-    };
-    const auto known = [&](SequenceId id) { return raw(id) >= 0 && raw(id) < limits_.sequences; };
-    for (const CacheOp& op : step.ops) {
-      require(known(op.sequence) && known(op.source), "names an unknown sequence");
-      require(op.length >= 0, "forks a negative length");
-      const bool copies = op.kind == CacheOp::Kind::kFork || op.kind == CacheOp::Kind::kCopy;
-      require(!copies || op.sequence != op.source, "copies a sequence onto itself");
-    }
-    require(std::cmp_less_equal(step.rows.size(), limits_.step_rows), "has too many rows");
-    const int positions = llama_model_n_ctx_train(model_.get());
-    for (const Row& row : step.rows) {
-      require(known(row.sequence), "names an unknown sequence");
-      require(raw(row.position) >= 0 && raw(row.position) < positions,
-              "has a position beyond the model's length");
-    }
-    require(boundary_ ? step.values.size() == step.rows.size() * width_
-                      : step.tokens.size() == step.rows.size(),
-            "does not have one input for each row");
-  }
+  void check(const Step& step) const { check_step(step, rules_); }
 
   void clear() {
     const LlamaGuard guard;
     llama_memory_clear(llama_get_memory(context_.get()), false);
-    for (int id = 0; predictor_ && id < limits_.sequences; ++id)
+    positions_ = Positions(rules_.limits.sequences);
+    for (int id = 0; predictor_ && id < rules_.limits.sequences; ++id)
       predictor_->apply({CacheOp::Kind::kDrop, SequenceId{id}});
   }
 
@@ -123,22 +116,38 @@ class Stage::Impl {
   Predictor* predictor() { return predictor_ ? &*predictor_ : nullptr; }
 
  private:
+  void describe_inputs(bool takes_media) {
+    const llama_rope_type rope = llama_model_rope_type(model_.get());
+    rules_.has_axes = rope == LLAMA_ROPE_TYPE_MROPE || rope == LLAMA_ROPE_TYPE_IMROPE;
+    rules_.positions = llama_model_n_ctx_train(model_.get());
+    rules_.text_width = boundary_ ? width_ : 0;
+    const auto wide = static_cast<std::size_t>(llama_model_n_embd_inp(model_.get()));
+    if (takes_media && (wide == width_ || !boundary_ || boundary_->enters_at_lookup()))
+      rules_.media_width = wide;
+  }
+
   void apply(const CacheOp& op, Step& step) {
     if (predictor_) predictor_->apply(op);
-    if (apply_op(*context_, op)) return;
+    const SequenceId measured = op.copies() ? op.source : op.sequence;
+    CacheOp placed = op;
+    placed.length = positions_.of(measured, op.length);
+    const int unused = placed.length - 1 - positions_.last(measured, op.length);
+    positions_.follow(op);
+    if (apply_op(*context_, placed, unused)) return;
     if (op.kind != CacheOp::Kind::kDrop)
       fail(ErrorKind::kInternal, "a prefix of {} tokens could not be restored", op.length);
     step.not_dropped.push_back(op.sequence);
   }
 
   void compute(Step& step, const LlamaGuard& guard) {
-    if (boundary_) boundary_->begin(step.values, step.rows.size());
-    const std::int32_t status = decode(step);
+    std::int32_t status = step.source.empty() ? 0 : encode(step);
+    if (status == 0) status = decode(step);
     if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
     if (status == 1) fail(ErrorKind::kInternal, "the KV cache has no room for a step");
     if (status != 0) fail(ErrorKind::kInternal, "a step failed: {}", guard.reason());
     if (boundary_) boundary_->check_complete();
-    if (is_last_) collect_logits(step);
+    positions_.follow(step);
+    if (is_last_) collect_outputs(step);
     if (!predictor_ || !boundary_) return;
     const std::span<const float> states = boundary_->last_states();
     predictor_->follow(step, states);
@@ -162,9 +171,10 @@ class Stage::Impl {
   }
 
   /// Lets the kernels pack the weights, and shows that the slice runs, before any request waits.
-  void warm_up() {
+  void warm_up(bool has_encoder) {
     Step step{.ops = {}, .rows = {{SequenceId{0}, Position{0}, true}}, .tokens = {0}, .values = {}};
     if (boundary_) step.values.assign(width_, 1.0F);
+    if (has_encoder) step.source = {0};
     run(step);
     llama_memory_clear(llama_get_memory(context_.get()), false);
     if (!predictor_) return;
@@ -174,29 +184,55 @@ class Stage::Impl {
     predictor_->apply({CacheOp::Kind::kDrop, step.rows[0].sequence});
   }
 
-  std::int32_t decode(const Step& step) {
-    if (!boundary_) return decode_rows(*context_, step.rows, step.tokens, false);
-    std::vector<Token> row_numbers(step.rows.size());
-    std::iota(row_numbers.begin(), row_numbers.end(), 0);
-    // The last layer drops the rows that are not outputs, and the next stage needs them all.
-    return decode_rows(*context_, step.rows, std::move(row_numbers), !is_last_);
+  std::int32_t encode(Step& step) {
+    std::vector<Row> rows(step.source.size(), step.rows.front());
+    for (std::size_t i = 0; i < rows.size(); ++i) rows[i].position = static_cast<Position>(i);
+    return llama_encode(context_.get(), Batch(rows, true).with(step.source.data(), nullptr));
   }
 
-  void collect_logits(Step& step) const {
+  std::int32_t decode(Step& step) {
+    // The last layer drops the rows that are not outputs, and the next stage needs them all.
+    Batch batch(step.rows, !is_last_ || pools_);
+    batch.positions = positions_.of(step, rules_.has_axes);
+    if (step.media) return decode_media(step, *step.media, batch);
+    if (!boundary_) return llama_decode(context_.get(), batch.with(step.tokens.data(), nullptr));
+    std::vector<Token> row_numbers(step.rows.size());
+    std::iota(row_numbers.begin(), row_numbers.end(), 0);
+    boundary_->begin(step.values, step.rows.size(), false);
+    return llama_decode(context_.get(), batch.with(row_numbers.data(), nullptr));
+  }
+
+  /// Only as embeddings do rows get positions on several axes, and escape a scale for tokens.
+  std::int32_t decode_media(Step& step, const MediaSpan& media, Batch& batch) {
+    std::vector<float> embeddings = step.values;
+    step.values.resize(step.rows.size() * width_);
+    if (boundary_) boundary_->begin(step.values, step.rows.size(), true);
+    llama_set_causal_attn(context_.get(), media.is_causal);
+    const std::int32_t status =
+        llama_decode(context_.get(), batch.with(nullptr, embeddings.data()));
+    llama_set_causal_attn(context_.get(), true);
+    return status;
+  }
+
+  void collect_outputs(Step& step) const {
     step.values.clear();
-    step.values.reserve(std::ranges::count(step.rows, true, &Row::sampled) * vocabulary_size_);
+    step.values.reserve(std::ranges::count(step.rows, true, &Row::sampled) * output_size_);
     for (std::size_t i = 0; i < step.rows.size(); ++i) {
       if (!step.rows[i].sampled) continue;
-      const float* const logits = llama_get_logits_ith(context_.get(), static_cast<int>(i));
-      if (logits == nullptr) fail(ErrorKind::kBadModel, "the model gives no logits");
-      step.values.insert(step.values.end(), logits, logits + vocabulary_size_);
+      const float* const output =
+          pools_ ? llama_get_embeddings_seq(context_.get(), raw(step.rows[i].sequence))
+                 : llama_get_logits_ith(context_.get(), static_cast<int>(i));
+      if (output == nullptr) fail(ErrorKind::kBadModel, "the model gives no output");
+      step.values.insert(step.values.end(), output, output + output_size_);
     }
   }
 
   bool is_last_;
-  StageLimits limits_;
+  bool pools_ = false;
+  StepRules rules_;
   std::size_t width_ = 0;
-  int vocabulary_size_ = 0;
+  int output_size_ = 0;
+  Positions positions_{0};
   std::optional<Boundary> boundary_;
   std::optional<kernels::Kernels> kernels_;
   std::exception_ptr callback_error_;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/types.h"
@@ -27,6 +28,8 @@ struct CacheOp {
   SequenceId sequence{};
   SequenceId source{};
   int length = 0;
+
+  bool copies() const { return kind == Kind::kFork || kind == Kind::kCopy; }
 };
 
 /// One token's place in a step.
@@ -35,6 +38,21 @@ struct Row {
   Position position{};
   /// Whether the last stage gives logits for it.
   bool sampled = false;
+  /// It is in the second text of a pair. This never leaves the head.
+  bool is_second = false;
+};
+
+/// The places that a tile of an image takes in its sequence.
+struct MediaSpan {
+  int start = 0;
+  int rows = 0;
+  /// The width of the grid in which they lie, for a model whose positions have several axes. 0:
+  /// they follow each other as tokens do.
+  int columns = 0;
+  /// False if they all see each other, and so must be in one step.
+  bool is_causal = true;
+
+  int end() const { return start + rows; }
 };
 
 /// A row in flight whose logits nobody wants, and whose cell will be freed.
@@ -61,7 +79,12 @@ struct Step {
   std::vector<Row> rows;
   /// One for each row. They never leave the head.
   std::vector<Token> tokens;
-  /// Between stages, each row's hidden state. After the last, each sampled row's logits.
+  /// For an encoder-decoder model: a prompt to encode first, for these rows and all later ones.
+  std::vector<Token> source;
+  /// If present, the rows are a run of that tile's, and start as its embeddings.
+  std::optional<MediaSpan> media;
+  /// Between stages, each row's hidden state. After the last, each sampled row's logits or, if the
+  /// model pools, its sequence's vector.
   std::vector<float> values;
   /// After the last stage of a model that predicts further tokens itself: each sampled row's last
   /// hidden state.

@@ -25,10 +25,14 @@ struct Survey {
   bool can_truncate = true;
   /// The recurrent state that each sequence id costs, used or not.
   std::uint64_t state_bytes = 0;
+  /// It must encode a prompt before it can decode.
+  bool has_encoder = false;
+  /// It gives a vector for each sequence, instead of logits.
+  bool pools = false;
 };
 
 /// Builds the slice's graph on the CPU, without reading its weights. Throws `kBadModel` for a
-/// model that libllama rejects or that does not generate text one token after another. With
+/// model that libllama rejects or that Baton cannot serve. With
 /// `predicts`, the prediction layer's weights are packable too.
 Survey survey_slice(const ByteSource& slice,
                     llama_context_params params = llama_context_default_params(),

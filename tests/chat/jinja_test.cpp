@@ -44,13 +44,6 @@ TEST(Jinja, MarksForeignStringsAndKeysButNotRoles) {
   EXPECT_EQ(text.foreign, (std::vector<MarkedText::Span>{{13, 17}, {21, 22}, {24, 25}}));
 }
 
-TEST(Jinja, KnowsWhatATemplateMentions) {
-  const Template chat("system {# think #}{{ tools }}{{ m.reasoning }}{{ 'calls' in m }}");
-  for (const char* name : {"tools", "reasoning", "calls"}) EXPECT_TRUE(chat.mentions(name)) << name;
-  for (const char* name : {"system", "think", "tool", "loop"})
-    EXPECT_FALSE(chat.mentions(name)) << name;
-}
-
 TEST(Jinja, DropsAByteOrderMark) { EXPECT_EQ(rendered("\xef\xbb\xbf{{ 1 }}\r\n").text, "1"); }
 
 TEST(Jinja, RaisesExactlyTheTemplatesMessage) {
@@ -166,8 +159,7 @@ TEST(Jinja, SurvivesMutatedTemplates) {
       R"({"s": " é<|a|>\n", "messages": [{"role": "user", "content": "日本"}]})", "the variables");
   for (const std::string& seed : seeds) Template(seed).render(Json::object(), foreign);
 
-  const char* given = std::getenv("BATON_FUZZ_ROUNDS");
-  const int count = 500 * (given != nullptr ? std::stoi(given) : 30);
+  const int count = 500 * fuzz_rounds(30);
   Dice dice(7);
   const auto place_in = [&](const std::string& text) {
     return dice.between(0, static_cast<int>(text.size()));

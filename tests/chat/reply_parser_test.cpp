@@ -171,8 +171,7 @@ std::string random_reply(const ReplyShape& shape, std::mt19937& random) {
 }
 
 TEST(ReplyParser, HoweverAReplyIsCutIntoTokensItsPiecesAddUpToTheWhole) {
-  const char* const given = std::getenv("BATON_FUZZ_ROUNDS");
-  const std::int64_t rounds = parse_integer(given != nullptr ? given : "").value_or(300);
+  const int rounds = fuzz_rounds(300);
   std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   for (const CallFormat& format : call_formats()) {
     ReplyShape shape = shape_of(format);

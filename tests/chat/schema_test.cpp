@@ -262,8 +262,7 @@ TEST(Schema, ADamagedSchemaGivesAnErrorOrAGoodGrammar) {
     "patternProperties":{"^x":{"allOf":[{"minimum":3},{"anyOf":[{"type":"integer"},false]}]}},
     "$defs":{"e":{"propertyNames":{"minLength":1},"additionalProperties":{"$ref":"#/$defs/e"}}}})",
                                    "the schema");
-  const char* asked = std::getenv("BATON_FUZZ_ROUNDS");
-  const int rounds = asked != nullptr ? std::stoi(asked) : 400;
+  const int rounds = fuzz_rounds(400);
   Dice dice(1);
   int accepted = 0;
   for (int round = 0; round < rounds; ++round) {

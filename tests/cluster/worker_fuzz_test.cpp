@@ -4,7 +4,6 @@
 #include <cstring>
 #include <limits>
 
-#include "base/machine.h"
 #include "model/llama_runtime.h"
 #include "support/raw_head.h"
 
@@ -35,8 +34,6 @@ constexpr auto kOddNumbers =
                                  std::numeric_limits<std::int32_t>::min(),
                                  std::numeric_limits<std::int64_t>::max(),
                                  std::numeric_limits<std::int64_t>::min()});
-
-int fuzz_rounds() { return std::stoi(environment_variable("BATON_FUZZ_ROUNDS").value_or("30")); }
 
 void damage_bytes(std::string& bytes, Dice& dice) {
   const int size = static_cast<int>(bytes.size());
@@ -80,6 +77,8 @@ void damage(google::protobuf::Message& message, Dice& dice) {
       return fields.SetInt64(&message, field, odd);
     case Field::CPPTYPE_UINT64:
       return fields.SetUInt64(&message, field, odd);
+    case Field::CPPTYPE_BOOL:
+      return fields.SetBool(&message, field, dice.one_in(2));
     case Field::CPPTYPE_ENUM:
       return fields.SetEnumValue(&message, field, small);
     case Field::CPPTYPE_FLOAT:
@@ -96,6 +95,13 @@ void damage(google::protobuf::Message& message, Dice& dice) {
 
 /// Operations and rows that are well formed, but follow no scheduler's rules.
 void improvise(wire::Step& step, Dice& dice) {
+  if (step.positions_size() > 0 && dice.one_in(2)) {
+    wire::MediaSpan& media = *step.mutable_media();
+    media.set_start(step.positions(0) - dice.between(0, 1));
+    media.set_rows(step.positions_size() + dice.between(0, 1));
+    media.set_columns(dice.between(0, 1) * dice.between(0, 3));
+    media.set_is_causal(!dice.one_in(4));
+  }
   for (int count = dice.between(0, 2); count > 0; --count) {
     wire::CacheOp& op = *step.add_ops();
     op.set_kind(static_cast<wire::CacheOp::Kind>(dice.between(0, 3)));
@@ -135,7 +141,7 @@ class WorkerFuzz : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(WorkerFuzz, Slices) {
-  for (int round = 0; round < fuzz_rounds(); ++round) {
+  for (int round = 0; round < fuzz_rounds(30); ++round) {
     wire::Load load = source.load;
     dice.one_in(2) ? damage(load, dice) : damage_bytes(*load.mutable_header(), dice);
     // A delay is obeyed.
@@ -150,7 +156,7 @@ TEST_P(WorkerFuzz, Slices) {
 }
 
 TEST_P(WorkerFuzz, Steps) {
-  for (int round = 0; round < fuzz_rounds(); ++round) {
+  for (int round = 0; round < fuzz_rounds(30); ++round) {
     RawHead head(worker);
     head.greet();
     ASSERT_TRUE(head.load(source.load, source).has_ready()) << round;

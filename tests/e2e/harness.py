@@ -158,6 +158,20 @@ class Worker(Process):
         self.address = self.wait_for_log(r"listening on (\S+),")[1]
 
 
+class LlamaServer(Process):
+    """llama.cpp's own server, as a reference."""
+
+    def __init__(self, *flags):
+        port = free_port()
+        super().__init__(["llama-server", "-t", 1, "-ngl", 0, "--port", port, *flags])
+        self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False)
+        self.wait_for_log("server is listening", 300)
+        self.killed = True
+
+    def post(self, path, **body):
+        return self.http.post(path, json=body).raise_for_status().json()
+
+
 class Server(Process):
     def __init__(self, *flags, wait=True, program=(BATON,), env=None):
         self.port = free_port()
@@ -178,6 +192,12 @@ class Server(Process):
         reply = self.http.post(path, json=body)
         assert reply.status_code == 200, reply.text
         return reply.json()
+
+    def refusal(self, path, **body):
+        """The message of a request that must get a 400."""
+        reply = self.http.post(path, json=body)
+        assert reply.status_code == 400, reply.text
+        return reply.json()["error"]["message"]
 
     def complete(self, **body):
         return self.post("/v1/completions", **body)

@@ -13,6 +13,7 @@ from tokenizers import normalizers, pre_tokenizers, processors
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PROSE = (Path(__file__).parent / "prose.txt").read_text()
+REFERENCE = json.loads((Path(__file__).parent / "encoder_reference.json").read_text())
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"

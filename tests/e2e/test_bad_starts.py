@@ -53,7 +53,7 @@ def test_a_model_that_makes_llama_cpp_divide_by_zero(tmp_path):
         (["-m", "no-such.gguf"], "no-such.gguf does not exist"),
         (["-m", "/"], "no config.json"),
         (["-m", "hf:nobody"], "hf:owner/name"),
-        (["-m", zoo("t5")], "encoder-decoder"),
+        (["-m", zoo("t5"), "--local-workers", 1], "a split is unsupported for an encoder-decoder"),
         (["-m", zoo("gemma3"), "--local-workers", 1, "--split", 5], "--split 4 or --split 6"),
         (["-m", zoo("llama"), "--memory", "100M"], "more memory is needed"),
         (["--memory", "0"], "must be above 0"),

@@ -3,11 +3,19 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import openai
 import psutil
 import pytest
-from harness import Process, Server, Worker, free_port, make_model, refusal, wait_until, zoo
+from harness import (
+    LlamaServer,
+    Server,
+    Worker,
+    free_port,
+    make_model,
+    refusal,
+    wait_until,
+    zoo,
+)
 
 ENDLESS = {"model": "x", "prompt": "a", "extra_body": {"ignore_eos": True}}
 
@@ -22,16 +30,12 @@ def test_a_split_writes_what_llama_server_does(name):
         "ignore_eos": True,
     }
     request["logit_bias"] = {str(token): -100 for token in range(261)}
-    port = free_port()
-    command = ["llama-server", "-m", zoo(name), "-t", 1, "-c", 256, "-ngl", 0, "--port", port]
-    with Process(command) as peer:
-        peer.wait_for_log("server is listening")
-        reply = httpx.post(f"http://127.0.0.1:{port}/v1/completions", json=request, trust_env=False)
-        peer.kill()
+    with LlamaServer("-m", zoo(name), "-c", 256) as peer:
+        reply = peer.post("/v1/completions", **request)
     with Worker() as first, Worker() as second:
         workers = f"{first.address},{second.address}"
         with Server("-m", zoo(name), "--workers", workers, "--split", "2,7") as server:
-            assert server.text(**request) == reply.json()["choices"][0]["text"]
+            assert server.text(**request) == reply["choices"][0]["text"]
             stages = [(s["address"], s["layers"], s["state"]) for s in server.cluster()["stages"]]
         assert stages == [
             (first.address, [0, 2], "ready"),

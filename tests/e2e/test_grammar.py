@@ -4,9 +4,8 @@ import math
 import random
 import re
 
-import httpx
 import pytest
-from harness import Process, byte_token, forcing, free_port, zoo
+from harness import LlamaServer, byte_token, forcing, zoo
 
 LIST = r"""
 # Comments, escapes and lines of every kind.
@@ -72,12 +71,8 @@ def test_logprobs_are_those_of_llama_server(server):
     request = {"messages": [{"role": "user", "content": "hello"}], "max_tokens": 6}
     request |= {"temperature": 0, "logprobs": True, "top_logprobs": 3}
     request["logit_bias"] = {str(token): -100 for token in range(261)}
-    port = free_port()
-    with Process(["llama-server", "-m", zoo("llama"), "-t", 1, "-c", 256, "--port", port]) as peer:
-        peer.wait_for_log("server is listening")
-        url = f"http://127.0.0.1:{port}/v1/chat/completions"
-        expected = httpx.post(url, json=request, trust_env=False).json()["choices"][0]["logprobs"]
-        peer.kill()
+    with LlamaServer("-m", zoo("llama"), "-c", 256) as peer:
+        expected = peer.post("/v1/chat/completions", **request)["choices"][0]["logprobs"]
     whole = server.openai.chat.completions.create(model="x", **request).choices[0].logprobs.content
     chunks = server.openai.chat.completions.create(model="x", stream=True, **request)
     parts = [chunk.choices[0].logprobs for chunk in chunks]

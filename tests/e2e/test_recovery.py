@@ -1,11 +1,13 @@
 """Workers and heads that die, freeze, stop and come back, on loopback."""
 
 import signal
+import socket
+from contextlib import ExitStack
 
 import psutil
 import pytest
 from faults import MODEL, Stream, Tunnel, budgets, request, stages, undisturbed, wait_for_ring
-from harness import Server, Worker, free_port, make_model, refusal, wait_until
+from harness import BATON, Process, Server, Worker, free_port, make_model, refusal, wait_until
 
 REQUESTS = [request(0), request(1)]
 # So that a stream lasts long enough to be disturbed.
@@ -193,3 +195,30 @@ def test_a_worker_under_two_names_is_refused():
     with Worker() as worker:
         names = f"{worker.address},{worker.address.replace('127.0.0.1', 'localhost')}"
         assert "listed twice" in refusal("serve", *MODEL, "--port", 0, "--workers", names)
+
+
+def test_a_request_that_is_lost_with_eight_rings_in_a_row_is_given_up():
+    (lent, own), port = budgets(9, 5), free_port()
+    ring = [*own, "--workers", f"127.0.0.1:{port}", "--split", 8, "--link-delay-ms", 3000]
+    with ExitStack() as stack:
+        worker = stack.enter_context(Worker(*lent, port=port))
+        server = stack.enter_context(Server(*MODEL, *ring))
+        stream = Stream(server, request(0))
+        for epoch in range(1, 9):
+            wait_until(lambda now=epoch: server.cluster()["epoch"] == now)
+            server.wait_for_requests(1)
+            worker.kill()
+            worker.process.wait()
+            worker = stack.enter_context(Worker(*lent, port=port))
+        assert "the ring broke 8 times" in stream.outcome()
+
+
+def test_a_ring_over_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("loopback has no IPv6 address")
+    with Process([BATON, "worker", "-t", 1, "--listen", "[::1]:0"]) as worker:
+        address = worker.wait_for_log(r"listening on (\S+),")[1]
+        with Server(*MODEL, "--workers", address, "--split", 6) as server:
+            assert [server.text(**request(0))] == undisturbed([request(0)])

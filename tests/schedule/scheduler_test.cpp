@@ -42,6 +42,57 @@ std::size_t run_out(Scheduler& scheduler) {
   return rows;
 }
 
+Prompt with_media(MediaSpan span, int count) {
+  Prompt made = prompt(1, count);
+  made.media = {span};
+  return made;
+}
+
+TEST(Scheduler, MediaWaitForTheirEmbeddingsAndTakeTurnsWithDecoding) {
+  Scheduler scheduler(limits(2, 4));
+  scheduler.add(RequestId{0}, prompt(100, 1));
+  scheduler.add(RequestId{1}, with_media({.start = 1, .rows = 6}, 9));
+  std::string kinds;
+  for (int step = 0; step < 6; ++step) {
+    if (step == 2) scheduler.media_is_ready(scheduler.wanted_media().value_or(MediaId{}));
+    const ScheduledStep scheduled = round_trip(scheduler);
+    kinds += (scheduled.media ? " media" : " text") + std::to_string(scheduled.step.rows.size());
+    for (const auto& sample : scheduled.sampled) scheduler.append(sample.id, 5);
+  }
+  EXPECT_EQ(kinds, " text2 text1 media4 text1 media2 text3");
+}
+
+TEST(Scheduler, APrefixNeverEndsWithinMediaAndCachedMediaNeedNoEmbeddings) {
+  Scheduler scheduler(limits(2, 4));
+  const Prompt asked = with_media({.start = 2, .rows = 6}, 10);
+  const auto cached = [&](std::uint64_t id) {
+    scheduler.add(RequestId{id}, asked);
+    if (id < 2) scheduler.media_is_ready({RequestId{id}, 0});
+    return round_trip(scheduler).admitted.at(0).cached;
+  };
+  EXPECT_EQ(cached(0), 0);
+  EXPECT_TRUE(round_trip(scheduler).media);
+  scheduler.remove(RequestId{0});
+  EXPECT_EQ(cached(1), 2);
+  run_out(scheduler);
+  EXPECT_EQ(cached(2), 9);
+  EXPECT_FALSE(scheduler.wanted_media());
+}
+
+TEST(Scheduler, WholePromptsShareAStepAsFarAsTheyFitInAChunk) {
+  SchedulerLimits whole = limits(8, 20);
+  whole.keeps_prompts_whole = true;
+  whole.pace.chunks = {10};
+  Scheduler scheduler(whole);
+  for (int id = 0; const int size : {4, 15, 5, 1, 3}) {
+    scheduler.add(static_cast<RequestId>(id), prompt(100 * id, size));
+    ++id;
+  }
+  EXPECT_THAT(round_trip(scheduler).sampled, ElementsAre(is_for(0), is_for(2), is_for(3)));
+  for (const std::uint64_t id : {0, 2, 3}) scheduler.remove(RequestId{id});
+  EXPECT_EQ(round_trip(scheduler).step.rows.size(), 15);
+}
+
 TEST(Scheduler, APromptsChunksShareStepsWithDecodingAndOnlyTheLastIsSampled) {
   Scheduler scheduler(limits(2, 4));
   scheduler.add(RequestId{0}, prompt(1, 1));

@@ -9,6 +9,7 @@
 #include <random>
 #include <string>
 
+#include "base/machine.h"
 #include "baton/error.h"
 
 namespace baton {
@@ -41,6 +42,11 @@ inline auto fails_with(ErrorKind kind, const std::string& words) {
   return testing::Throws<Error>(
       testing::AllOf(testing::Property(&Error::kind, kind),
                      testing::Property(&Error::what, testing::HasSubstr(words))));
+}
+
+/// BATON_FUZZ_ROUNDS, or else `usual`.
+inline int fuzz_rounds(int usual) {
+  return std::stoi(environment_variable("BATON_FUZZ_ROUNDS").value_or(std::to_string(usual)));
 }
 
 /// Seeded, so that a failure repeats.

@@ -15,6 +15,7 @@ engine, so they test equality and speed. They say nothing about quality. Needs n
 import argparse
 import json
 import math
+import re
 import struct
 import zlib
 from pathlib import Path
@@ -82,7 +83,7 @@ def weights(name: str, shape: list[int], kind: int) -> bytes:
         values = -0.5 - np.abs(noise)
     elif name.endswith(".bias"):
         values = 0.05 * noise
-    elif "norm" in name or "rope_f" in name or "scale" in name:
+    elif "norm" in name or re.search(r"[._]ln\d?\.", name) or "rope_f" in name or "scale" in name:
         values = 1 + 0.05 * noise
     elif name == "token_embd.weight":
         values = 0.2 * noise

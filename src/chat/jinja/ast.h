@@ -109,8 +109,6 @@ struct Statement {
 struct Program {
   Block body;
   std::map<std::string, Symbol, std::less<>> symbols;
-  /// Every variable, attribute and string literal.
-  std::set<std::string, std::less<>> words;
   std::deque<Expr> expressions;
   std::deque<Statement> statements;
 };

@@ -93,7 +93,6 @@ const Expr* ExpressionParser::variable() {
   expr->name = name;
   expr->symbol = program_.symbols.try_emplace(name, program_.symbols.size()).first->second;
   if (expr->symbol < uses_.size()) ++uses_[expr->symbol];
-  program_.words.insert(name);
   return expr;
 }
 
@@ -203,7 +202,6 @@ const Expr* ExpressionParser::primary() {
   if (peek().kind == Lexeme::Kind::kString) {
     std::string text;
     while (peek().kind == Lexeme::Kind::kString) text += advance().text;
-    program_.words.insert(text);
     return literal(Text(text));
   }
   if (accept("(")) {
@@ -248,7 +246,6 @@ const Expr* ExpressionParser::attribute(const Expr* value) {
   expr->name = expect(Lexeme::Kind::kWord, "a name").text;
   expr->value = Text(expr->name);
   expr->may_be_method = is_method_name(expr->name);
-  program_.words.insert(expr->name);
   return expr;
 }
 

@@ -93,6 +93,4 @@ MarkedText Template::render(const Json& trusted, const Json& foreign) const {
   return {std::string(text.view()), text.foreign_spans()};
 }
 
-bool Template::mentions(std::string_view name) const { return program_->words.contains(name); }
-
 }  // namespace baton::jinja

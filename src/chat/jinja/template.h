@@ -26,9 +26,6 @@ class Template {
   /// `kInvalidArgument` with the line and the cause.
   MarkedText render(const Json& trusted, const Json& foreign) const;
 
-  /// Whether the template anywhere mentions this variable, attribute or string key.
-  bool mentions(std::string_view name) const;
-
  private:
   std::shared_ptr<const Program> program_;
 };

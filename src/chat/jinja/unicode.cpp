@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "base/text.h"
 #include "chat/jinja/budget.h"
 
 namespace baton::jinja {
@@ -73,8 +74,6 @@ bool in_ranges(std::span<const CharRange> ranges, char32_t c) {
     if (c <= range.last) return c >= range.first;
   return false;
 }
-
-bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
 
 }  // namespace
 

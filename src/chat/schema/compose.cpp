@@ -7,6 +7,8 @@
 #include <span>
 #include <utility>
 
+#include "base/text.h"
+
 namespace baton::schema {
 namespace {
 
@@ -56,7 +58,7 @@ std::string factored_from(GrammarRules& rules, std::span<const Sequence> sequenc
 }
 
 bool continues_character(const std::string& text, std::size_t at) {
-  return at < text.size() && (text[at] & 0xC0) == 0x80;
+  return at < text.size() && is_continuation(text[at]);
 }
 
 /// `texts` are sorted, differ, and agree before `from`.

@@ -33,6 +33,7 @@ std::unique_ptr<ModelFile> open_draft_model(const EngineOptions& options,
   const ModelOptions source{.source = speculation.draft_model,
                             .cache_dir = options.model.cache_dir};
   auto draft = std::make_unique<ModelFile>(resolve_model(source, options.on_progress).path);
+  if (draft->kind() != ModelKind::kDecoder) draft->reject("a draft must be able to continue text");
   if (const std::optional<std::string> difference =
           Vocabulary(*draft).difference_from(vocabulary)) {
     draft->reject(fmt::format(

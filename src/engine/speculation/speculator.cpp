@@ -52,7 +52,7 @@ void Speculator::conclude(const Run& run, std::optional<Outcome> outcome) {
 }
 
 void Speculator::verify(RequestId id, Token token, Foothold foothold) {
-  if (records_.empty()) return;
+  if (!clients_.contains(id)) return;
   Client& client = clients_.at(id);
   client.foothold = std::move(foothold);
   if (client.runs.empty()) return;

@@ -1,15 +1,17 @@
 #include "http/anthropic/message_request.h"
 
+#include "http/content.h"
+
 namespace baton::http {
 namespace {
 
-std::string read_system(const Field& system) {
+std::string read_system(const Field& system, const ContentReader& reader) {
   // Claude Code starts with a line whose checksum changes with each request. The model has no use
   // for it, and nothing after it would ever be found in the prefix cache.
   constexpr std::string_view kBillingLine = "x-anthropic-billing-header:";
   std::string text;
   for (const Field& block : system.one_or_many()) {
-    std::string part = text_of_part(block);
+    std::string part = reader.text_of_part(block);
     if (part.starts_with(kBillingLine)) part.erase(0, std::min(part.find('\n'), part.size()) + 1);
     add_line(text, part);
   }
@@ -23,7 +25,8 @@ bool is_hosted_block(std::string_view type) {
 }
 
 /// Tools' results become messages of their own, before the rest.
-void read_turn(const Field& given, std::vector<ChatMessage>& messages) {
+void read_turn(const Field& given, const ContentReader& reader,
+               std::vector<ChatMessage>& messages) {
   ChatMessage message{.role = given["role"].text()};
   if (message.role != "user" && message.role != "assistant" && message.role != "system")
     given["role"].reject("must be user or assistant");
@@ -38,13 +41,13 @@ void read_turn(const Field& given, std::vector<ChatMessage>& messages) {
     } else if (type == "tool_result") {
       const Field content = block["content"];
       messages.push_back({.role = "tool",
-                          .content = content.present() ? text_of(content, true) : "",
+                          .content = content.present() ? reader.text_of(content, true) : "",
                           .tool_call_id = block["tool_use_id"].text()});
       has_results = true;
     } else if (type == "thinking") {
       add_line(message.reasoning, block["thinking"].text());
     } else if (!is_hosted_block(type)) {
-      add_line(message.content, text_of_part(block));
+      add_line(message.content, reader.text_of_part(block));
     }
   }
   if (has_results && message.content.empty()) return;
@@ -75,13 +78,14 @@ void read_message_tools(const Field& body, Chat& chat) {
 
 }  // namespace
 
-Chat read_message_request(const Field& body, const RequestDefaults& defaults) {
+Chat read_message_request(const Field& body, const Service& service) {
   Chat chat;
-  if (std::string system = read_system(body["system"]); !system.empty())
+  const ContentReader reader(chat, service.engine.model());
+  if (std::string system = read_system(body["system"], reader); !system.empty())
     chat.messages.push_back({"system", std::move(system)});
   const std::vector<Field> turns = body["messages"].elements();
   if (turns.empty()) body["messages"].reject("must have at least one message");
-  for (const Field& turn : turns) read_turn(turn, chat.messages);
+  for (const Field& turn : turns) read_turn(turn, reader, chat.messages);
   read_message_tools(body, chat);
 
   const Field config = body["output_config"];
@@ -92,7 +96,7 @@ Chat read_message_request(const Field& body, const RequestDefaults& defaults) {
   if (thinking.present()) chat.thinking = thinking["type"].text() != "disabled";
   if (thinking["budget_tokens"].present())
     chat.reasoning_budget = thinking["budget_tokens"].integer(0);
-  read_chat_options(body, defaults, chat);
+  read_chat_options(body, service.options.defaults, chat);
   if (!chat.thinking) {
     // In this API a model thinks only when asked to. One that has no switch is left to it.
     Json arguments = Json::parse(chat.template_arguments);

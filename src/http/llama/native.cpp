@@ -109,7 +109,7 @@ Reply native_properties(const Service& service, const Incoming& /*incoming*/) {
                  {"total_slots", model.parallel},
                  {"model_alias", service.model_name()},
                  {"model_path", model.path.string()},
-                 {"modalities", {{"vision", false}, {"audio", false}}},
+                 {"modalities", {{"vision", model.reads_images}, {"audio", false}}},
                  {"chat_template", model.chat_template},
                  {"chat_template_caps", {{"supports_tools", true}, {"supports_tool_calls", true}}},
                  {"tool_format", model.tool_format},

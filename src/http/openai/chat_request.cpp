@@ -1,5 +1,7 @@
 #include "http/openai/chat_request.h"
 
+#include "http/content.h"
+
 namespace baton::http {
 namespace {
 
@@ -9,14 +11,14 @@ ToolCall read_call(std::string id, const Field& function) {
           arguments.json().is_object() ? serialize(arguments.json()) : arguments.text_or("{}")};
 }
 
-ChatMessage read_chat_message(const Field& given) {
+ChatMessage read_chat_message(const Field& given, const ContentReader& reader) {
   ChatMessage message{.role = given["role"].text(), .name = given["name"].text_or("")};
   if (message.role == "developer") message.role = "system";
   if (message.role == "function") message.role = "tool";
   const bool is_result = message.role == "tool";
   if (is_result) message.tool_call_id = given["tool_call_id"].text_or("");
   if (given["content"].present() || (message.role != "assistant" && !is_result))
-    message.content = text_of(given["content"], is_result);
+    message.content = reader.text_of(given["content"], is_result);
   if (message.role != "assistant") return message;
 
   if (message.content.empty()) message.content = given["refusal"].text_or("");
@@ -57,14 +59,15 @@ void read_chat_tools(const Field& body, Chat& chat) {
 
 bool uses_functions(const Field& body) { return !body["functions"].json().empty(); }
 
-Chat read_chat(const Field& body, const RequestDefaults& defaults) {
+Chat read_chat(const Field& body, const Service& service) {
   Chat chat;
+  const ContentReader reader(chat, service.engine.model());
   for (const Field& message : body["messages"].elements())
-    chat.messages.push_back(read_chat_message(message));
+    chat.messages.push_back(read_chat_message(message, reader));
   read_chat_tools(body, chat);
   chat.schema = read_output_format(body, body["response_format"]);
   chat.reasoning_effort = body["reasoning_effort"].text_or("");
-  read_chat_options(body, defaults, chat);
+  read_chat_options(body, service.options.defaults, chat);
   if (body["continue_final_message"].flag(false)) {
     chat.ending = ChatEnding::kPrefill;
   } else if (!body["add_generation_prompt"].flag(true)) {

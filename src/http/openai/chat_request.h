@@ -5,7 +5,7 @@
 namespace baton::http {
 
 /// The chat in a body of /v1/chat/completions.
-Chat read_chat(const Field& body, const RequestDefaults& defaults);
+Chat read_chat(const Field& body, const Service& service);
 
 /// Whether it has the API's older `functions`, and so wants the older reply.
 bool uses_functions(const Field& body);

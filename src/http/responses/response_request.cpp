@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "http/content.h"
 
 namespace baton::http {
 namespace {
@@ -51,15 +52,15 @@ Json gather_items(const Field& body, ResponseStore& store, std::string_view tena
   return items;
 }
 
-std::string reasoning_of(const Field& item) {
+std::string reasoning_of(const Field& item, const ContentReader& reader) {
   const std::string opaque = item["encrypted_content"].text_or("");
-  if (!item["content"].json().empty()) return text_of(item["content"]);
+  if (!item["content"].json().empty()) return reader.text_of(item["content"]);
   if (opaque.starts_with(kPlainReasoning)) return opaque.substr(kPlainReasoning.size());
-  return item["summary"].present() ? text_of(item["summary"]) : "";
+  return item["summary"].present() ? reader.text_of(item["summary"]) : "";
 }
 
 /// An assistant's items in a row make one message, until reasoning or text follows its calls.
-void read_item(const Field& item, std::vector<ChatMessage>& messages) {
+void read_item(const Field& item, const ContentReader& reader, std::vector<ChatMessage>& messages) {
   const auto assistant = [&](bool may_follow_calls) -> ChatMessage& {
     if (messages.empty() || messages.back().role != "assistant" ||
         (!may_follow_calls && !messages.back().tool_calls.empty())) {
@@ -71,15 +72,15 @@ void read_item(const Field& item, std::vector<ChatMessage>& messages) {
   if (type == "message") {
     const std::string role = item["role"].text();
     if (role == "assistant") {
-      add_line(assistant(true).content, text_of(item["content"]));
+      add_line(assistant(true).content, reader.text_of(item["content"]));
     } else if (role == "user" && !messages.empty() && messages.back().role == role) {
       // Codex sends several in a row, which templates that want roles to alternate would refuse.
-      messages.back().content += "\n\n" + text_of(item["content"]);
+      messages.back().content += "\n\n" + reader.text_of(item["content"]);
     } else {
-      messages.push_back({role == "developer" ? "system" : role, text_of(item["content"])});
+      messages.push_back({role == "developer" ? "system" : role, reader.text_of(item["content"])});
     }
   } else if (type == "reasoning") {
-    if (const std::string text = reasoning_of(item); !text.empty())
+    if (const std::string text = reasoning_of(item, reader); !text.empty())
       add_line(assistant(false).reasoning, text);
   } else if (type == "function_call" || type == "custom_tool_call") {
     assistant(true).tool_calls.push_back({item["call_id"].text(), called_name(item),
@@ -88,7 +89,7 @@ void read_item(const Field& item, std::vector<ChatMessage>& messages) {
                                               : serialize({{"input", item["input"].text()}})});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back({.role = "tool",
-                        .content = text_of(item["output"], true),
+                        .content = reader.text_of(item["output"], true),
                         .tool_call_id = item["call_id"].text()});
   }
   // The rest come from hosted tools, which the model is not told about.
@@ -149,10 +150,12 @@ ResponseRequest read_response_request(const Field& body, const Service& service,
   refuse_unless(body["prompt"]);
   ResponseRequest request;
   Chat& chat = request.chat;
+  const ContentReader reader(chat, service.engine.model());
   request.items = gather_items(body, *service.options.responses, incoming.api_key);
   if (const std::string instructions = body["instructions"].text_or(""); !instructions.empty())
     chat.messages.push_back({"system", instructions});
-  for (const Field& item : Field(request.items, "input").elements()) read_item(item, chat.messages);
+  for (const Field& item : Field(request.items, "input").elements())
+    read_item(item, reader, chat.messages);
 
   for (const Field& tool : body["tools"].any_elements()) {
     if (add_tool(tool, "", request)) request.declared_tools.push_back(tool.json());

@@ -6,28 +6,10 @@
 #include <numbers>
 
 #include "base/fail.h"
+#include "model/import/encoder_families.h"
 
 namespace baton {
 namespace {
-
-std::int64_t count(const Json& config, std::string_view key, std::int64_t fallback = 0) {
-  const Json& value = member(config, key);
-  const std::int64_t number = value.is_number_integer() ? value.get<std::int64_t>() : 0;
-  if (value.is_null() && fallback > 0) return fallback;
-  if (number < 1 || number > (1 << 30)) {
-    fail(ErrorKind::kBadModel, "'{}' in config.json must be a positive integer", key);
-  }
-  return number;
-}
-
-/// Refuses a setting that libllama's graph for the family does not follow.
-void require(const Json& config, std::string_view key, const Json& supported) {
-  const Json& value = member(config, key);
-  if (!value.is_null() && value != supported) {
-    fail(ErrorKind::kBadModel, "config.json has {} = {}, but only {} is supported", key,
-         value.dump(), supported.dump());
-  }
-}
 
 /// Llama 3.1's long context: each rotary frequency is divided by a factor from 1 to `factor`.
 std::vector<float> llama3_rope_factors(const Json& rope, double base, std::int64_t head_size) {
@@ -243,12 +225,32 @@ constexpr auto kFamilies = std::to_array<Family>({
 
 }  // namespace
 
+std::int64_t count(const Json& config, std::string_view key, std::int64_t fallback) {
+  const Json& value = member(config, key);
+  const std::int64_t number = value.is_number_integer() ? value.get<std::int64_t>() : 0;
+  if (value.is_null() && fallback > 0) return fallback;
+  if (number < 1 || number > (1 << 30)) {
+    fail(ErrorKind::kBadModel, "'{}' in config.json must be a positive integer", key);
+  }
+  return number;
+}
+
+void require(const Json& config, std::string_view key, const Json& supported) {
+  const Json& value = member(config, key);
+  if (!value.is_null() && value != supported) {
+    fail(ErrorKind::kBadModel, "config.json has {} = {}, but only {} is supported", key,
+         value.dump(), supported.dump());
+  }
+}
+
 const Family& find_family(const Json& config) {
   const auto type = member_or<std::string>(config, "model_type", "");
   std::string known;
-  for (const Family& family : kFamilies) {
-    if (family.model_type == type) return family;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+  for (const auto families : {std::span<const Family>(kFamilies), encoder_families()}) {
+    for (const Family& family : families) {
+      if (family.model_type == type) return family;
+      known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+    }
   }
   fail(ErrorKind::kBadModel,
        "safetensors of the model type '{}' cannot be imported (these can: {}); use a GGUF file of "

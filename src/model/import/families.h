@@ -22,6 +22,8 @@ enum class Change {
   kRotaryPairs,
   /// Gemma's norms are stored less one.
   kAddOne,
+  /// It is multiplied by `Description::output_scale`.
+  kOutputScale,
 };
 
 /// Maps a module of transformers to a GGUF tensor. `#` stands for a layer's number.
@@ -36,6 +38,11 @@ struct TensorRule {
 struct Description {
   std::int64_t head_size = 0;
   bool tied_embeddings = false;
+  /// False for a model that has no output layer.
+  bool generates = true;
+  /// It scores pairs of texts. Otherwise the `cls` tensors are left out.
+  bool classifies = false;
+  float output_scale = 1;
   /// Vectors that libllama wants as tensors, and transformers computes.
   std::map<std::string, std::vector<float>> computed_tensors;
 };
@@ -47,8 +54,16 @@ struct Family {
   /// The first rule that matches counts.
   std::array<std::span<const TensorRule>, 2> rules;
   /// Writes the architecture and its parameters, or throws for a variant that would be wrong.
+  /// sentence-transformers' pooling, if there is any, is the config's member "pooling".
   Description (*describe)(const Json& config, const GgufHeader& header);
+  /// What its matrices become unless the user says otherwise.
+  ggml_type usual_type = GGML_TYPE_Q8_0;
 };
+
+/// A config's positive integer. `fallback`, unless it is 0, stands in for an absent one.
+std::int64_t count(const Json& config, std::string_view key, std::int64_t fallback = 0);
+/// Refuses a setting that libllama's graph for the family does not follow.
+void require(const Json& config, std::string_view key, const Json& supported);
 
 /// Throws `kBadModel`, listing the families, if the config belongs to none.
 const Family& find_family(const Json& config);

@@ -42,30 +42,42 @@ const TensorRule* find_rule(const Family& family, std::string_view module) {
 std::optional<Planned> apply_rules(const Family& family, const std::string& source_name) {
   std::string_view name = source_name;
   // Which of these wrap the model depends on the class and the release that saved it.
-  for (const std::string_view wrapper : {"transformer.", "model.", "language_model.", "model."}) {
+  for (const std::string_view wrapper :
+       {"transformer.", "bert.", "model.", "language_model.", "model."}) {
     if (name.starts_with(wrapper)) name.remove_prefix(wrapper.size());
   }
-  if (name.starts_with("vision_tower.") || name.starts_with("multi_modal_projector."))
-    return std::nullopt;
+  // Parts for images, and the heads that BERT was first trained with.
+  for (const std::string_view unused : {"vision_tower.", "multi_modal_projector.", "cls."}) {
+    if (name.starts_with(unused)) return std::nullopt;
+  }
   const std::size_t last_dot = std::min(name.rfind('.'), name.size());
   std::string module(name.substr(0, last_dot));
   std::string layer;
-  const std::size_t first = module.find('.') + 1;
-  if (const std::size_t second = module.find('.', first);
-      first != 0 && second != std::string::npos) {
-    layer = module.substr(first, second - first);
+  if (const std::size_t first = module.find_first_of("0123456789");
+      first != std::string::npos && first > 0 && module[first - 1] == '.') {
+    layer = module.substr(first, module.find('.', first) - first);
     module.replace(first, layer.size(), "#");
   }
   const TensorRule* const rule = find_rule(family, module);
-  if (rule == nullptr || name.size() >= GGML_MAX_NAME) {
+  if (rule == nullptr || layer.size() > 4 || name.size() - last_dot > 16) {
     fail(ErrorKind::kBadModel, "the tensor {} has no place in a {} model", source_name,
          family.model_type);
   }
   if (rule->target.empty()) return std::nullopt;
-  std::string target = std::string(rule->target) + std::string(name.substr(last_dot));
+  // The first BERT models have TensorFlow's names for a norm's two vectors.
+  std::string_view part = name.substr(last_dot);
+  if (part == ".gamma" || part == ".beta") part = part == ".gamma" ? ".weight" : ".bias";
+  std::string target = std::string(rule->target) + std::string(part);
   if (const std::size_t mark = target.find('#'); mark != std::string::npos)
     target.replace(mark, 1, layer);
   return Planned{.name = target, .change = rule->change};
+}
+
+/// Tables that are added rather than multiplied, so that rounding errors would not average out, and
+/// a classifier, which is tiny.
+bool stays_exact(std::string_view name) {
+  return name == "position_embd.weight" || name == kSegmentTensor ||
+         name.ends_with("attn_rel_b.weight") || name.starts_with("cls.");
 }
 
 std::vector<Planned> plan_tensors(const Family& family, const Description& description,
@@ -74,6 +86,7 @@ std::vector<Planned> plan_tensors(const Family& family, const Description& descr
   for (const auto& [source_name, source] : sources.tensors()) {
     std::optional<Planned> tensor = apply_rules(family, source_name);
     if (!tensor || (description.tied_embeddings && tensor->name == "output.weight")) continue;
+    if (!description.classifies && tensor->name.starts_with("cls.")) continue;
     const std::vector<std::int64_t>& shape = source.shape;
     if (shape.empty() || shape.size() > 2 || std::ranges::min(shape) < 1 ||
         (tensor->change == Change::kRotaryPairs && shape[0] % description.head_size != 0)) {
@@ -86,8 +99,7 @@ std::vector<Planned> plan_tensors(const Family& family, const Description& descr
       tensor->columns = shape[1];
       if (tensor->change == Change::kTranspose) std::swap(tensor->rows, tensor->columns);
       tensor->type = tensor->columns % ggml_blck_size(type) == 0 ? type : GGML_TYPE_F16;
-      // Every position has a row of its own, so rounding errors there do not average out.
-      if (tensor->name == "position_embd.weight") tensor->type = GGML_TYPE_F32;
+      if (stays_exact(tensor->name)) tensor->type = GGML_TYPE_F32;
     }
     plan.push_back(*tensor);
   }
@@ -95,8 +107,9 @@ std::vector<Planned> plan_tensors(const Family& family, const Description& descr
 }
 
 /// The rows [first, first + count) of the GGUF tensor.
-std::vector<float> read_rows(const Planned& tensor, std::int64_t head_size, std::int64_t first,
-                             std::int64_t count) {
+std::vector<float> read_rows(const Planned& tensor, const Description& description,
+                             std::int64_t first, std::int64_t count) {
+  const std::int64_t head_size = description.head_size;
   std::vector<float> values(static_cast<std::size_t>(count * tensor.columns));
   if (tensor.change == Change::kTranspose && tensor.columns > 1) {
     std::vector<float> column(static_cast<std::size_t>(count));
@@ -117,6 +130,9 @@ std::vector<float> read_rows(const Planned& tensor, std::int64_t head_size, std:
   if (tensor.change == Change::kAddOne) {
     for (float& value : values) ++value;
   }
+  if (tensor.change == Change::kOutputScale) {
+    for (float& value : values) value *= description.output_scale;
+  }
   return values;
 }
 
@@ -124,12 +140,12 @@ void pad(const File& out) {
   out.append(std::string(round_up(out.size(), GGUF_DEFAULT_ALIGNMENT) - out.size(), '\0'));
 }
 
-void write_tensor(const Planned& tensor, std::int64_t head_size, const File& out) {
+void write_tensor(const Planned& tensor, const Description& description, const File& out) {
   constexpr std::int64_t kValuesAtOnce = 1 << 22;
   const std::int64_t batch = divide_up(kValuesAtOnce, tensor.columns);
   for (std::int64_t first = 0; first < tensor.rows; first += batch) {
     const std::int64_t count = std::min(batch, tensor.rows - first);
-    const std::vector<float> values = read_rows(tensor, head_size, first, count);
+    const std::vector<float> values = read_rows(tensor, description, first, count);
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
       fail(ErrorKind::kBadModel, "the weights for {} hold NaN or infinity", tensor.name);
     }
@@ -153,9 +169,25 @@ void check_converted(const File& out) {
   }
 }
 
+/// config.json, with the pooling of sentence-transformers as its member "pooling".
+Json read_config(const std::filesystem::path& folder) {
+  Json config = read_json_object(folder / "config.json");
+  const std::filesystem::path modules = folder / "modules.json";
+  if (!std::filesystem::exists(modules)) return config;
+  for (const Json& module : parse_model_json(read_text(modules), modules.string())) {
+    const auto type = module.at("type").get<std::string>();
+    if (type.ends_with(".Pooling")) {
+      config["pooling"] = read_json_object(folder / "1_Pooling" / "config.json");
+    } else if (!type.ends_with(".Transformer") && !type.ends_with(".Normalize")) {
+      fail(ErrorKind::kBadModel, "modules.json has {}, which cannot be imported", type);
+    }
+  }
+  return config;
+}
+
 void convert(const std::filesystem::path& folder, const std::string& name, ggml_type type,
              const File& out, const ProgressCallback& on_progress) {
-  const Json config = read_json_object(folder / "config.json");
+  const Json config = read_config(folder);
   const Family& family = find_family(config);
   GgufHeader header;
   const Description description = family.describe(config, header);
@@ -165,7 +197,8 @@ void convert(const std::filesystem::path& folder, const std::string& name, ggml_
   const std::vector<Planned> plan = plan_tensors(family, description, sources, type);
   const auto embedding = std::ranges::find(plan, kEmbeddingTensor, &Planned::name);
   const bool has_output = std::ranges::count(plan, "output.weight", &Planned::name) > 0;
-  if (embedding == plan.end() || !(has_output || description.tied_embeddings)) {
+  if (embedding == plan.end() ||
+      (description.generates && !has_output && !description.tied_embeddings)) {
     fail(ErrorKind::kBadModel, "the weights lack the token embeddings or the output layer");
   }
   import_tokenizer(folder, config, embedding->rows, header);
@@ -184,7 +217,7 @@ void convert(const std::filesystem::path& folder, const std::string& name, ggml_
     pad(out);
   }
   for (const Planned& tensor : plan) {
-    write_tensor(tensor, description.head_size, out);
+    write_tensor(tensor, description, out);
     if (on_progress) on_progress({"Converting " + name, out.size(), total});
   }
   check_converted(out);
@@ -208,7 +241,6 @@ void naming_folder(const std::filesystem::path& folder, const Work& work) {
 }  // namespace
 
 ggml_type import_type(std::string_view name) {
-  if (name.empty()) return GGML_TYPE_Q8_0;
   for (const ggml_type type :
        {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32}) {
     if (lower_case(name) == ggml_type_name(type)) return type;
@@ -217,11 +249,15 @@ ggml_type import_type(std::string_view name) {
        "safetensors cannot be converted to '{}'; use Q8_0, Q4_0, F16, BF16 or F32", name);
 }
 
-void check_importable(const std::filesystem::path& folder) {
+ggml_type check_importable(const std::filesystem::path& folder) {
+  const Family* family = nullptr;
   naming_folder(folder, [&] {
-    const Json config = read_json_object(folder / "config.json");
-    find_family(config).describe(config, GgufHeader());
+    const Json config = read_config(folder);
+    family = &find_family(config);
+    if (family->describe(config, GgufHeader()).generates && config.contains("pooling"))
+      fail(ErrorKind::kBadModel, "it embeds, but is not a BERT model; use a GGUF file of it");
   });
+  return family->usual_type;
 }
 
 void import_safetensors(const std::filesystem::path& folder, const std::string& name,

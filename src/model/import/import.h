@@ -13,15 +13,17 @@
 namespace baton {
 
 /// The files beside the weights that an import reads, where they exist.
-inline constexpr std::array<std::string_view, 6> kImportFiles = {
-    "config.json",           "generation_config.json", "tokenizer.json",
-    "tokenizer_config.json", "chat_template.jinja",    "model.safetensors.index.json"};
+inline constexpr auto kImportFiles = std::to_array<std::string_view>(
+    {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+     "chat_template.jinja", "model.safetensors.index.json", "modules.json",
+     "1_Pooling/config.json"});
 
-/// The type that a name such as "Q8_0" stands for; Q8_0 for none. Throws for any other.
+/// The type that a name such as "Q8_0" stands for. Throws for any other.
 ggml_type import_type(std::string_view name);
 
-/// Throws unless the folder's config.json is of a family that can be imported.
-void check_importable(const std::filesystem::path& folder);
+/// Throws unless the folder's config.json is of a family that can be imported. Returns the type
+/// that suits that family.
+ggml_type check_importable(const std::filesystem::path& folder);
 
 /// Appends a Hugging Face model folder to `out` as a GGUF model called `name`. Matrices become
 /// `type` where their width allows.

@@ -10,8 +10,10 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/base64.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "model/word_pieces.h"
 
 namespace baton {
 namespace {
@@ -78,15 +80,21 @@ class TokenizerImport {
 
   void run(const Json& config) {
     const Json& model = member(tokenizer_, "model");
-    if (member_or<std::string>(model, "type", "BPE") != "BPE" || !model.contains("merges")) {
-      unsupported("a model other than BPE");
-    }
+    // Older files do not name the model's type.
+    const bool has_word_pieces = member(model, "continuing_subword_prefix") == "##";
+    const bool has_scores = member(model, "vocab").is_array();
+    if (!model.contains("merges") && !has_word_pieces && !has_scores)
+      unsupported("a model other than BPE, Unigram and WordPiece");
     read_tokens(model);
-    member(model, "byte_fallback") == true ? write_sentencepiece(model) : write_byte_level(model);
+    if (model.contains("merges")) {
+      member(model, "byte_fallback") == true ? write_sentencepiece(model) : write_byte_level(model);
+    } else {
+      has_scores ? write_unigram(model) : write_word_pieces(model);
+    }
     header_.set_texts("tokenizer.ggml.tokens", texts_);
     gguf_set_arr_data(header_.get(), "tokenizer.ggml.token_type", GGUF_TYPE_INT32, types_.data(),
                       types_.size());
-    write_special_tokens(config);
+    if (!has_word_pieces) write_special_tokens(config);
     write_chat_template();
   }
 
@@ -104,8 +112,13 @@ class TokenizerImport {
   }
 
   void read_tokens(const Json& model) {
-    for (const auto& [text, id] : model.at("vocab").items())
-      place(text, id, LLAMA_TOKEN_TYPE_NORMAL);
+    const Json& vocabulary = model.at("vocab");
+    if (vocabulary.is_array()) {
+      for (std::size_t id = 0; id < vocabulary.size(); ++id)
+        place(vocabulary[id].at(0).get<std::string>(), id, LLAMA_TOKEN_TYPE_NORMAL);
+    } else {
+      for (const auto& [text, id] : vocabulary.items()) place(text, id, LLAMA_TOKEN_TYPE_NORMAL);
+    }
     for (const Json& added : member(tokenizer_, "added_tokens")) {
       const auto text = added.at("content").get<std::string>();
       const bool is_special = member(added, "special") == true;
@@ -188,6 +201,57 @@ class TokenizerImport {
     header_.set_flag("tokenizer.ggml.add_space_prefix", adds_space_prefix());
     gguf_set_arr_data(header_.get(), "tokenizer.ggml.scores", GGUF_TYPE_FLOAT32, scores.data(),
                       scores.size());
+  }
+
+  void write_unigram(const Json& model) {
+    if (member(model, "byte_fallback") == true) unsupported("Unigram with byte fallback");
+    std::vector<float> scores;
+    for (const Json& entry : model.at("vocab")) scores.push_back(entry.at(1).get<float>());
+    scores.resize(texts_.size());
+    gguf_set_arr_data(header_.get(), "tokenizer.ggml.scores", GGUF_TYPE_FLOAT32, scores.data(),
+                      scores.size());
+    for (const Json* step : steps_of(member(tokenizer_, "normalizer"), "normalizers")) {
+      // These two only trim spaces and join runs of them.
+      if (member(*step, "type") == "Replace" || member(*step, "type") == "Strip") continue;
+      const auto table = decode_base64(member_or<std::string>(*step, "precompiled_charsmap", "?"));
+      if (!table) unsupported("a normalizer");
+      gguf_set_arr_data(header_.get(), "tokenizer.ggml.precompiled_charsmap", GGUF_TYPE_UINT8,
+                        table->data(), table->size());
+    }
+    header_.set_text("tokenizer.ggml.model", "t5");
+    header_.set_flag("tokenizer.ggml.add_space_prefix", true);
+    header_.set_flag("tokenizer.ggml.remove_extra_whitespaces", true);
+    const auto unknown = model.at("unk_id").get<std::int64_t>();
+    if (unknown < 0 || unknown >= std::ssize(texts_)) unsupported("no unknown token");
+    header_.set_integer("tokenizer.ggml.unknown_token_id", unknown);
+  }
+
+  void write_word_pieces(const Json& model) {
+    const Json& normalizer = member(tokenizer_, "normalizer");
+    if (member(normalizer, "type") != "BertNormalizer" ||
+        member(normalizer, "clean_text") == false ||
+        member(normalizer, "handle_chinese_chars") == false ||
+        member(member(tokenizer_, "pre_tokenizer"), "type") != "BertPreTokenizer" ||
+        member(model, "unk_token") != "[UNK]") {
+      unsupported("WordPiece with other rules than BERT's");
+    }
+    const bool lowers_case = member_or(normalizer, "lowercase", true);
+    header_.set_text("tokenizer.ggml.model", "bert");
+    header_.set_flag(kLowerCaseKey, lowers_case);
+    header_.set_flag(kStripAccentsKey, member_or(normalizer, "strip_accents", lowers_case));
+    for (const auto& [kind, name] :
+         {std::pair("bos", "[CLS]"), {"seperator", "[SEP]"}, {"unknown", "[UNK]"}}) {
+      if (!ids_.contains(name)) unsupported(fmt::format("no token {}", name));
+      header_.set_integer(fmt::format("tokenizer.ggml.{}_token_id", kind),
+                          static_cast<std::int64_t>(ids_.at(name)));
+    }
+    for (std::size_t id = 0; id < texts_.size(); ++id) {
+      std::string& text = texts_[id];
+      if (types_[id] == LLAMA_TOKEN_TYPE_USER_DEFINED) unsupported("words added to WordPiece");
+      if (types_[id] != LLAMA_TOKEN_TYPE_NORMAL) continue;
+      text = text.starts_with("##") && text.size() > 2 ? text.substr(2)
+                                                       : std::string(kWordStart) + text;
+    }
   }
 
   std::optional<std::size_t> id_of(const Json& token) const {

@@ -1,0 +1,139 @@
+#include "engine/pooling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <deque>
+
+#include "base/fail.h"
+
+namespace baton {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kMostInputs = 4096;
+
+void append(std::vector<Token>& tokens, std::span<const Token> more) {
+  tokens.insert(tokens.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+std::vector<Token> Pooler::tokenize(std::string_view text, TokenizeOptions options,
+                                    std::string_view name) const {
+  try {
+    model_.vocabulary.check_may_fit(text, loop_.context_tokens());
+    return model_.vocabulary.tokenize(text, options);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", name, error.what());
+  }
+}
+
+void Pooler::check(const Input& input, std::string_view name) const {
+  if (input.tokens.empty()) fail(ErrorKind::kInvalidArgument, "{} has no tokens", name);
+  if (std::ssize(input.tokens) > loop_.context_tokens()) {
+    fail(ErrorKind::kContextLength, "{} is too long: {} tokens > {} maximum", name,
+         input.tokens.size(), loop_.context_tokens());
+  }
+  for (const Token token : input.tokens) model_.vocabulary.check(token, name);
+}
+
+Embeddings Pooler::embed(std::span<const EmbeddingInput> inputs,
+                         const BatchOptions& options) const {
+  check_range("the number of inputs", inputs.size(), 1, kMostInputs);
+  std::vector<Input> all;
+  for (const EmbeddingInput& input : inputs) {
+    const std::string name = fmt::format("input {}", all.size());
+    const auto* const text = std::get_if<std::string>(&input);
+    all.push_back({text != nullptr ? tokenize(*text, {}, name) : std::get<1>(input)});
+    check(all.back(), name);
+  }
+  return compute(std::move(all), options);
+}
+
+Pooler::Input Pooler::pair(std::string_view query, std::string_view document,
+                           std::string_view name) const {
+  const llama_vocab* const words = model_.vocabulary.get();
+  Input input;
+  // A model that was made to chat has a prompt of its own, and must not see its markers in a text.
+  if (const auto frame = model_.file.text("tokenizer.chat_template.rerank")) {
+    std::string_view rest = *frame;
+    for (const auto& [slot, text] :
+         {std::pair<std::string_view, std::string_view>("{query}", query),
+          {"{document}", document}}) {
+      const std::size_t at = rest.find(slot);
+      if (at == std::string_view::npos) model_.file.reject("its prompt for reranking lacks a text");
+      // The space before a text belongs to its first word.
+      const std::size_t end = at - (rest.substr(0, at).ends_with(' ') ? 1 : 0);
+      append(input.tokens, tokenize(rest.substr(0, end), {false, true}, name));
+      append(input.tokens,
+             tokenize(std::string(rest.substr(end, at - end)).append(text), {false, false}, name));
+      rest.remove_prefix(at + slot.size());
+    }
+    append(input.tokens, tokenize(rest, {false, true}, name));
+    return input;
+  }
+  input.tokens = tokenize(query, {}, "the query");
+  // RoBERTa has two separators between the texts, and BERT one.
+  const bool is_bert = llama_vocab_type(words) == LLAMA_VOCAB_TYPE_WPM;
+  if (!is_bert && llama_vocab_get_add_sep(words)) input.tokens.push_back(llama_vocab_sep(words));
+  if (is_bert) input.second_text = static_cast<int>(input.tokens.size());
+  const std::vector<Token> second = tokenize(document, {}, name);
+  const bool has_start = !second.empty() && second.front() == llama_vocab_bos(words);
+  append(input.tokens, std::span(second).subspan(has_start ? 1 : 0));
+  return input;
+}
+
+Relevances Pooler::rerank(std::string_view query, std::span<const std::string> documents,
+                          const BatchOptions& options) const {
+  check_range("the number of documents", documents.size(), 1, kMostInputs);
+  check(pair(query, "", "the query"), "the query");
+  std::vector<Input> all;
+  for (const std::string& document : documents) {
+    const std::string name = fmt::format("document {} with the query", all.size());
+    check(all.emplace_back(pair(query, document, name)), name);
+  }
+  const Embeddings computed = compute(std::move(all), options);
+  Relevances relevances{.tokens = computed.tokens};
+  for (const std::vector<float>& score : computed.vectors) relevances.scores.push_back(score.at(0));
+  return relevances;
+}
+
+Embeddings Pooler::compute(std::vector<Input> inputs, const BatchOptions& options) const {
+  const Clock::time_point start = Clock::now();
+  // Enough for the next step to be full when one ends, and few enough to leave others the queue.
+  const std::size_t most_at_once = 2 * static_cast<std::size_t>(model_.options.parallel);
+  Embeddings result;
+  std::deque<Generation> running;
+  for (auto next = inputs.begin(); result.vectors.size() < inputs.size();) {
+    try {
+      for (; next != inputs.end() && running.size() < most_at_once; ++next) {
+        Request request{.prompt = next->tokens, .max_tokens = 0, .ids = options.ids};
+        request.sampling.seed = 0;
+        if (options.timeout) {
+          request.timeout =
+              *options.timeout -
+              std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
+        }
+        running.push_back(loop_.submit(std::move(request), next->second_text));
+        result.tokens += static_cast<int>(next->tokens.size());
+      }
+    } catch (const Error& error) {
+      // Once begun, a call waits for room rather than waste its work.
+      if (error.kind() != ErrorKind::kOverloaded || next == inputs.begin()) throw;
+      if (running.empty()) std::this_thread::sleep_for(1ms);
+    }
+    if (options.is_cancelled && options.is_cancelled())
+      fail(ErrorKind::kUnavailable, "the request was cancelled");
+    while (!running.empty() && running.front().wait_until_ended(20ms)) {
+      const std::vector<float>& vector = result.vectors.emplace_back(running.front().wait().pooled);
+      if (!std::ranges::all_of(vector, [](float value) { return std::isfinite(value); }))
+        fail(ErrorKind::kInternal, "the model's output is not a number; its file may be damaged");
+      running.pop_front();
+      if (next != inputs.end()) break;
+    }
+  }
+  return result;
+}
+
+}  // namespace baton

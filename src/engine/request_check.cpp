@@ -1,0 +1,82 @@
+#include "engine/request_check.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/fail.h"
+#include "engine/logprobs.h"
+#include "engine/sampler.h"
+
+namespace baton {
+namespace {
+
+/// Stop texts are searched for on the generation loop's thread.
+constexpr std::size_t kMaxStops = 256;
+constexpr std::size_t kMaxStopBytes = 1024;
+
+}  // namespace
+
+Request prepare_request(Request request, const JobRules& rules) {
+  const Vocabulary& vocabulary = rules.vocabulary;
+  if (request.prompt.empty()) fail(ErrorKind::kInvalidArgument, "the prompt yields no tokens");
+  if (std::ssize(request.prompt) > rules.context_tokens)
+    reject_long_prompt(request.prompt.size(), rules.context_tokens);
+  if (request.score_prompt && (rules.decoder_start || !request.image_tiles.empty())) {
+    fail(ErrorKind::kInvalidArgument,
+         "a prompt's logprobs are unsupported with images, and for an encoder-decoder model");
+  }
+  if (request.max_tokens.value_or(0) < 0)
+    fail(ErrorKind::kInvalidArgument, "max_tokens is negative");
+  const auto too_long = [](const std::string& stop) { return stop.size() > kMaxStopBytes; };
+  if (request.stop.size() > kMaxStops || std::ranges::any_of(request.stop, too_long)) {
+    fail(ErrorKind::kInvalidArgument, "stop may have at most {} texts of {} bytes each", kMaxStops,
+         kMaxStopBytes);
+  }
+  check_range("the number of top logprobs", request.logprobs.value_or(0), 0, kMostTopLogprobs);
+  check_sampling(request.sampling);
+  for (const Token token : request.prompt) {
+    if (token >= 0 || request.image_tiles.empty()) vocabulary.check(token, "the prompt");
+  }
+  for (const Token token : request.stop_tokens) vocabulary.check(token, "the stop tokens");
+  if (request.reasoning) {
+    for (const Token token : request.reasoning->closing) vocabulary.check(token, "the reasoning");
+  }
+  for (const auto& [token, bias] : request.sampling.logit_bias)
+    vocabulary.check(token, "logit_bias");
+
+  std::ranges::copy(vocabulary.end_tokens(), std::back_inserter(request.stop_tokens));
+  if (request.ignore_eos) {
+    for (const Token token : request.stop_tokens) {
+      request.sampling.logit_bias[token] = -std::numeric_limits<float>::infinity();
+    }
+  }
+  return request;
+}
+
+std::vector<PlacedTile> place_tiles(const Request& request, const JobRules& rules) {
+  std::vector<PlacedTile> placed;
+  for (std::span<const Token> rest = request.prompt; !rest.empty();) {
+    if (rest.front() >= 0) {
+      rest = rest.subspan(1);
+      continue;
+    }
+    const auto tile = std::ranges::find_if(request.image_tiles, [&](const auto& one) {
+      return one && one->projector == rules.projector &&
+             std::ranges::equal(one->tokens, rest.first(std::min(rest.size(), one->tokens.size())));
+    });
+    if (tile == request.image_tiles.end())
+      fail(ErrorKind::kInvalidArgument, "the prompt has rows of an image that it does not have");
+    MediaSpan span = (*tile)->span;
+    if (!span.is_causal && span.rows > rules.step_rows) {
+      fail(ErrorKind::kInvalidArgument,
+           "this model reads an image's {0} tokens at once; start the server with -ub {0} or more",
+           span.rows);
+    }
+    span.start = static_cast<int>(request.prompt.size() - rest.size());
+    placed.push_back({*tile, span});
+    rest = rest.subspan(span.rows);
+  }
+  return placed;
+}
+
+}  // namespace baton

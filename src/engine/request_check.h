@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "model/vocabulary.h"
+#include "stage/projector.h"
+
+namespace baton {
+
+/// What a job knows of the model that it runs on.
+struct JobRules {
+  const Vocabulary& vocabulary;
+  int context_tokens = 0;
+  int step_rows = 0;
+  /// The token that starts a text of the model's own, if it encodes the prompt apart from that.
+  std::optional<Token> decoder_start;
+  /// It answers with one vector.
+  bool pools = false;
+  /// Null if it reads no images.
+  Projector* projector = nullptr;
+};
+
+/// Checks the request, and adds the model's end tokens to its stops or to its bans. Throws
+/// `kInvalidArgument` or `kContextLength`.
+Request prepare_request(Request request, const JobRules& rules);
+
+/// A tile where it stands in a prompt.
+struct PlacedTile {
+  std::shared_ptr<const ImageTile> tile;
+  MediaSpan span;
+  /// Empty until it is needed. It is kept for a replay.
+  std::vector<float> embeddings;
+
+  std::vector<float> rows_from(Position first, std::size_t count) const {
+    const std::size_t width = embeddings.size() / span.rows;
+    const auto rows =
+        std::span(embeddings).subspan((raw(first) - span.start) * width, count * width);
+    return {rows.begin(), rows.end()};
+  }
+};
+
+/// Throws `kInvalidArgument` unless each negative token is a row of one of the request's tiles.
+std::vector<PlacedTile> place_tiles(const Request& request, const JobRules& rules);
+
+}  // namespace baton

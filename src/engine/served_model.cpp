@@ -1,0 +1,87 @@
+#include "engine/served_model.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/fail.h"
+#include "base/types.h"
+#include "engine/check_options.h"
+#include "engine/speculation/proposers.h"
+
+namespace baton {
+namespace {
+
+struct KindWords {
+  std::string_view name;
+  std::string_view work;
+  std::string_view routes;
+};
+
+constexpr std::string_view kGeneratingRoutes =
+    "/v1/chat/completions, /v1/completions, /v1/responses or /v1/messages";
+
+const KindWords& words_for(ModelKind kind) {
+  static constexpr auto kWords = std::to_array<KindWords>({
+      {"a language model", "generate text", kGeneratingRoutes},
+      {"an encoder-decoder model", "generate text", kGeneratingRoutes},
+      {"an embedding model", "make embeddings", "/v1/embeddings"},
+      {"a reranking model", "rerank documents", "/v1/rerank"},
+  });
+  return kWords.at(raw(kind));
+}
+
+[[noreturn]] void refuse_for_kind(std::string_view what, const ModelFile& model,
+                                  std::string_view remedy) {
+  fail(ErrorKind::kInvalidArgument, "{} is unsupported for {}; {}", what,
+       words_for(model.kind()).name, remedy);
+}
+
+EngineOptions checked(EngineOptions options) {
+  check_options(options);
+  options.queue = options.queue.value_or(std::clamp(8 * options.parallel, 16, 256));
+  return options;
+}
+
+/// Such a model reads a whole prompt at once, so no prefix of it can be reused or guessed at.
+void fit_to_encoder(const ModelFile& model, EngineOptions& options) {
+  if (!options.workers.empty() || !options.split.empty()) require_splittable(model);
+  if (!options.images.projector.empty())
+    refuse_for_kind("a projector", model, "leave out --mmproj");
+  if (!options.speculation.draft_model.empty() || options.speculation.source)
+    refuse_for_kind("speculation", model, "leave out the draft");
+  options.speculation.mode = SpeculationMode::kOff;
+  options.prefix_cache = false;
+  if (model.pools()) {
+    options.chunk_tokens = {options.step_tokens};
+  } else {
+    // A context holds one encoded prompt, so the other requests wait for their turn.
+    options.queue = options.queue.value_or(0) + std::exchange(options.parallel, 1) - 1;
+  }
+}
+
+}  // namespace
+
+ServedModel::ServedModel(EngineOptions given)
+    : options(checked(std::move(given))),
+      local(resolve_model(options.model, options.on_progress)),
+      file(local.path, options.pooling),
+      vocabulary(file) {
+  if (file.kind() != ModelKind::kDecoder) fit_to_encoder(file, options);
+  if (std::string& projector = options.images.projector; !projector.empty())
+    projector = resolve_projector(projector, options.on_progress);
+  draft = open_draft_model(options, vocabulary);
+}
+
+void require_kind(const ModelInfo& model, ModelKind wanted) {
+  const KindWords& own = words_for(model.kind);
+  if (own.work == words_for(wanted).work) return;
+  fail(ErrorKind::kInvalidArgument, "{} is {} and cannot {}; it can {}, at {}", model.name,
+       own.name, words_for(wanted).work, own.work, own.routes);
+}
+
+void require_splittable(const ModelFile& model) {
+  if (model.kind() != ModelKind::kDecoder)
+    refuse_for_kind("a split", model, "run it whole, without workers or --split");
+}
+
+}  // namespace baton

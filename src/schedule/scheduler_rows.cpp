@@ -1,0 +1,200 @@
+// The part of the scheduler that chooses a step's rows.
+
+#include <algorithm>
+
+#include "schedule/scheduler.h"
+
+namespace baton {
+namespace {
+
+/// Tokens that are sent again after a wrong guess take new guesses with them only if they are no
+/// more than this. Otherwise a request that is often wrong would send ever more.
+constexpr int kLongestReplay = 8;
+/// A window that has to queue behind a wrong one delays the correction, so it must be this likely.
+constexpr double kNearlySure = 0.8;
+
+}  // namespace
+
+/// Adds up to `count` rows of text, stopping at a checkpoint, and returns how many.
+int Scheduler::add_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled) {
+  if (!entry.checkpoints.empty()) {
+    count = std::min(count, *entry.checkpoints.begin() - entry.trail.sent());
+  }
+  if (const std::optional<int> end = entry.media.text_end(entry.trail.sent()))
+    count = std::min(count, *end - entry.trail.sent());
+  if (entry.is_scored) {
+    const int others = static_cast<int>(scheduled.sampled.size());
+    count = std::min(count, kMostExtraSamples - others);
+  }
+  return count > 0 ? send_rows(id, entry, count, scheduled) : 0;
+}
+
+int Scheduler::send_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled) {
+  std::vector<Row>& rows = scheduled.step.rows;
+  entry.trail.send(count, scheduled.step);
+  for (int i = static_cast<int>(rows.size()) - count; i < std::ssize(rows); ++i) {
+    rows[i].sampled |= entry.is_scored;
+    if (rows[i].sampled) scheduled.sampled.push_back({id, i, rows[i].position, entry.epoch});
+  }
+  return count;
+}
+
+/// Decoding requests travel in one group for each stage: every stage then has work, and no
+/// stage reads its weights more often than it must.
+int Scheduler::decoding_group() const {
+  const auto decoding =
+      std::ranges::count_if(running_, [](const auto& item) { return !item.second.prefills(); });
+  return divide_up(static_cast<int>(decoding), pacer_.limits().stages);
+}
+
+void Scheduler::add_decoding(int room, ScheduledStep& scheduled) {
+  if (std::ranges::count(in_flight_, true, &InFlight::decodes) >= pacer_.limits().stages) return;
+  std::vector<Entries::value_type*> group;
+  const int most = decoding_group();
+  int spare = room;
+  for (auto& item : running_) {
+    if (item.second.prefills() || item.second.unsent() == 0 || std::ssize(group) == most) continue;
+    group.push_back(&item);
+    spare -= item.second.unsent();
+  }
+  spare = std::min(spare, room_for_guesses());
+  for (auto* const item : group) {
+    Entry& entry = item->second;
+    const int guesses = guesses_to_send(entry, pacer_.least_chance(most), spare);
+    spare -= guesses;
+    room -= add_rows(item->first, entry, std::min(room, entry.unsent() + guesses), scheduled);
+  }
+}
+
+/// Guesses take no cell and no sequence id that a request needs.
+int Scheduler::room_for_guesses() const {
+  if (!waiting_.empty() && running() < running_limit_) return 0;
+  return std::min(kMostExtraSamples, pool_.room() - unsent() - running());
+}
+
+int Scheduler::windows_in_flight(RequestId id, const Entry& entry) const {
+  return static_cast<int>(std::ranges::count_if(in_flight_, [&](const InFlight& step) {
+    return std::ranges::any_of(step.sampled, [&](const ScheduledStep::Sample& sample) {
+      return sample.id == id && sample.epoch == entry.epoch;
+    });
+  }));
+}
+
+int Scheduler::guesses_to_send(const Entry& entry, double least_chance, int room) const {
+  const Trail& trail = entry.trail;
+  if (trail.unsent() > kLongestReplay || !trail.can_send_guesses()) return 0;
+  const int end = trail.guesses_sent() + std::min(room, pacer_.window());
+  double survival = 1;
+  int count = 0;
+  for (const Guess& guess : trail.guesses()) {
+    survival *= guess.chance;
+    if (count >= end || survival < least_chance) break;
+    ++count;
+  }
+  return std::max(0, count - trail.guesses_sent());
+}
+
+/// Windows that follow a request's rows in flight, without waiting for their verdict.
+void Scheduler::add_later_windows(int room, ScheduledStep& scheduled) {
+  double least_chance = pacer_.least_chance(decoding_group());
+  if (scheduled.step.rows.empty()) {
+    least_chance = std::max(least_chance, pacer_.least_chance_alone());
+    if (std::ssize(in_flight_) >= pacer_.depth() && pacer_.limits().window == 0) {
+      least_chance = std::max(least_chance, kNearlySure);
+    }
+  }
+  const int logits_left = kMostExtraSamples - static_cast<int>(scheduled.sampled.size());
+  room = std::min({room, room_for_guesses(), logits_left});
+  const int depth = pacer_.limits().depth > 0 ? pacer_.depth() : pacer_.steps_in_flight();
+  for (auto& [id, entry] : running_) {
+    if (entry.unsent() > 0 || entry.trail.guesses().empty()) continue;
+    const int windows = windows_in_flight(id, entry);
+    if (windows == 0 || windows >= depth) continue;
+    const int rows = add_rows(id, entry, guesses_to_send(entry, least_chance, room), scheduled);
+    scheduled.follows_guesses |= rows > 0;
+    room -= rows;
+  }
+}
+
+Appetite Scheduler::appetite(RequestId id) const {
+  const auto found = running_.find(id);
+  if (found == running_.end() || !found->second.has_sampled) return {};
+  const Trail& trail = found->second.trail;
+  const int group = decoding_group();
+  Appetite appetite{.least_chance = pacer_.least_chance(group),
+                    .trip = pacer_.trip(group),
+                    .group = group,
+                    .latency = pacer_.latency(),
+                    .can_ride = trail.unsent() > 0};
+  for (const Guess& guess : trail.guesses()) appetite.survival *= guess.chance;
+  if (appetite.can_ride || (pacer_.limits().stages > 1 && pacer_.depth() > 1)) {
+    appetite.width =
+        pacer_.window() + trail.guesses_sent() - static_cast<int>(trail.guesses().size());
+  }
+  if (room_for_guesses() <= 0 || !trail.can_send_guesses()) appetite.width = 0;
+  return appetite;
+}
+
+/// The oldest prompt gets half of a chunk, so that it ends. The rest goes to the shortest first,
+/// so that a short question does not wait for a long document.
+void Scheduler::add_chunks(int room, ScheduledStep& scheduled) {
+  std::vector<Entries::value_type*> prompts;
+  Pacer::Prefill prefill;
+  for (auto& item : running_) {
+    if (!item.second.prefills()) {
+      prefill.delays_others = true;
+      continue;
+    }
+    prompts.push_back(&item);
+    prefill.tokens += item.second.to_prefill;
+  }
+  if (prompts.empty()) return;
+  auto& [oldest_id, oldest] = *prompts.front();
+  prefill.chunks_sent = oldest.chunks_sent++;
+  room = std::min(room, pacer_.chunk_rows(prefill));
+  room -= add_rows(oldest_id, oldest, std::min(oldest.unsent(), divide_up(room, 2)), scheduled);
+  std::ranges::stable_sort(prompts, {}, [](const auto* item) { return item->second.unsent(); });
+  for (auto* item : prompts) {
+    room -= add_rows(item->first, item->second, std::min(item->second.unsent(), room), scheduled);
+  }
+}
+
+/// A step is filled only up to the size of a chunk, since its attention costs the square of that.
+void Scheduler::add_whole_prompts(int room, ScheduledStep& scheduled) {
+  room = std::min(room, pacer_.chunk_rows({}));
+  for (auto& [id, entry] : running_) {
+    if (scheduled.step.rows.empty() || entry.unsent() <= room)
+      room -= add_rows(id, entry, entry.unsent(), scheduled);
+  }
+}
+
+void Scheduler::add_text(int room, ScheduledStep& scheduled) {
+  if (keeps_prompts_whole_) return add_whole_prompts(room, scheduled);
+  const std::vector<Row>& rows = scheduled.step.rows;
+  add_decoding(room, scheduled);
+  scheduled.decodes = !rows.empty();
+  add_chunks(room - static_cast<int>(rows.size()), scheduled);
+  add_later_windows(room - static_cast<int>(rows.size()), scheduled);
+}
+
+void Scheduler::add_media(int room, ScheduledStep& scheduled) {
+  for (auto& [id, entry] : running_) {
+    const int sent = entry.trail.sent();
+    const std::size_t index = entry.media.next(sent);
+    if (entry.media.text_end(sent).value_or(sent + 1) > sent || !entry.media.is_ready(index))
+      continue;
+    const MediaSpan& span = entry.media.spans()[index];
+    int count = span.end() - sent;
+    if (span.is_causal) {
+      const Pacer::Prefill prefill{entry.to_prefill, entry.chunks_sent++, running() > 1};
+      count = std::min({count, room, pacer_.chunk_rows(prefill)});
+    }
+    if (count > room) continue;
+    send_rows(id, entry, count, scheduled);
+    scheduled.step.media = span;
+    scheduled.media = {id, index};
+    return;
+  }
+}
+
+}  // namespace baton
