@@ -12,7 +12,7 @@ dependencies:
   - libprotobuf
   - cpp-httplib=0.43
   - nlohmann_json=3.12
-  - tomlplusplus=3
+  - tomlplusplus=3.3
   - spdlog=1.17
   - fmt=12.1
   - libcurl=8

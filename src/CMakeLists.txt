@@ -32,12 +32,33 @@ baton_library(stage PUBLIC baton_model baton_kernels PRIVATE ${MTMD})
 baton_library(schedule PUBLIC baton_base)
 baton_library(cluster PUBLIC baton_stage baton_schedule PRIVATE baton_proto ${XXHASH})
 baton_library(chat PUBLIC baton_model nlohmann_json::nlohmann_json)
-baton_library(engine PUBLIC baton_cluster baton_chat)
-baton_library(http PUBLIC baton_engine PRIVATE httplib::httplib nlohmann_json::nlohmann_json)
+baton_library(telemetry PUBLIC baton_base PRIVATE nlohmann_json::nlohmann_json
+  opentelemetry-cpp::trace opentelemetry-cpp::otlp_grpc_exporter opentelemetry-cpp::otlp_http_exporter)
+baton_library(engine PUBLIC baton_cluster baton_chat baton_telemetry)
+
+baton_library(http PUBLIC baton_engine
+  PRIVATE httplib::httplib nlohmann_json::nlohmann_json prometheus-cpp::core)
+foreach(name index.html dashboard.js dashboard.css)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/web/${name})
+  file(READ ${PROJECT_SOURCE_DIR}/web/${name} text)
+  file(CONFIGURE OUTPUT web/${name}.inc CONTENT "R\"web(@text@)web\"\n" @ONLY)
+endforeach()
+target_include_directories(baton_http PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
 baton_library(cli PUBLIC baton_http PRIVATE tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
 
-# The library, for programs that include only include/baton.
-add_library(baton::baton ALIAS baton_engine)
+# The library. Its users see only include/baton, and so need none of the packages above to build.
+add_library(baton_shared SHARED)
+foreach(name base model kernels stage schedule cluster chat telemetry engine http)
+  target_sources(baton_shared PRIVATE $<TARGET_OBJECTS:baton_${name}>)
+endforeach()
+target_link_libraries(baton_shared PRIVATE baton_http)
+target_compile_features(baton_shared PUBLIC cxx_std_20)
+target_include_directories(baton_shared PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+set_target_properties(baton_shared PROPERTIES OUTPUT_NAME baton EXPORT_NAME baton
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+add_library(baton::baton ALIAS baton_shared)
 
 add_executable(baton cli/main.cpp)
 target_link_libraries(baton PRIVATE baton_cli)

@@ -78,6 +78,8 @@ struct Chat {
   /// A JSON object of further variables for the template, or empty.
   std::string template_arguments;
   ChatEnding ending = ChatEnding::kPrefill;
+  /// For hooks, and passed on to the request.
+  RequestIds ids;
 
   /// Takes the bytes of a PNG, JPEG, GIF or BMP file, and returns the text that stands for the
   /// image in a message's content.

@@ -15,7 +15,9 @@
 #include "baton/chat.h"
 #include "baton/error.h"
 #include "baton/generation.h"
+#include "baton/log.h"
 #include "baton/options.h"
+#include "baton/status.h"
 
 namespace baton {
 
@@ -89,72 +91,14 @@ struct Relevances {
   int tokens = 0;
 };
 
-struct StageStatus {
-  /// A worker's `host:port`, or "head".
-  std::string address;
-  /// It holds layers [first_layer, end_layer).
-  int first_layer = 0;
-  int end_layer = 0;
-  /// "ready", "lost", or "stopped" once another stage is lost.
-  std::string state;
-  /// What computes the layers, such as "CPU (AVX2 kernels, 8 threads)".
-  std::string device;
-  /// The bytes of the model that the head has sent it.
-  std::uint64_t bytes_received = 0;
-  /// It cannot reach the next worker, so the head passes its steps on.
-  bool is_relayed = false;
-  /// How long it has spent on steps.
-  std::chrono::nanoseconds busy_time{};
-};
-
-struct WorkerStatus {
-  std::string address;
-  /// "serving", "spare", "leaving" or "missing".
-  std::string state;
-  /// Why it is missing.
-  std::string problem;
-};
-
-struct EngineStatus {
-  /// Why requests cannot be served. Empty while they can.
-  std::string problem;
-  /// In pipeline order, the head last.
-  std::vector<StageStatus> stages;
-  /// Every worker that is known, whether it is a stage or not.
-  std::vector<WorkerStatus> workers;
-  /// Counts the rings that there have been. Each starts with empty KV caches.
-  int epoch = 0;
-  int running_requests = 0;
-  int queued_requests = 0;
-  /// The KV pool's size, and how much of it requests hold.
-  int kv_tokens = 0;
-  int kv_tokens_used = 0;
-  /// What else is in the pool: cached prefixes, which make way when room is needed.
-  int kv_tokens_idle = 0;
-  /// Sequences that are in use, being cleaned up, or retired because that failed.
-  int busy_sequences = 0;
-
-  // Totals since the start.
-  /// Tokens that have entered the ring.
-  std::uint64_t tokens_computed = 0;
-  /// Of the requests that have ended.
-  std::uint64_t requests_ended = 0;
-  std::uint64_t tokens_cached = 0;
-  std::uint64_t tokens_generated = 0;
-  std::uint64_t tokens_drafted = 0;
-  std::uint64_t tokens_accepted = 0;
-  std::uint64_t preemptions = 0;
-  /// Times that the ring went on after a broken link, with its KV caches.
-  std::uint64_t links_mended = 0;
-};
-
 /// One model, on this machine and its workers. Any thread may call any method; each reports
 /// failure by throwing `Error`.
 class Engine {
  public:
   /// Gets the model, hands each worker its layers, and returns once every stage can serve.
   explicit Engine(const EngineOptions& options);
-  /// Fails the requests in progress with `kUnavailable`, and releases the workers.
+  /// Fails the requests in progress with `kUnavailable`, releases the workers, and gives the
+  /// sinks five seconds to catch up.
   ~Engine();
 
   Engine(const Engine&) = delete;

@@ -14,6 +14,7 @@ enum class ErrorKind {
   kOverloaded,       ///< The queue is full; the same request may succeed later.
   kTimeout,          ///< The request's deadline passed.
   kInternal,         ///< A fault of Baton or llama.cpp.
+  kDenied,           ///< The application's hook turned the request down.
 };
 
 /// The one exception type of the API. `what()` names the cause, for a person to read.

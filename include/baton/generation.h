@@ -38,6 +38,21 @@ struct RequestIds {
   /// Empty: the engine gives it a number.
   std::string request;
   std::string session;
+  /// An agent's run, which may span several sessions.
+  std::string agent_session;
+  /// The W3C headers of these names, to make its trace a part of the caller's.
+  std::string traceparent;
+  std::string tracestate;
+};
+
+/// When a request's prompt was made, for its trace.
+struct Preparation {
+  using Time = std::chrono::steady_clock::time_point;
+
+  Time began;
+  /// Absent unless it is a chat.
+  std::optional<Time> rendered;
+  Time tokenized;
 };
 
 /// How a reply's reasoning is marked. It comes first, if at all.
@@ -85,6 +100,7 @@ struct Request {
   std::vector<Token> spelled_tokens;
   std::optional<Reasoning> reasoning;
   std::vector<std::shared_ptr<const ImageTile>> image_tiles;
+  std::optional<Preparation> preparation;
 };
 
 enum class FinishReason { kStop, kLength, kCancelled };

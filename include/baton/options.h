@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "baton/observers.h"
 #include "baton/speculation.h"
 
 namespace baton {
@@ -126,6 +127,7 @@ struct EngineOptions {
   /// Makes the model embed or rerank in this way. Absent: its file decides what it does.
   std::optional<Pooling> pooling;
   ImageOptions images;
+  ObserverOptions observers;
 };
 
 }  // namespace baton

@@ -8,6 +8,8 @@ namespace baton {
 
 using Clock = std::chrono::steady_clock;
 
+inline double in_seconds(std::chrono::duration<double> time) { return time.count(); }
+
 /// Names one sequence in every stage's KV cache.
 enum class SequenceId : std::int32_t {};
 /// A token's place in its sequence, from 0.

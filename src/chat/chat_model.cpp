@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/types.h"
 #include "chat/chat_prompt.h"
 #include "chat/pattern.h"
 #include "chat/prompt_tokenizer.h"
@@ -177,7 +178,9 @@ std::string ChatModel::prompt(const Chat& chat) const { return parts_->read(chat
 
 ChatTurn ChatModel::turn(const Chat& chat, const ImageTokens& images, int context_tokens,
                          bool with_boundaries) const {
+  const Clock::time_point began = Clock::now();
   const ChatPrompt prompt = parts_->read(chat);
+  const Clock::time_point rendered = Clock::now();
   const ReplyShape& shape = prompt.shape();
   parts_->vocabulary.check_may_fit(prompt.text().text, context_tokens);
   Request request{.prompt = parts_->tokenizer.tokenize(prompt.text(), images, context_tokens)};
@@ -192,6 +195,7 @@ ChatTurn ChatModel::turn(const Chat& chat, const ImageTokens& images, int contex
           static_cast<int>(std::ranges::mismatch(tokens, request.prompt).in1 - tokens.begin()));
     }
   }
+  request.preparation = {began, rendered, Clock::now()};
   parts_->add_stops(request, prompt);
   if (shape.framing != nullptr && !shape.framing->start.empty() &&
       (shape.starts_in_reasoning || !shape.starts_in_content)) {

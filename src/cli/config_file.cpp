@@ -1,7 +1,6 @@
 #include "cli/config_file.h"
 
 #include <fmt/ranges.h>
-#include <toml++/toml.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +10,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/text_file.h"
+#include "cli/toml.h"
 
 namespace baton::cli {
 namespace {

@@ -41,7 +41,7 @@ void add_keys_of_file(const std::string& path, std::vector<std::string>& keys) {
 
 }  // namespace
 
-void add_door_flags(Flags& flags, http::DoorOptions& door) {
+void add_door_flags(Flags& flags, DoorOptions& door) {
   flags
       .add_with(
           "--api-key", ValueKind::kList,

@@ -28,7 +28,7 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
     {"--metrics", "/metrics is always served"},
     {"--webui,--ui,!--no-webui,!--no-ui --ui-config,--webui-config= "
      "--ui-config-file,--webui-config-file= --path=",
-     "llama-server's web page is not served"},
+     "Baton's own dashboard is always served"},
     {"--slots,!--no-slots --slot-save-path= -sps,--slot-prompt-similarity= --cache-reuse= "
      "-cram,--cache-ram= --cache-idle-slots,!--no-cache-idle-slots",
      "a prefix cache in the KV pool takes the place of slots"},

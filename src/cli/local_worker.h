@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "cluster/worker.h"
+#include "baton/worker.h"
 
 namespace baton::cli {
 

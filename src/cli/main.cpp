@@ -20,7 +20,6 @@
 #include "cli/settings.h"
 #include "cli/stop_signals.h"
 #include "cli/verify.h"
-#include "http/server.h"
 #include "model/llama_runtime.h"
 
 namespace baton::cli {
@@ -59,7 +58,7 @@ void run(const WorkerSettings& settings) {
     return;
   }
   // The head reports what its own workers hold, and why one could not start.
-  log::set_level(log::Level::kError);
+  set_log_level(log::Level::kError);
   // Where a signal goes to the whole service, the head needs its workers while it drains.
   static_cast<void>(std::signal(SIGTERM, SIG_IGN));
   try {
@@ -109,12 +108,12 @@ void run(ServeSettings settings) {
   exit_on_terminate();
   // Before the server, so that they inherit none of its sockets and outlive its engine.
   const std::deque<LocalWorker> workers = start_local_workers(settings);
-  http::Server server({settings.host, settings.port}, settings.routes, settings.door);
+  Server server(settings.server);
 
   ProgressBar bar;
   options.on_progress = [&](const Progress& progress) {
     bar.show(progress);
-    server.set_not_ready(progress.activity);
+    server.report(progress);
   };
   const auto engine = std::make_shared<Engine>(options);
   server.serve(engine);
@@ -122,8 +121,7 @@ void run(ServeSettings settings) {
             engine->model().context_tokens);
   const bool drains = wait_for_stop_signal() == Stop::kDrain;
   log::info("stopping{}", drains ? ", once the requests in progress have ended" : "");
-  const auto deadline = std::chrono::steady_clock::now() + settings.drain_timeout;
-  if (drains && !(engine->drain(settings.drain_timeout) && server.wait_for_replies(deadline)))
+  if (!server.drain(drains ? settings.drain_timeout : std::chrono::milliseconds()) && drains)
     log::warning("some requests have not ended after --drain-timeout, and fail");
 }
 

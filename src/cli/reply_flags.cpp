@@ -104,7 +104,7 @@ void add_template_flags(Flags& flags, std::string& source, std::string& argument
 
 }  // namespace
 
-void add_reply_flags(Flags& flags, http::RequestDefaults& defaults, std::string& chat_template) {
+void add_reply_flags(Flags& flags, RequestDefaults& defaults, std::string& chat_template) {
   add_sampling_flags(flags, defaults.sampling);
   add_limit_flag(flags, "-n,--n-predict,--predict", defaults.max_tokens,
                  "max_tokens for requests that give none; -1 for no limit");

@@ -74,6 +74,18 @@ void add_kind_flags(Flags& flags, EngineOptions& engine) {
   flags.add("--image-max-tokens", images.most_tokens, "The most tokens for such an image");
 }
 
+void add_observer_flags(Flags& flags, ServeSettings& serve) {
+  ObserverOptions& observers = serve.engine.observers;
+  flags.add("--receipts", observers.receipts_file,
+            "Append a line of JSON to this file for each request, with its token ids");
+  flags.add("--agent-session-header", serve.server.routes.agent_session_header,
+            "The header that names an agent's session, for receipts and traces");
+  flags.add_choice<Telemetry>(
+      "--telemetry", observers.telemetry,
+      {{"on", Telemetry::kOn}, {"off", Telemetry::kOff}, {"debug", Telemetry::kDebug}},
+      "Histograms, a log line and a trace for each request: on, off, or debug to trace each stage");
+}
+
 void add_cluster_flags(Flags& flags, ServeSettings& serve) {
   constexpr int kMaxLocalWorkers = 64;
   EngineOptions& engine = serve.engine;
@@ -140,12 +152,12 @@ void add_scheduling_flags(Flags& flags, ServeSettings& serve) {
   flags.add("-ctk,--cache-type-k", engine.cache_type_k,
             "The type of cached keys: f16, q8_0, q4_0, bf16 or f32");
   flags.add("-ctv,--cache-type-v", engine.cache_type_v, "The type of cached values");
-  flags.add_seconds("--request-timeout", serve.routes.request_timeout,
+  flags.add_seconds("--request-timeout", serve.server.routes.request_timeout,
                     "A request's deadline in seconds (default: none)");
   flags.add_seconds(
       "--admission-timeout", engine.admission_timeout,
       "Seconds that a request may wait for its turn (default: while the ring makes progress)");
-  flags.add_seconds("--keep-alive", serve.routes.keep_alive,
+  flags.add_seconds("--keep-alive", serve.server.routes.keep_alive,
                     "Seconds of silence after which a stream gets an empty chunk");
 }
 
@@ -191,13 +203,22 @@ void add_threads_flag(Flags& flags, int& threads) {
       .by_default("0");
 }
 
-void add_verbose_flag(Flags& flags) {
+void add_log_flags(Flags& flags) {
   flags.add_with(
       "-v,--verbose,--log-verbose", ValueKind::kBare,
       [](const std::string& text) {
-        if (to_bool(text)) log::set_level(log::Level::kDebug);
+        if (to_bool(text)) set_log_level(log::Level::kDebug);
       },
       "Log llama.cpp's messages too");
+  flags
+      .add_with(
+          "--log-format", ValueKind::kText,
+          [](const std::string& text) {
+            const std::vector<std::string> words = {"text", "json"};
+            set_log_format(to_choice(text, words) == 0 ? LogFormat::kText : LogFormat::kJson);
+          },
+          "text, or json for one object a line")
+      .by_default("text");
 }
 
 void add_compute_flags(Flags& flags, ComputeOptions& compute) {
@@ -234,7 +255,7 @@ void add_compute_flags(Flags& flags, ComputeOptions& compute) {
       .instead_of("n-cpu-moe");
   flags.add_switch("--kernels", compute.kernels,
                    "Baton's CPU kernels; off leaves everything to llama.cpp");
-  add_verbose_flag(flags);
+  add_log_flags(flags);
 }
 
 void add_serve_flags(Flags& flags, ServeSettings& serve) {
@@ -243,19 +264,20 @@ void add_serve_flags(Flags& flags, ServeSettings& serve) {
       "-a,--alias", ValueKind::kText,
       // Requests may name any model, so the others in llama-server's list work too.
       [&serve](const std::string& names) {
-        serve.routes.alias = split_trimmed(names, ',').front();
+        serve.server.routes.alias = split_trimmed(names, ',').front();
       },
       "The model's name in replies");
-  flags.add("--host", serve.host, "The address to listen on")
-      .require([&serve] { return !serve.host.ends_with(".sock"); },
+  flags.add("--host", serve.server.host, "The address to listen on")
+      .require([&serve] { return !serve.server.host.ends_with(".sock"); },
                "Unix sockets are not supported; give an address");
-  flags.add("--port", serve.port, 0, 65535, "The port to listen on; 0 for any");
+  flags.add("--port", serve.server.port, 0, 65535, "The port to listen on; 0 for any");
   add_kind_flags(flags, serve.engine);
-  add_door_flags(flags, serve.door);
+  add_observer_flags(flags, serve);
+  add_door_flags(flags, serve.server.door);
   add_cluster_flags(flags, serve);
   add_scheduling_flags(flags, serve);
   add_speculation_flags(flags, serve.engine.speculation);
-  add_reply_flags(flags, serve.routes.defaults, serve.engine.chat_template);
+  add_reply_flags(flags, serve.server.routes.defaults, serve.engine.chat_template);
   add_compute_flags(flags, serve.engine.compute);
   add_foreign_flags(flags);
 }

@@ -9,17 +9,17 @@ namespace baton::cli {
 Flag& add_model_flags(Flags& flags, ModelOptions& model);
 void add_cluster_key_flag(Flags& flags, std::filesystem::path& key);
 void add_threads_flag(Flags& flags, int& threads);
-void add_verbose_flag(Flags& flags);
+void add_log_flags(Flags& flags);
 void add_compute_flags(Flags& flags, ComputeOptions& compute);
 
 /// Those of `serve` and `plan`, which include all in this file.
 void add_serve_flags(Flags& flags, ServeSettings& serve);
 
 /// Keys, HTTPS, CORS and limits.
-void add_door_flags(Flags& flags, http::DoorOptions& door);
+void add_door_flags(Flags& flags, DoorOptions& door);
 
 /// What a request gets where it says nothing: sampling, the chat template and reasoning.
-void add_reply_flags(Flags& flags, http::RequestDefaults& defaults, std::string& chat_template);
+void add_reply_flags(Flags& flags, RequestDefaults& defaults, std::string& chat_template);
 
 /// llama-server's flags that Baton ignores with a line in the log, or refuses with the reason.
 void add_foreign_flags(Flags& flags);

@@ -47,7 +47,7 @@ void add_verify_flags(Flags& flags, VerifySettings& verify) {
             "The cuts to verify (default: the legal one nearest the middle)");
   flags.add("--tokens", verify.tokens, "The prompt's length");
   add_threads_flag(flags, verify.threads);
-  add_verbose_flag(flags);
+  add_log_flags(flags);
 }
 
 void add_pull_flags(Flags& flags, PullSettings& pull) {

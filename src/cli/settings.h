@@ -5,11 +5,10 @@
 #include <vector>
 
 #include "baton/options.h"
+#include "baton/server.h"
+#include "baton/worker.h"
 #include "cli/load_generator.h"
 #include "cli/terminal_chat.h"
-#include "cluster/worker.h"
-#include "http/door.h"
-#include "http/routes.h"
 
 namespace baton::cli {
 
@@ -20,10 +19,7 @@ struct ServeSettings {
   std::optional<std::chrono::milliseconds> worker_wait;
   std::chrono::milliseconds drain_timeout = kDrainTimeout;
   EngineOptions engine;
-  http::RouteOptions routes;
-  http::DoorOptions door;
-  std::string host = "127.0.0.1";
-  int port = 9337;
+  ServerOptions server;
   /// llama-server's cap on a step, which is applied to `engine`. 0: none.
   int batch_tokens = 0;
   int local_workers = 0;

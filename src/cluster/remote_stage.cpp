@@ -108,6 +108,16 @@ class RemoteStage::Impl {
     end(explain_ending(call.finish()));
   }
 
+  void keep_timing(const std::stop_token& stop) {
+    while (const std::optional<Clock::duration> time = time_echo(channel, 0, stop)) {
+      std::unique_lock lock(mutex);
+      if (ending) return;
+      round_trip = time;
+      lock.unlock();
+      rest(std::chrono::seconds(3), stop);
+    }
+  }
+
   wire::Report await_answer() {
     std::optional<wire::Report> report = answers.pop();
     if (!report) throw_ending();
@@ -136,8 +146,10 @@ class RemoteStage::Impl {
   std::optional<Ending> ending;
   bool is_leaving = false;
   std::optional<bool> link_break;
+  std::optional<Clock::duration> round_trip;
 
   std::jthread reader;
+  std::jthread timer;
 };
 
 RemoteStage::RemoteStage(const Address& address, const Dialer& dialer, Bell& bell)
@@ -172,6 +184,7 @@ bool RemoteStage::greet(std::uint64_t head, const std::string& route, const std:
   }
 
   self.reader = std::jthread([&self] { self.read_reports(); });
+  self.timer = std::jthread([&self](const std::stop_token& stopped) { self.keep_timing(stopped); });
   const std::deque<wire::Report> first = self.answers.pop_all(Clock::now() + kPatienceWithGreeting);
   if (first.empty()) {
     self.end(silence);
@@ -225,6 +238,11 @@ void RemoteStage::release() {
   wire::Order order;
   order.mutable_release();
   impl_->call.write(order);
+}
+
+std::optional<Clock::duration> RemoteStage::round_trip() const {
+  const std::scoped_lock lock(impl_->mutex);
+  return impl_->round_trip;
 }
 
 std::optional<LinkSpeed> RemoteStage::measure_link() { return time_link(impl_->channel); }

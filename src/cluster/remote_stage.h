@@ -73,6 +73,8 @@ class RemoteStage {
   bool is_leaving() const;
   /// If its link to the next worker has broken since `link`, whether that was by silence.
   std::optional<bool> link_break() const;
+  /// The latest that was timed, which happens every few seconds.
+  std::optional<Clock::duration> round_trip() const;
   /// Ends the session, and so every order that waits. The worker keeps what it holds for a while.
   void hang_up(Ending ending = {.reason = "the head hung up"});
   /// Has the worker free its slice. Neither of these waits for an answer.

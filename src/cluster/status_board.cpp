@@ -1,12 +1,15 @@
 #include "cluster/status_board.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/log.h"
 #include "base/text.h"
 
 namespace baton {
 namespace {
+
+constexpr double kFadeSeconds = 4;
 
 std::string describe_offload(const PlannedStage& stage) {
   if (stage.fit.gpu_layers == 0) return "";
@@ -17,11 +20,16 @@ std::string describe_offload(const PlannedStage& stage) {
 
 }  // namespace
 
+double StatusBoard::Totals::share_at(Clock::time_point now) const {
+  return share * std::exp(-in_seconds(now - updated) / kFadeSeconds);
+}
+
 void StatusBoard::begin_epoch(const Layout& layout, const std::vector<Seat>& seats) {
   const bool uses_all = layout.plan.stages.size() == layout.machines.size();
   for (const std::string& note : layout.plan.notes)
     log::write(uses_all ? log::Level::kInfo : log::Level::kWarning, note);
   const std::scoped_lock lock(mutex_);
+  added_delay_ = layout.link.delay;
   stages_.clear();
   addresses_.clear();
   for (std::size_t i = 0; i < layout.plan.stages.size(); ++i) {
@@ -29,6 +37,11 @@ void StatusBoard::begin_epoch(const Layout& layout, const std::vector<Seat>& sea
     const CheckedSlice& slice = layout.slices[i];
     stages_.push_back({machine.name, slice.layers.begin, slice.layers.end, "ready",
                        machine.capacity.description});
+    const Fit& fit = layout.plan.stages[i].fit;
+    const Capacity& offered = machine.capacity;
+    stages_.back().memory_bytes = static_cast<std::uint64_t>(fit.ram_bytes + fit.gpu_bytes);
+    stages_.back().memory_limit_bytes =
+        offered.ram_bytes + (offered.gpu_shares_ram ? 0 : offered.gpu_bytes);
     addresses_.push_back(i < seats.size() ? seats[i].worker.remote->address() : Address());
     log::info("{} has layers [{}, {}), {}, on {}{}", machine.name, slice.layers.begin,
               slice.layers.end, format_bytes(slice.bytes.size()), machine.capacity.description,
@@ -49,6 +62,7 @@ void StatusBoard::note_relays(const std::vector<Seat>& seats) {
 
 void StatusBoard::end_epoch(std::string_view lost) {
   const std::scoped_lock lock(mutex_);
+  if (!lost.empty()) ++losses_;
   for (StageStatus& stage : stages_) stage.state = stage.address == lost ? "lost" : "stopped";
 }
 
@@ -66,25 +80,36 @@ void StatusBoard::count_bytes(const Contact& worker, std::uint64_t bytes) {
 
 void StatusBoard::count_step(const Step& step) {
   const std::scoped_lock lock(mutex_);
-  for (std::size_t i = 0; i < std::min(step.times.size(), addresses_.size()); ++i)
-    totals_[addresses_[i]].busy += step.times[i].ops + step.times[i].rows;
+  const Clock::time_point now = Clock::now();
+  for (std::size_t i = 0; i < std::min(step.times.size(), addresses_.size()); ++i) {
+    Totals& totals = totals_[addresses_[i]];
+    const std::chrono::nanoseconds busy = step.times[i].ops + step.times[i].rows;
+    totals.busy += busy;
+    totals.share = totals.share_at(now) - std::expm1(-in_seconds(busy) / kFadeSeconds);
+    totals.updated = now;
+  }
 }
 
 void StatusBoard::describe(const Roll& roll, EngineStatus& status) const {
   const std::scoped_lock lock(mutex_);
   status.epoch = epoch_;
   status.links_mended = mendings_;
+  status.stages_lost = losses_;
   status.stages = stages_;
   for (std::size_t i = 0; i < stages_.size(); ++i) {
     const auto totals = totals_.find(addresses_[i]);
     if (totals == totals_.end()) continue;
     status.stages[i].bytes_received = totals->second.bytes;
     status.stages[i].busy_time = totals->second.busy;
+    status.stages[i].busy_share = std::min(1.0, totals->second.share_at(Clock::now()));
   }
   const bool serves = stages_.back().state == "ready";
   for (const Contact& worker : roll.present) {
     const bool is_leaving = worker.is_unlisted || worker.remote->is_leaving();
-    const bool is_stage = serves && std::ranges::count(addresses_, worker.remote->address()) > 0;
+    const auto seat = std::ranges::find(addresses_, worker.remote->address());
+    const bool is_stage = serves && seat != addresses_.end();
+    if (const std::optional<Clock::duration> trip = worker.remote->round_trip(); trip && is_stage)
+      status.stages[seat - addresses_.begin()].link_time = (*trip / 2) + added_delay_;
     status.workers.push_back({worker.name, is_leaving ? "leaving"
                                            : is_stage ? "serving"
                                                       : "spare"});

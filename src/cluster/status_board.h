@@ -26,6 +26,11 @@ class StatusBoard {
   struct Totals {
     std::uint64_t bytes = 0;
     std::chrono::nanoseconds busy{};
+    /// The busy share as it was at `updated`. It fades from then on.
+    double share = 0;
+    Clock::time_point updated;
+
+    double share_at(Clock::time_point now) const;
   };
 
   void note_relays(const std::vector<Seat>& seats);
@@ -33,6 +38,8 @@ class StatusBoard {
   mutable std::mutex mutex_;
   int epoch_ = 0;
   std::uint64_t mendings_ = 0;
+  std::uint64_t losses_ = 0;
+  std::chrono::nanoseconds added_delay_{};
   std::vector<StageStatus> stages_;
   /// Of each stage. The head's is empty.
   std::vector<Address> addresses_;

@@ -77,21 +77,30 @@ bool was_silence(const grpc::Status& status) {
   return words.find("timeout") != std::string::npos || words.find("timed out") != std::string::npos;
 }
 
+std::optional<Clock::duration> time_echo(const std::shared_ptr<grpc::Channel>& channel,
+                                         std::size_t bytes, const std::stop_token& stop) {
+  wire::Ballast ballast;
+  ballast.mutable_bytes()->resize(bytes);
+  wire::Ready ready;
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
+  const std::stop_callback on_stop(stop, [&context] { context.TryCancel(); });
+  const auto stub = wire::Worker::NewStub(channel);
+  const Clock::time_point start = Clock::now();
+  if (!stub->Echo(&context, ballast, &ready).ok()) return std::nullopt;
+  return Clock::now() - start;
+}
+
 std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel) {
   constexpr std::size_t kLarge = 512 << 10;
-  const auto stub = wire::Worker::NewStub(channel);
   bool answers = true;
   // The first of each size pays for setting up.
   const auto best_seconds = [&](std::size_t bytes, int count) {
-    wire::Ballast ballast;
-    ballast.mutable_bytes()->resize(bytes);
     Clock::duration best = Clock::duration::max();
-    for (wire::Ready ready; answers && count > 0; --count) {
-      grpc::ClientContext context;
-      context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
-      const Clock::time_point start = Clock::now();
-      answers = stub->Echo(&context, ballast, &ready).ok();
-      best = std::min(best, Clock::now() - start);
+    for (; answers && count > 0; --count) {
+      const std::optional<Clock::duration> time = time_echo(channel, bytes);
+      answers = time.has_value();
+      best = std::min(best, time.value_or(best));
     }
     return std::chrono::duration<double>(best).count();
   };

@@ -42,6 +42,10 @@ Reach try_to_connect(grpc::Channel& channel, Clock::duration patience,
 /// Whether a call failed because its pings went unanswered.
 bool was_silence(const grpc::Status& status);
 
+/// The round trip of one message. Nothing if there is no answer in time, or at a stop.
+std::optional<Clock::duration> time_echo(const std::shared_ptr<grpc::Channel>& channel,
+                                         std::size_t bytes, const std::stop_token& stop = {});
+
 /// Times a few small messages and a large one. Nothing if the worker does not answer in time.
 std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel);
 

@@ -1,4 +1,4 @@
-#include "cluster/worker.h"
+#include "baton/worker.h"
 
 #include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -87,6 +87,13 @@ class Worker::Impl final : public wire::Worker::Service {
 
   const std::string& address() const { return address_; }
   const std::string& health_address() const { return health_address_; }
+
+  WorkerState state() {
+    const std::scoped_lock lock(mutex_);
+    if (is_draining_) return WorkerState::kDraining;
+    if (!lease_) return WorkerState::kFree;
+    return lease_->leg() ? WorkerState::kServing : WorkerState::kClaimed;
+  }
 
   bool drain(std::chrono::milliseconds patience) {
     const Clock::time_point deadline = Clock::now() + patience;
@@ -303,6 +310,8 @@ Worker::~Worker() = default;
 const std::string& Worker::address() const { return impl_->address(); }
 
 const std::string& Worker::health_address() const { return impl_->health_address(); }
+
+WorkerState Worker::state() const { return impl_->state(); }
 
 bool Worker::drain(std::chrono::milliseconds patience) { return impl_->drain(patience); }
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <stop_token>
 
+#include "baton/worker.h"
 #include "cluster/layer_cache.h"
-#include "cluster/worker.h"
 #include "cluster/worker_leg.h"
 
 namespace baton {

@@ -20,8 +20,9 @@ struct Engine::Parts {
   explicit Parts(const EngineOptions& options)
       : model(options),
         chat(model.file, model.vocabulary, options.chat_template),
+        observers(model.options.observers, model.local.name, model.file.kind()),
         images(model),
-        loop(model, images.projector()) {
+        loop(model, observers, images.projector()) {
     const ModelFile& file = model.file;
     info = {model.local.name,
             file.architecture(),
@@ -44,8 +45,20 @@ struct Engine::Parts {
     model.options.on_progress = {};
   }
 
+  /// The chat as the application wants it, if that may differ.
+  std::optional<Chat> screened(const Chat& given) const {
+    require_kind(info, ModelKind::kDecoder);
+    const auto& hook = model.options.observers.hooks.before_chat;
+    if (!hook) return std::nullopt;
+    Chat edited = given;
+    if (const std::optional<std::string> reason = hook(edited))
+      throw Error(ErrorKind::kDenied, *reason);
+    return edited;
+  }
+
   ServedModel model;
   ChatModel chat;
+  Observers observers;
   ImageReader images;
   Loop loop;
   ModelInfo info;
@@ -72,7 +85,9 @@ Request Engine::text_request(std::string_view text) const {
   parts_->model.vocabulary.check_may_fit(text, model().context_tokens);
   // A text from `chat_prompt` may have its start token already.
   const std::string& start = model().start_token;
-  return {.prompt = tokenize(text, {.add_special = start.empty() || !text.starts_with(start)})};
+  const Clock::time_point began = Clock::now();
+  return {.prompt = tokenize(text, {.add_special = start.empty() || !text.starts_with(start)}),
+          .preparation = Preparation{.began = began, .tokenized = Clock::now()}};
 }
 
 Request Engine::chat_request(std::span<const ChatMessage> messages) const {
@@ -80,17 +95,19 @@ Request Engine::chat_request(std::span<const ChatMessage> messages) const {
 }
 
 ChatTurn Engine::chat_turn(const Chat& chat) const {
-  require_kind(model(), ModelKind::kDecoder);
+  const std::optional<Chat> edited = parts_->screened(chat);
+  const Chat& used = edited ? *edited : chat;
   const int context = model().context_tokens;
-  ChatImages images = parts_->images.read(chat, context);
-  ChatTurn turn = parts_->chat.turn(chat, images.tokens, context, parts_->loop.keeps_checkpoints());
+  ChatImages images = parts_->images.read(used, context);
+  ChatTurn turn = parts_->chat.turn(used, images.tokens, context, parts_->loop.keeps_checkpoints());
+  turn.request.ids = used.ids;
   turn.request.image_tiles = std::move(images.tiles);
   return turn;
 }
 
 std::string Engine::chat_prompt(const Chat& chat) const {
-  require_kind(model(), ModelKind::kDecoder);
-  return parts_->chat.prompt(chat);
+  const std::optional<Chat> edited = parts_->screened(chat);
+  return parts_->chat.prompt(edited ? *edited : chat);
 }
 
 std::vector<std::string> Engine::constrain(Request& request, const OutputSchema& schema) const {

@@ -6,14 +6,16 @@ void FastHits::serve(Job& job, bool must_queue) {
   // A request for no tokens is there to fill the prefix cache.
   if (!job.keys() || job.wants_no_tokens() || job.is_scoring()) return;
   const CacheKeys& keys = *job.keys();
+  const Clock::time_point began = job.witness().now();
   if (const std::vector<Token>& earlier = outputs_.find(keys.output); !earlier.empty()) {
-    job.start_from_memory(CacheHit::kReplay);
+    job.start_from_memory(CacheHit::kReplay, began);
     job.replay(earlier);
   } else if (const std::vector<float>& logits = logits_.find(keys.prompt);
              !logits.empty() && !must_queue) {
-    job.start_from_memory(CacheHit::kFirstToken);
+    job.start_from_memory(CacheHit::kFirstToken, began);
     job.advance(logits);
   }
+  job.witness().looked_up(began);
 }
 
 void FastHits::remember_logits(const Job& job, std::span<const float> logits) {

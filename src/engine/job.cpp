@@ -25,6 +25,11 @@ Job::Job(Request request, int second_text, const JobRules& rules,
       summary_{.prompt_tokens = static_cast<int>(request_.prompt.size())} {
   if (!request_.grammar.empty()) grammar_.emplace(vocabulary_, request_.grammar);
   if (request_.reasoning) reasoning_.emplace(*request_.reasoning);
+  if (Steerer::is_needed(rules.hooks) && !rules.pools) {
+    steerer_.emplace(rules.hooks, vocabulary_);
+    // Its settings no longer decide its tokens.
+    if (keys_) keys_->output.clear();
+  }
   if (request_.score_prompt) {
     const Token first = request_.prompt.front();
     scores_ = {{{first, vocabulary_.spelled(first), std::numeric_limits<float>::quiet_NaN()}, {}}};
@@ -34,7 +39,15 @@ Job::Job(Request request, int second_text, const JobRules& rules,
   }
 }
 
-Job::~Job() { fail(Error(ErrorKind::kUnavailable, "the server is shutting down")); }
+Job::~Job() {
+  if (!has_ended()) fail(shutting_down());
+}
+
+void Job::accept(RequestId id, Observers& observers) {
+  id_ = id;
+  if (request_.ids.request.empty()) request_.ids.request = std::to_string(raw(id));
+  witness_.start(observers, id, request_, arrival_);
+}
 
 Prompt Job::to_compute() const {
   Prompt prompt{{lead_in().begin(), lead_in().end()},
@@ -55,23 +68,24 @@ void Job::mark_second_text(Step& step, int last) const {
     step.rows[last - i].is_second = true;
 }
 
-Subject Job::subject(RequestId id) const {
-  Subject subject{id, request_.ids, request_.tenant, keys_ ? Tenant(keys_->tenant) : std::nullopt,
+Subject Job::subject() const {
+  Subject subject{id_, request_.ids, request_.tenant, keys_ ? Tenant(keys_->tenant) : std::nullopt,
                   request_.sampling};
-  if (subject.ids.request.empty()) subject.ids.request = std::to_string(raw(id));
   subject.sampling.seed = sampler_.seed();
   return subject;
 }
 
-void Job::start_from_memory(CacheHit hit) {
+void Job::start_from_memory(CacheHit hit, Clock::time_point lookup_began) {
+  witness_.looked_up(lookup_began);
   started_ = Clock::now();
   reader_->start();
   summary_.cache_hit = hit;
   summary_.cached_tokens = summary_.prompt_tokens;
 }
 
-void Job::admit(int cached) {
+void Job::admit(int cached, Interval time) {
   if (std::exchange(was_admitted_, true)) return;
+  witness_.admitted(time);
   summary_.cached_tokens = std::min(cached, summary_.prompt_tokens);
   if (started_) return;
   started_ = Clock::now();
@@ -95,9 +109,13 @@ Token Job::pick(std::span<const float> logits) {
 void Job::advance(std::span<const float> logits, std::optional<Token> guess) {
   if (is_scoring()) reader_->deliver({.prompt_logprobs = std::exchange(scores_, {})});
   if (rules_.pools) return finish(FinishReason::kStop, {.pooled = {logits.begin(), logits.end()}});
-  if (wants_no_tokens()) return finish(FinishReason::kLength);
   try {
-    const Token token = pick(logits);
+    if (steerer_) steerer_->consult({raw(id_), request_.ids, request_.prompt, output_}, logits);
+    if (wants_no_tokens()) return finish(FinishReason::kLength);
+    const std::optional<Token> injected =
+        steerer_ ? steerer_->take_injected(grammar_ ? &*grammar_ : nullptr) : std::nullopt;
+    if (!injected && steerer_ && steerer_->wants_stop()) return finish(FinishReason::kStop);
+    const Token token = injected ? *injected : pick(logits);
     if (token == guess) ++summary_.accepted_tokens;
     emit(token, logits);
   } catch (const std::exception& error) {
@@ -120,6 +138,7 @@ void Job::emit(Token token, std::span<const float> logits) {
   if (grammar_ && !is_end) grammar_->accept(token);
   sampler_.accept(token);
   output_.push_back(token);
+  const Clock::time_point picked = witness_.now();
   const bool is_spelled = std::ranges::count(request_.spelled_tokens, token) > 0;
   std::string bytes = is_spelled ? vocabulary_.spelled(token) : vocabulary_.piece(token);
   // The tokenizer puts a space before a text's first word.
@@ -127,6 +146,7 @@ void Job::emit(Token token, std::span<const float> logits) {
     bytes.erase(0, 1);
   if (reasoning_) reasoning_->accept(token, bytes);
   Output output{is_end ? "" : text_.push(bytes), {token}, std::nullopt};
+  witness_.committed(token, picked);
   if (request_.logprobs && !is_end) {
     output.logprobs = {find_logprobs(logits, token, *request_.logprobs, vocabulary_)};
     output.logprobs[0].chosen.bytes = bytes;
@@ -136,6 +156,7 @@ void Job::emit(Token token, std::span<const float> logits) {
     finish(stops ? FinishReason::kStop : FinishReason::kLength, std::move(output));
   } else {
     reader_->deliver(output);
+    witness_.emitted();
   }
 }
 
@@ -150,11 +171,14 @@ void Job::finish(FinishReason reason, Output last) {
   summary_.generation_time = now - first_token;
   last.text += text_.finish();
   last.summary = summary_;
+  witness_.end(summary_, length(), nullptr);
   std::exchange(reader_, nullptr)->deliver(last);
 }
 
 void Job::fail(const Error& error) {
-  if (reader_) std::exchange(reader_, nullptr)->fail(error);
+  if (has_ended()) return;
+  witness_.end(summary_, length(), &error);
+  std::exchange(reader_, nullptr)->fail(error);
 }
 
 }  // namespace baton

@@ -13,10 +13,14 @@
 #include "engine/request_check.h"
 #include "engine/sampler.h"
 #include "engine/speculation/proposer.h"
+#include "engine/steerer.h"
+#include "engine/witness.h"
 #include "model/vocabulary.h"
 #include "schedule/scheduler.h"
 
 namespace baton {
+
+inline Error shutting_down() { return {ErrorKind::kUnavailable, "the server is shutting down"}; }
 
 /// One request inside the generation loop: it turns logits into tokens and text, and knows when
 /// to stop. Its reader is told of exactly one end, at the latest when the job is destroyed.
@@ -30,6 +34,10 @@ class Job {
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
+  /// The loop has taken it on, so from now on the observers hear of exactly one end too.
+  void accept(RequestId id, Observers& observers);
+  Witness& witness() { return witness_; }
+
   /// Absent if it neither uses the caches nor adds to them.
   const std::optional<CacheKeys>& keys() const { return keys_; }
   /// What the ring is to continue, with the output so far.
@@ -40,7 +48,7 @@ class Job {
   void mark_second_text(Step& step, int last) const;
   std::vector<PlacedTile>& tiles() { return tiles_; }
   /// What proposers may know of it.
-  Subject subject(RequestId id) const;
+  Subject subject() const;
   /// The most tokens that the ring may have to compute for it, which the last is not.
   int longest() const { return static_cast<int>(lead_in().size()) + max_tokens_ - 1; }
   const std::vector<Token>& output() const { return output_; }
@@ -54,9 +62,9 @@ class Job {
   bool has_ended() const { return !reader_; }
 
   /// Its first tokens come from the head's memory.
-  void start_from_memory(CacheHit hit);
+  void start_from_memory(CacheHit hit, Clock::time_point lookup_began);
   /// It has been admitted to the ring, where `cached` of its tokens already were.
-  void admit(int cached);
+  void admit(int cached, Interval time);
   void add_restore_time(std::chrono::nanoseconds time) { summary_.restore_time += time; }
 
   void count_guess() { ++summary_.drafted_tokens; }
@@ -78,6 +86,7 @@ class Job {
     return rules_.decoder_start ? std::span(&*rules_.decoder_start, 1) : std::span(request_.prompt);
   }
   Token pick(std::span<const float> logits);
+  int length() const { return static_cast<int>(lead_in().size() + output_.size()); }
   /// Hands the next token to the reader. That may end the job. Logprobs need the `logits`.
   void emit(Token token, std::span<const float> logits);
 
@@ -91,6 +100,9 @@ class Job {
   Sampler sampler_;
   std::optional<Grammar> grammar_;
   std::optional<ReasoningWatch> reasoning_;
+  std::optional<Steerer> steerer_;
+  RequestId id_{};
+  Witness witness_;
   /// Those of the prompt so far, until they are complete.
   std::vector<TokenLogprobs> scores_;
   TextStream text_;

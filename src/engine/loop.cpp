@@ -9,7 +9,6 @@
 namespace baton {
 namespace {
 
-constexpr std::string_view kShuttingDown = "the server is shutting down";
 /// A request that is lost with this many rings in a row may well be what breaks them.
 constexpr int kMostSetbacks = 8;
 /// Without an admission timeout, queued requests give up only if no step returns for this long.
@@ -29,6 +28,7 @@ SchedulerLimits scheduler_limits(const ModelFile& model, const Cluster& cluster,
 
 JobRules job_rules(const ServedModel& model, const StageLimits& limits, Projector* projector) {
   JobRules rules{.vocabulary = model.vocabulary,
+                 .hooks = model.options.observers.hooks,
                  .context_tokens = std::min(limits.context_tokens, model.file.trained_context()),
                  .step_rows = limits.step_rows,
                  .pools = model.file.pools(),
@@ -46,8 +46,9 @@ JobRules job_rules(const ServedModel& model, const StageLimits& limits, Projecto
 
 }  // namespace
 
-Loop::Loop(const ServedModel& model, Projector* projector)
-    : cluster_(model.file, model.draft.get(), model.options,
+Loop::Loop(const ServedModel& model, Observers& observers, Projector* projector)
+    : observers_(observers),
+      cluster_(model.file, model.draft.get(), model.options,
                {.on_step = [this](Step step) { events_->push(std::move(step)); },
                 .on_outage = [this](Outage outage) { events_->push(std::move(outage)); },
                 .on_ring = [this](std::shared_ptr<Ring> ring) { events_->push(std::move(ring)); }}),
@@ -71,10 +72,11 @@ Loop::Loop(const ServedModel& model, Projector* projector)
 
 Loop::~Loop() {
   thread_.request_stop();
-  events_->close();
+  // Jobs fail as they are destroyed, and so call a hook, which the thread must no longer be in.
+  std::deque<Event> unseen = events_->close();
   thread_ = {};
-  for (auto& [id, job] : jobs_)
-    job->fail(Error(ErrorKind::kUnavailable, std::string(kShuttingDown)));
+  unseen.clear();
+  jobs_.clear();
   // The proposers' chores run there.
   cluster_.close();
 }
@@ -82,7 +84,9 @@ Loop::~Loop() {
 bool Loop::drain(std::chrono::milliseconds patience) {
   std::unique_lock lock(status_mutex_);
   is_draining_ = true;
-  return job_ended_.wait_for(lock, patience, [this] { return accepted_ == 0; });
+  is_overdue_ = false;
+  is_overdue_ = !job_ended_.wait_for(lock, patience, [this] { return accepted_ == 0; });
+  return !is_overdue_;
 }
 
 Generation Loop::submit(Request request, int second_text) {
@@ -93,7 +97,7 @@ Generation Loop::submit(Request request, int second_text) {
   auto job = std::make_unique<Job>(std::move(request), second_text, rules_, reader);
   {
     const std::scoped_lock lock(status_mutex_);
-    if (is_draining_) throw Error(ErrorKind::kUnavailable, std::string(kShuttingDown));
+    if (is_draining_) throw shutting_down();
     if (accepted_ - running_limit_ >= queue_limit_) {
       fail(ErrorKind::kOverloaded,
            "the server is busy: {} requests may run and {} may wait; try again shortly",
@@ -101,6 +105,7 @@ Generation Loop::submit(Request request, int second_text) {
     }
     ++accepted_;
   }
+  job->accept(id, observers_);
   events_->push(Arrival{id, std::move(job)});
   return Generation(std::move(reader));
 }
@@ -126,15 +131,16 @@ void Loop::handle(Arrival& arrival) {
   Job& job = *jobs_.emplace(arrival.id, std::move(arrival.job)).first->second;
   const bool must_queue = !ring_ || scheduler_.running() + scheduler_.waiting() >= running_limit_;
   fast_hits_.serve(job, must_queue);
+  tokens_generated_ += job.output().size();
   scheduler_.add(arrival.id, job.to_compute());
   if (job.has_ended()) return remove(arrival.id);
   // Proposers know only tokens.
-  if (job.tiles().empty()) speculator_.add(job.subject(arrival.id), job.longest());
+  if (job.tiles().empty()) speculator_.add(job.subject(), job.longest());
 }
 
 void Loop::handle(const Cancellation& cancellation) {
   if (Job* const job = find_job(cancellation.id)) {
-    job->finish(FinishReason::kCancelled);
+    is_overdue_ ? job->fail(shutting_down()) : job->finish(FinishReason::kCancelled);
     remove(cancellation.id);
   }
 }
@@ -205,6 +211,7 @@ void Loop::advance(RequestId id, std::span<const float> logits, Foothold foothol
   job.advance(logits, trail.guesses_sent() > 0 ? std::optional(trail.guesses().front().token)
                                                : std::nullopt);
   if (job.output().size() > before) {
+    ++tokens_generated_;
     speculator_.verify(id, job.output().back(), std::move(foothold));
     scheduler_.append(id, job.output().back());
   }
@@ -251,6 +258,10 @@ void Loop::record(const Step& step, const InFlight& sent) {
   for (const SequenceId sequence : step.not_dropped) {
     log::warning("sequence {} is retired, because a stage could not free its cells", raw(sequence));
   }
+  for (const RequestId id : sent.riders) {
+    if (Job* const job = find_job(id))
+      job->witness().step_returned(step, {sent.submitted, last_progress_});
+  }
   for (const RequestId id : sent.restored) {
     Job* const job = find_job(id);
     if (job == nullptr) continue;
@@ -291,17 +302,18 @@ Clock::time_point Loop::expire_jobs() {
 Clock::time_point Loop::issue_steps() {
   while (true) {
     if (const std::optional<Clock::time_point> until = speculator_.top_up()) return *until;
+    const Clock::time_point began = Clock::now();
     std::optional<ScheduledStep> scheduled = scheduler_.next();
     if (!scheduled) return Clock::time_point::max();
-    issue(std::move(*scheduled));
+    issue(std::move(*scheduled), began);
   }
 }
 
-void Loop::issue(ScheduledStep scheduled) {
-  InFlight& sent =
-      in_flight_.emplace_back(InFlight{Clock::now(), std::move(scheduled.sampled), {}});
+void Loop::issue(ScheduledStep scheduled, Clock::time_point began) {
+  InFlight& sent = in_flight_.emplace_back(
+      InFlight{Clock::now(), std::move(scheduled.sampled), {}, std::move(scheduled.riders)});
   for (const auto& [id, cached] : scheduled.admitted) {
-    jobs_.at(id)->admit(cached);
+    jobs_.at(id)->admit(cached, {began, sent.submitted});
     jobs_.at(id)->introduce(scheduled.step);
     if (cached > 0) sent.restored.push_back(id);
   }
@@ -337,7 +349,6 @@ void Loop::remove(RequestId id) {
   status_.tokens_cached += job->summary().cached_tokens;
   status_.tokens_drafted += job->summary().drafted_tokens;
   status_.tokens_accepted += job->summary().accepted_tokens;
-  status_.tokens_generated += job->output().size();
 }
 
 void Loop::publish_status() {
@@ -349,15 +360,17 @@ void Loop::publish_status() {
   status_.kv_tokens_used = scheduler_.cells_held();
   status_.kv_tokens_idle = tree.cells() - tree.cells_in_use();
   status_.busy_sequences = scheduler_.pool().busy_sequences();
+  status_.tokens_generated = tokens_generated_;
   status_.preemptions = scheduler_.preemptions();
 }
 
 EngineStatus Loop::status() const {
   std::unique_lock lock(status_mutex_);
   EngineStatus status = status_;
-  if (is_draining_) status.problem = kShuttingDown;
+  if (is_draining_) status.problem = shutting_down().what();
   lock.unlock();
   cluster_.describe(status);
+  observers_.describe(status);
   return status;
 }
 

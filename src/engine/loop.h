@@ -24,7 +24,7 @@ class Loop {
  public:
   /// Returns once every stage can serve. The arguments must outlive the loop. `projector` may be
   /// null.
-  Loop(const ServedModel& model, Projector* projector);
+  Loop(const ServedModel& model, Observers& observers, Projector* projector);
   ~Loop();
 
   /// The most tokens that one request can hold.
@@ -61,6 +61,7 @@ class Loop {
     std::vector<ScheduledStep::Sample> sampled;
     /// The requests whose prefixes it restores.
     std::vector<RequestId> restored;
+    std::vector<RequestId> riders;
   };
 
   void run(const std::stop_token& stop);
@@ -78,7 +79,7 @@ class Loop {
   Clock::time_point expire_jobs();
   /// Fills the ring. If it has to wait for a proposer, returns when it should try again.
   Clock::time_point issue_steps();
-  void issue(ScheduledStep scheduled);
+  void issue(ScheduledStep scheduled, Clock::time_point began);
   void encode_next_tile();
   Job* find_job(RequestId id);
   void remove(RequestId id);
@@ -86,6 +87,7 @@ class Loop {
 
   /// Shared with generations, which may outlive the loop.
   const std::shared_ptr<Channel<Event>> events_ = std::make_shared<Channel<Event>>();
+  Observers& observers_;
   Cluster cluster_;
   const JobRules rules_;
   const int queue_limit_;
@@ -102,6 +104,7 @@ class Loop {
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
   std::deque<InFlight> in_flight_;
   std::int64_t steps_returned_ = 0;
+  std::uint64_t tokens_generated_ = 0;
   /// One tile at a time, so that steps get their turn on the head between two.
   bool is_encoding_ = false;
   Clock::time_point last_progress_ = Clock::now();
@@ -119,6 +122,8 @@ class Loop {
   int accepted_ = 0;
   std::condition_variable job_ended_;
   bool is_draining_ = false;
+  /// A drain has run out of time, so whoever drops a request now does so to shut down.
+  std::atomic<bool> is_overdue_ = false;
 
   std::jthread thread_;
 };

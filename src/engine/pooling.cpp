@@ -103,19 +103,23 @@ Embeddings Pooler::compute(std::vector<Input> inputs, const BatchOptions& option
   const Clock::time_point start = Clock::now();
   // Enough for the next step to be full when one ends, and few enough to leave others the queue.
   const std::size_t most_at_once = 2 * static_cast<std::size_t>(model_.options.parallel);
+  Request request;
+  request.max_tokens = 0;
+  request.ids = options.ids;
+  // Nothing is sampled, and drawing a seed takes time.
+  request.sampling.seed = 0;
   Embeddings result;
   std::deque<Generation> running;
   for (auto next = inputs.begin(); result.vectors.size() < inputs.size();) {
     try {
       for (; next != inputs.end() && running.size() < most_at_once; ++next) {
-        Request request{.prompt = next->tokens, .max_tokens = 0, .ids = options.ids};
-        request.sampling.seed = 0;
+        request.prompt = next->tokens;
         if (options.timeout) {
           request.timeout =
               *options.timeout -
               std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
         }
-        running.push_back(loop_.submit(std::move(request), next->second_text));
+        running.push_back(loop_.submit(request, next->second_text));
         result.tokens += static_cast<int>(next->tokens.size());
       }
     } catch (const Error& error) {

@@ -11,6 +11,7 @@ namespace baton {
 /// What a job knows of the model that it runs on.
 struct JobRules {
   const Vocabulary& vocabulary;
+  const Hooks& hooks;
   int context_tokens = 0;
   int step_rows = 0;
   /// The token that starts a text of the model's own, if it encodes the prompt apart from that.

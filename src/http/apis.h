@@ -4,7 +4,13 @@
 
 namespace baton::http {
 
-// The routes that generate, and those beside them. Each API has a folder.
+// The routes that have a file of their own. Each API has a folder.
+
+// status.cpp and metrics.cpp
+Reply health(const Service& service, const Incoming& incoming);
+Reply describe_cluster(const Service& service, const Incoming& incoming);
+Reply recent_requests(const Service& service, const Incoming& incoming);
+Reply metrics(const Service& service, const Incoming& incoming);
 
 // openai/
 Reply chat_completion(const Service& service, const Incoming& incoming);

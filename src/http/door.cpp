@@ -17,7 +17,8 @@ namespace baton::http {
 namespace {
 
 /// What needs no key. The list of models does: apps try a key on it, and it names the model.
-constexpr auto kOpenPaths = std::to_array<std::string_view>({"/health", "/v1/health", "/"});
+constexpr auto kOpenPaths = std::to_array<std::string_view>(
+    {"/health", "/v1/health", "/", "/dashboard.js", "/dashboard.css"});
 
 std::string bearer_token(const RequestHead& head) {
   constexpr std::string_view kScheme = "bearer ";
@@ -44,6 +45,7 @@ bool is_preflight(const RequestHead& head) {
 }  // namespace
 
 Door::Door(DoorOptions options) : options_(std::move(options)) {
+  for (std::string& origin : options_.cors_origins) origin = origin_pattern(origin);
   for (const std::string& key : options_.api_keys) key_digests_.push_back(sha256(key));
 }
 
@@ -116,6 +118,16 @@ std::vector<std::pair<std::string, std::string>> Door::reply_headers(
   headers.emplace_back("Access-Control-Allow-Private-Network", "true");
   headers.emplace_back("Access-Control-Max-Age", "600");
   return headers;
+}
+
+RequestIds Door::ids_of(const RequestHead& head, const std::string& agent_session_header) {
+  const auto read = [&](const char* name) { return header_text(head.header(name)); };
+  const std::string session = read("x-session-id");
+  // Codex has the second name.
+  return {.session = session.empty() ? read("session_id") : session,
+          .agent_session = read(agent_session_header.c_str()),
+          .traceparent = read("traceparent"),
+          .tracestate = read("tracestate")};
 }
 
 Reply Door::explain(const RequestHead& head, int status) const {

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <chrono>
-#include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -10,29 +7,10 @@
 #include <utility>
 #include <vector>
 
+#include "baton/server.h"
 #include "http/exchange.h"
 
 namespace baton::http {
-
-struct DoorOptions {
-  /// With none, every request is let in.
-  std::vector<std::string> api_keys;
-  /// PEM files. With them the server speaks only HTTPS.
-  std::filesystem::path certificate_file;
-  std::filesystem::path private_key_file;
-  /// The web pages that may call the API, each as `origin_pattern` returns it.
-  std::vector<std::string> cors_origins;
-  /// Before and after decompression.
-  std::uint64_t max_body_bytes = std::uint64_t{32} << 20;
-  /// Above the most requests that can run and wait.
-  int max_connections = 4608;
-  /// How long a client may stall while it sends a request or reads a reply.
-  std::chrono::milliseconds stall_timeout = std::chrono::seconds(60);
-  /// Between requests. Longer than clients' pools keep a connection, so that they close it first.
-  std::chrono::milliseconds idle_timeout = std::chrono::seconds(120);
-
-  bool uses_tls() const { return !certificate_file.empty() || !private_key_file.empty(); }
-};
 
 /// A request before its body has been read.
 struct RequestHead {
@@ -59,6 +37,9 @@ class Door {
 
   /// The request's id, which may be new at each call, and the headers of CORS.
   std::vector<std::pair<std::string, std::string>> reply_headers(const RequestHead& head) const;
+
+  /// What a request calls itself, but for `RequestIds::request`.
+  static RequestIds ids_of(const RequestHead& head, const std::string& agent_session_header);
 
   /// The body for a status that the HTTP library has chosen.
   Reply explain(const RequestHead& head, int status) const;

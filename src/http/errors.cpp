@@ -19,6 +19,8 @@ Translation translate(ErrorKind kind) {
       return {400, "invalid_request_error", nullptr};
     case ErrorKind::kContextLength:
       return {400, "invalid_request_error", "context_length_exceeded"};
+    case ErrorKind::kDenied:
+      return {403, "invalid_request_error", "denied"};
     case ErrorKind::kOverloaded:
       return {429, "rate_limit_error", "rate_limit_exceeded"};
     case ErrorKind::kUnavailable:
@@ -60,6 +62,17 @@ Reply envelope(std::string_view path, Translation translation, std::string_view 
 
 Reply error_reply(std::string_view path, const Error& error) {
   return envelope(path, translate(error.kind()), error.what());
+}
+
+Reply starting_reply(std::string_view path, const Progress& progress) {
+  Reply reply = error_reply(
+      path, Error(ErrorKind::kUnavailable, "the server is starting: " + progress.activity));
+  Json body = Json::parse(reply.body);
+  body["progress"] = {{"activity", progress.activity},
+                      {"done_bytes", progress.done_bytes},
+                      {"total_bytes", progress.total_bytes}};
+  reply.body = serialize(body);
+  return reply;
 }
 
 Reply error_reply(std::string_view path, int status, std::string_view message) {

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "baton/generation.h"
+
 namespace baton::http {
 
 // What routes see of HTTP, so that only server.cpp has to include the library.
@@ -11,8 +13,8 @@ namespace baton::http {
 struct Incoming {
   std::string path;
   std::string body;
-  /// What the reply's `x-request-id` will be.
-  std::string request_id;
+  /// Its `request` is what the reply's `x-request-id` will be.
+  RequestIds ids;
   /// The bearer token or `x-api-key`, if any. It tells tenants apart.
   std::string api_key;
   /// True once the client has hung up.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/types.h"
 
 namespace baton::http {
 namespace {
@@ -51,7 +52,10 @@ Prompts read_prompts(const Field& body, const Service& service, const Incoming& 
 
   Prompts prompts;
   for (const Field& prompt : is_list ? given.elements() : std::vector{given}) {
-    prompts.turns.emplace_back(shared).request.prompt = prompt_tokens(prompt, service.engine);
+    Request& request = prompts.turns.emplace_back(shared).request;
+    const Clock::time_point began = Clock::now();
+    request.prompt = prompt_tokens(prompt, service.engine);
+    request.preparation = {.began = began, .tokenized = Clock::now()};
     prompts.texts.push_back(prompt.json().is_string() ? std::optional(prompt.text())
                                                       : std::nullopt);
   }

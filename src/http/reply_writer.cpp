@@ -6,6 +6,7 @@
 #include <random>
 
 #include "http/errors.h"
+#include "telemetry/record.h"
 
 namespace baton::http {
 
@@ -32,10 +33,9 @@ std::string random_id(std::string_view prefix) {
 }
 
 Json timings(const Summary& summary) {
-  constexpr std::array kHits = {"none", "prefix", "first_token", "replay"};
   Json fields = {
       {"cache_n", summary.cached_tokens},
-      {"cache_hit", kHits.at(static_cast<std::size_t>(summary.cache_hit))},
+      {"cache_hit", name_of(summary.cache_hit)},
       {"restore_ms", std::chrono::duration<double, std::milli>(summary.restore_time).count()},
       {"draft_n", summary.drafted_tokens},
       {"draft_n_accepted", summary.accepted_tokens}};

@@ -102,7 +102,8 @@ void read_generation(const Field& body, const Service& service, const Incoming& 
   // `prompt_cache_key` is not part of it: agents send a new one for each thread of one user.
   // A header holds no line break, so no key and salt can pass for another pair.
   request.tenant = incoming.api_key + '\n' + body["cache_salt"].text_or("");
-  request.ids.request = incoming.request_id;
+  // A chat has them already, perhaps as a hook has changed them.
+  if (request.ids.request.empty()) request.ids = incoming.ids;
   request.timeout = service.options.request_timeout;
   request.ignore_eos = body["ignore_eos"].flag(false);
   // The template's stop text ends a turn just as an end token does.
@@ -171,7 +172,7 @@ std::optional<OutputSchema> read_output_format(const Field& body, const Field& f
 }
 
 BatchOptions batch_options(const Service& service, const Incoming& incoming) {
-  return {{incoming.request_id}, service.options.request_timeout, incoming.client_gone};
+  return {incoming.ids, service.options.request_timeout, incoming.client_gone};
 }
 
 Tool read_tool(const Field& function, std::string_view schema_key) {

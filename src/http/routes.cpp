@@ -7,7 +7,6 @@
 
 #include "http/apis.h"
 #include "http/json.h"
-#include "http/metrics.h"
 
 namespace baton::http {
 namespace {
@@ -62,45 +61,6 @@ Reply detokenize(const Service& service, const Incoming& incoming) {
   return ok({{"content", service.engine.detokenize(Field(json)["tokens"].tokens())}});
 }
 
-Reply health(const Service& service, const Incoming& /*incoming*/) {
-  const std::string problem = service.engine.status().problem;
-  if (!problem.empty()) throw Error(ErrorKind::kUnavailable, problem);
-  return ok({{"status", "ok"}});
-}
-
-Reply cluster(const Service& service, const Incoming& /*incoming*/) {
-  const EngineStatus status = service.engine.status();
-  Json stages = Json::array();
-  for (const StageStatus& stage : status.stages) {
-    stages.push_back({{"address", stage.address},
-                      {"layers", {stage.first_layer, stage.end_layer}},
-                      {"state", stage.state},
-                      {"device", stage.device},
-                      {"bytes_received", stage.bytes_received},
-                      {"relayed", stage.is_relayed},
-                      {"busy_seconds", std::chrono::duration<double>(stage.busy_time).count()}});
-  }
-  Json workers = Json::array();
-  for (const auto& [address, state, problem] : status.workers)
-    workers.push_back({{"address", address}, {"state", state}, {"problem", problem}});
-  return ok(
-      {{"model", service.model_name()},
-       {"problem", status.problem},
-       {"epoch", status.epoch},
-       {"stages", stages},
-       {"workers", workers},
-       {"requests", {{"running", status.running_requests}, {"queued", status.queued_requests}}},
-       {"kv_tokens",
-        {{"total", status.kv_tokens},
-         {"used", status.kv_tokens_used},
-         {"cached", status.kv_tokens_idle}}},
-       {"tokens_computed", status.tokens_computed}});
-}
-
-Reply metrics(const Service& service, const Incoming& /*incoming*/) {
-  return {200, format_metrics(service.engine.status()), "text/plain; version=0.0.4; charset=utf-8"};
-}
-
 constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "(/v1)?/chat/completions", chat_completion},
     {"POST", "/apply-template", apply_template},
@@ -120,7 +80,8 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"POST", "(/v1)?/tokenize", tokenize},
     {"POST", "(/v1)?/detokenize", detokenize},
     {"GET", "(/v1)?/health", health},
-    {"GET", "/v1/cluster", cluster},
+    {"GET", "/v1/cluster", describe_cluster},
+    {"GET", "/v1/requests", recent_requests},
     {"GET", "/metrics", metrics},
 });
 

@@ -1,4 +1,4 @@
-#include "http/server.h"
+#include "baton/server.h"
 
 // A burst of clients must not overflow the queue of connections that wait to be accepted.
 #define CPPHTTPLIB_LISTEN_BACKLOG 1024
@@ -11,10 +11,15 @@
 #include <mutex>
 #include <thread>
 
+#include "base/address.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/types.h"
+#include "http/dashboard.h"
+#include "http/door.h"
 #include "http/errors.h"
+#include "http/routes.h"
 #include "http/tls.h"
 
 namespace baton::http {
@@ -114,16 +119,18 @@ bool said_goodbye(const void* tls_session) {
 
 }  // namespace
 
-class Server::Impl {
+class Listener {
  public:
-  Impl(Address address, RouteOptions options, DoorOptions door)
-      : address_(std::move(address)),
-        options_(std::move(options)),
-        door_(with_decoded_keys(std::move(door))),
+  explicit Listener(ServerOptions options)
+      : address_{options.host, options.port},
+        options_(std::move(options.routes)),
+        door_(with_decoded_keys(std::move(options.door))),
         server_(make_listener(door_.options())) {
+    check_range("the port", address_.port, 0, 65535);
     set_limits(door_.options());
     set_hooks();
     for (const Route& route : routes()) add(route);
+    for (const DashboardFile& file : dashboard_files()) add(file);
 
     address_.check_free("choose another with --host or --port");
     if (address_.port == 0) {
@@ -140,20 +147,34 @@ class Server::Impl {
     server_->wait_until_ready();
   }
 
-  ~Impl() {
+  ~Listener() {
     stopping_ = true;
     server_->stop();
   }
 
-  const Address& address() const { return address_; }
-  bool uses_tls() const { return door_.options().uses_tls(); }
+  std::string url() const {
+    return (door_.options().uses_tls() ? "https://" : "http://") + address_.to_string();
+  }
 
-  bool has_open_replies() const { return open_replies_ > 0; }
-
-  void set_state(std::shared_ptr<Engine> engine, std::string reason) {
+  ServerStatus status() const {
     const std::scoped_lock lock(mutex_);
+    return {engine_ ? std::nullopt : std::optional(progress_), open_replies_};
+  }
+
+  Engine* engine() const {
+    const std::scoped_lock lock(mutex_);
+    return engine_.get();
+  }
+
+  void report(const Progress& progress) {
+    const std::scoped_lock lock(mutex_);
+    progress_ = progress;
+  }
+
+  void serve(std::shared_ptr<Engine> engine) {
+    const std::scoped_lock lock(mutex_);
+    if (engine_ || !engine) fail(ErrorKind::kInvalidArgument, "a server takes one engine, once");
     engine_ = std::move(engine);
-    not_ready_ = std::move(reason);
   }
 
  private:
@@ -235,6 +256,16 @@ class Server::Impl {
     }
   }
 
+  void add(const DashboardFile& file) {
+    server_->Get(file.path,
+                 [&file](const httplib::Request& /*request*/, httplib::Response& response) {
+                   response.set_header("Content-Security-Policy", kDashboardPolicy);
+                   response.set_header("X-Content-Type-Options", "nosniff");
+                   response.set_header("Cache-Control", "no-cache");
+                   response.set_content(file.text.data(), file.text.size(), file.content_type);
+                 });
+  }
+
   void dispatch(const Route& route, const httplib::Request& request, std::string body,
                 httplib::Response& response) {
     const auto client_gone = [this, closed = request.is_connection_closed, tls = request.ssl] {
@@ -242,15 +273,23 @@ class Server::Impl {
       return closed() || said_goodbye(tls);
     };
     const std::optional<std::string> key = door_.accepted_key(head_of(request));
+    // An open route's reason can name a model or a worker.
+    const Error vague(ErrorKind::kUnavailable,
+                      "the server is not ready; send an API key to learn why");
+    if (const std::optional<Progress> progress = status().starting) {
+      return send(key ? starting_reply(request.path, *progress) : error_reply(request.path, vague),
+                  response);
+    }
+    RequestIds ids = Door::ids_of(head_of(request), options_.agent_session_header);
+    ids.request = response.get_header_value(kRequestIdHeader);
     try {
       ++open_replies_;
       const std::shared_ptr<void> open(nullptr, [this](void* /*nothing*/) { --open_replies_; });
-      Reply reply = route.handle({ready_engine(), options_},
-                                 {.path = request.path,
-                                  .body = std::move(body),
-                                  .request_id = response.get_header_value(kRequestIdHeader),
-                                  .api_key = key.value_or(""),
-                                  .client_gone = client_gone});
+      Reply reply = route.handle({*engine(), options_, responses_}, {.path = request.path,
+                                                                     .body = std::move(body),
+                                                                     .ids = std::move(ids),
+                                                                     .api_key = key.value_or(""),
+                                                                     .client_gone = client_gone});
       if (reply.stream) {
         reply.stream = [open, stream = std::move(reply.stream)](const auto& write) {
           stream(write);
@@ -258,51 +297,53 @@ class Server::Impl {
       }
       send(std::move(reply), response);
     } catch (const std::exception& failure) {
-      const Error error = to_error(failure);
-      // An open route's reason can name a model or a worker.
-      const Error vague(error.kind(), "the server is not ready; send an API key to learn why");
-      send(error_reply(request.path, key ? error : vague), response);
+      send(error_reply(request.path, key ? to_error(failure) : vague), response);
     }
-  }
-
-  Engine& ready_engine() {
-    const std::scoped_lock lock(mutex_);
-    if (!engine_) fail(ErrorKind::kUnavailable, "the server is starting: {}", not_ready_);
-    return *engine_;
   }
 
   Address address_;
   RouteOptions options_;
   Door door_;
-  std::mutex mutex_;
+  ResponseStore responses_;
+  mutable std::mutex mutex_;
+  /// It never changes once it is set.
   std::shared_ptr<Engine> engine_;
-  std::string not_ready_ = "Loading the model";
+  Progress progress_{"Loading the model"};
   std::atomic<bool> stopping_{false};
   std::atomic<int> open_replies_{0};
   std::unique_ptr<httplib::Server> server_;
   std::jthread listener_;
 };
 
-Server::Server(const Address& address, RouteOptions options, DoorOptions door)
-    : impl_(std::make_unique<Impl>(address, std::move(options), std::move(door))) {}
+}  // namespace baton::http
+
+namespace baton {
+
+class Server::Impl : public http::Listener {
+  using Listener::Listener;
+};
+
+Server::Server(ServerOptions options) : impl_(std::make_unique<Impl>(std::move(options))) {}
 
 Server::~Server() = default;
 
-const Address& Server::address() const { return impl_->address(); }
+std::string Server::url() const { return impl_->url(); }
 
-std::string Server::url() const {
-  return (impl_->uses_tls() ? "https://" : "http://") + address().to_string();
-}
+ServerStatus Server::status() const { return impl_->status(); }
 
-bool Server::wait_for_replies(std::chrono::steady_clock::time_point deadline) const {
-  for (; impl_->has_open_replies(); std::this_thread::sleep_for(10ms)) {
-    if (std::chrono::steady_clock::now() >= deadline) return false;
+void Server::report(const Progress& progress) { impl_->report(progress); }
+
+void Server::serve(std::shared_ptr<Engine> engine) { impl_->serve(std::move(engine)); }
+
+bool Server::drain(std::chrono::milliseconds patience) {
+  using namespace std::chrono_literals;
+  const Clock::time_point deadline = Clock::now() + std::min<decltype(patience)>(patience, 8760h);
+  if (Engine* const engine = impl_->engine(); engine != nullptr && !engine->drain(patience))
+    return false;
+  for (; status().open_replies > 0; std::this_thread::sleep_for(10ms)) {
+    if (Clock::now() >= deadline) return false;
   }
   return true;
 }
 
-void Server::set_not_ready(std::string reason) { impl_->set_state(nullptr, std::move(reason)); }
-
-void Server::serve(std::shared_ptr<Engine> engine) { impl_->set_state(std::move(engine), ""); }
-
-}  // namespace baton::http
+}  // namespace baton

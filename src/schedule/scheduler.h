@@ -71,6 +71,8 @@ struct ScheduledStep {
   bool follows_guesses = false;
   /// The requests that start with this step, for the first time or again.
   std::vector<Admitted> admitted;
+  /// The requests that have rows in it.
+  std::vector<RequestId> riders;
   /// Some of its rows continue requests that have had a token.
   bool decodes = false;
   /// Whose rows it has, if they are of media.

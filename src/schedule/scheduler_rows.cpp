@@ -32,6 +32,7 @@ int Scheduler::add_rows(RequestId id, Entry& entry, int count, ScheduledStep& sc
 int Scheduler::send_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled) {
   std::vector<Row>& rows = scheduled.step.rows;
   entry.trail.send(count, scheduled.step);
+  if (std::ranges::count(scheduled.riders, id) == 0) scheduled.riders.push_back(id);
   for (int i = static_cast<int>(rows.size()) - count; i < std::ssize(rows); ++i) {
     rows[i].sampled |= entry.is_scored;
     if (rows[i].sampled) scheduled.sampled.push_back({id, i, rows[i].position, entry.epoch});

@@ -6,8 +6,10 @@ namespace baton {
 namespace {
 
 TEST(Base64, ReadsWhatItWritesAndTheOtherSpellings) {
-  for (const auto& [bytes, text] :
-       {std::pair<std::string, std::string>("", ""), {"f", "Zg=="}, {"fo", "Zm8="}, {"foo", "Zm9v"}}) {
+  for (const auto& [bytes, text] : {std::pair<std::string, std::string>("", ""),
+                                    {"f", "Zg=="},
+                                    {"fo", "Zm8="},
+                                    {"foo", "Zm9v"}}) {
     EXPECT_EQ(encode_base64(bytes), text);
     EXPECT_EQ(decode_base64(text), bytes);
   }

@@ -63,6 +63,13 @@ class LoadedWorker : public testing::Test {
   RawHead head{worker};
 };
 
+TEST_F(LoadedWorker, SaysWhatItIsDoing) {
+  EXPECT_EQ(Worker(small_worker()).state(), WorkerState::kFree);
+  EXPECT_EQ(worker.state(), WorkerState::kServing);
+  EXPECT_FALSE(worker.drain({}));
+  EXPECT_EQ(worker.state(), WorkerState::kDraining);
+}
+
 TEST_F(LoadedWorker, GoesOnInANewCallWithoutRepeatingOrLosingAStep) {
   head.send(source.step(0, 0, 3));
   const wire::Step first = head.receive().value_or(wire::Step());

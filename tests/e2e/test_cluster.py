@@ -14,6 +14,7 @@ from harness import (
     make_model,
     refusal,
     wait_until,
+    weighs_memory,
     zoo,
 )
 
@@ -44,6 +45,7 @@ def test_a_split_writes_what_llama_server_does(name):
         ]
 
 
+@weighs_memory
 def test_each_process_holds_only_its_own_layers(tmp_path):
     model = make_model("llama", tmp_path / "deep.gguf", "--layers", 180)
     flags = ["--local-workers", 2, "--split", "60,120", "--cache-dir", tmp_path]

@@ -6,7 +6,18 @@ from contextlib import ExitStack
 
 import pytest
 import yaml
-from harness import BATON, ROOT, Process, Server, baton, free_port, installed, wait_until, zoo
+from harness import (
+    BATON,
+    BUILD,
+    ROOT,
+    Process,
+    Server,
+    baton,
+    free_port,
+    installed,
+    wait_until,
+    zoo,
+)
 from namespaces import NAME, PORT, Network
 
 CHART = ROOT / "deploy" / "helm" / "baton"
@@ -81,6 +92,7 @@ def test_the_charts_commands_form_a_ring_that_scales(tmp_path):
         assert server.fingerprint() == before
 
 
+@pytest.mark.skipif(BUILD != ROOT / "build", reason="a container takes the usual build")
 def test_the_containers_files_are_enough_to_serve(tmp_path, server):
     """Everything else in the checkout is hidden from the program."""
     if subprocess.run(["sh", "-c", "unshare --mount true"], capture_output=True).returncode != 0:

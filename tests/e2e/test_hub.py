@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 import pytest
-from harness import baton, pull, refusal, shards_of, zoo
+from harness import Server, baton, pull, refusal, shards_of, zoo
 from hf_models import write_tiny_llama
 
 
@@ -117,6 +117,16 @@ def test_a_gguf_file_is_chosen_by_its_quantization_and_then_works_offline(gguf_h
         for quant, name in chosen.items():
             assert pull("hf:owner/tiny" + quant, env=env).stem == name
     assert not any("BF16" in path or "mmproj" in path for path, _, _ in gguf_hub.requests)
+
+
+def test_a_projector_is_fetched_from_its_models_repository(gguf_hub):
+    gguf_hub.files["mmproj-F16.gguf"] = zoo("gemma3+mmproj").read_bytes()
+    gguf_hub.files["mmproj-Q8_0.gguf"] = b"not this one"
+    gguf_hub.listing = listing(gguf_hub.files)
+    flags = ["-hf", "owner/tiny", "--mmproj", "hf:owner/tiny", "-c", 256]
+    for env in gguf_hub.env, gguf_hub.env | {"HF_HUB_OFFLINE": "1"}:
+        with Server(*flags, env=env) as server:
+            assert server.http.get("/props").json()["modalities"]["vision"]
 
 
 def test_a_missing_quantization_lists_the_others_and_a_bad_name_is_not_written(gguf_hub):

@@ -7,7 +7,17 @@ from contextlib import ExitStack
 import psutil
 import pytest
 from faults import MODEL, Stream, Tunnel, budgets, request, stages, undisturbed, wait_for_ring
-from harness import BATON, Process, Server, Worker, free_port, make_model, refusal, wait_until
+from harness import (
+    BATON,
+    Process,
+    Server,
+    Worker,
+    free_port,
+    make_model,
+    refusal,
+    wait_until,
+    weighs_memory,
+)
 
 REQUESTS = [request(0), request(1)]
 # So that a stream lasts long enough to be disturbed.
@@ -179,6 +189,7 @@ def test_a_head_whose_drain_runs_out_tells_its_clients():
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+@weighs_memory
 def test_a_worker_whose_head_vanishes_frees_its_memory(how):
     with (
         Worker("--grace", 0.5) as worker,

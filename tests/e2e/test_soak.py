@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
-from harness import ROOT, Server, wait_until
+from harness import ROOT, Server, wait_until, weighs_memory
 
 POOL = 1024
 STEMS = [random.Random(i).choices(range(5, 512), k=150) for i in range(30)]
@@ -35,6 +35,7 @@ def one_request(server, seed):
         assert reply.status_code == 200 and '"finish_reason":"' in reply.text, reply.text
 
 
+@weighs_memory
 def test_memory_stays_flat_and_no_sequence_is_left(tmp_path):
     model = tmp_path / "shallow.gguf"
     maker = ROOT / "tests/zoo/make_model.py"

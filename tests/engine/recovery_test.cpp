@@ -45,11 +45,8 @@ TEST_P(Recovery, LosingOneWorkerAfterAnotherChangesNoToken) {
   }
 
   std::array<std::optional<Worker>, 2> workers;
-  for (std::optional<Worker>& worker : workers) {
-    const WorkerOptions each{
-        .listen = "127.0.0.1:0", .compute = {.threads = 1}, .cache_dir = kCacheDir};
-    options.workers.push_back(worker.emplace(each).address());
-  }
+  for (std::optional<Worker>& worker : workers)
+    options.workers.push_back(worker.emplace(loopback_worker()).address());
   options.speculation = {.mode = GetParam().mode, .window = 2};
   if (GetParam().mode == SpeculationMode::kDraft)
     options.speculation.draft_model = zoo_model(std::string(GetParam().model) + "+draft");

@@ -11,7 +11,7 @@ namespace baton {
 namespace {
 
 using namespace std::chrono_literals;
-using Outcome = ProposalReport::Outcome;
+using Verdict = ProposalReport::Outcome;
 using Reason = ProposalDiscard::Reason;
 
 constexpr Token kForced = 105;
@@ -93,16 +93,16 @@ TEST(ProposalSource, HearsExactlyOneEndOfEveryProposalWhateverItDoes) {
   }
 
   source->expect_one_end_for_each_proposal();
-  std::set<Outcome> outcomes;
+  std::set<Verdict> outcomes;
   for (const ProposalReport& report : source->reports) {
     outcomes.insert(report.outcome);
     const std::vector<Token>& proposed = source->proposals[report.proposal];
     const auto right = static_cast<std::size_t>(std::ranges::count(proposed, kForced));
     EXPECT_THAT(report.committed, testing::Each(kForced));
-    if (report.outcome == Outcome::kStopped) {
+    if (report.outcome == Verdict::kStopped) {
       EXPECT_LT(report.committed.size(), proposed.size());
     } else {
-      EXPECT_EQ(report.outcome == Outcome::kAccepted, right == proposed.size());
+      EXPECT_EQ(report.outcome == Verdict::kAccepted, right == proposed.size());
       EXPECT_EQ(report.committed.size(), proposed.size());
     }
   }

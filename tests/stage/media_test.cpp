@@ -31,7 +31,8 @@ class Media : public testing::TestWithParam<MediaCase> {
   /// The last logits from libllama alone, driven as its own tools drive it.
   std::vector<float> expected() {
     const LlamaGuard quiet;
-    const llama_model_ptr whole(llama_model_load_from_file(model.path().c_str(), cpu_model_params()));
+    const llama_model_ptr whole(
+        llama_model_load_from_file(model.path().c_str(), cpu_model_params()));
     const llama_context_ptr context(
         llama_init_from_model(whole.get(), context_params(limits, compute)));
     EXPECT_EQ(llama_decode(context.get(), llama_batch_get_one(before.data(), 3)), 0);
@@ -45,21 +46,24 @@ class Media : public testing::TestWithParam<MediaCase> {
     }
     llama_set_causal_attn(context.get(), GetParam().is_causal);
     std::vector<std::int8_t> none(kRows);
-    EXPECT_EQ(llama_decode(context.get(), {.n_tokens = kRows, .embd = image.data(),
-                                           .pos = positions.data(), .logits = none.data()}), 0);
+    EXPECT_EQ(llama_decode(context.get(), {.n_tokens = kRows,
+                                           .embd = image.data(),
+                                           .pos = positions.data(),
+                                           .logits = none.data()}),
+              0);
     llama_set_causal_attn(context.get(), true);
     std::iota(positions.begin(), positions.end(),
               3 + (columns > 0 ? std::max(columns, kRows / columns) : kRows));
     EXPECT_EQ(llama_decode(context.get(),
-                           {.n_tokens = 2, .token = after.data(), .pos = positions.data()}), 0);
+                           {.n_tokens = 2, .token = after.data(), .pos = positions.data()}),
+              0);
     const float* const logits = llama_get_logits_ith(context.get(), -1);
     return {logits, logits + model.vocabulary_size()};
   }
 
   std::vector<float> run(int sequence, int first, int count, Step step) {
     for (int i = 0; i < count; ++i) {
-      step.rows.push_back(
-          {SequenceId{sequence}, Position{first + i}, first + i == 3 + kRows + 1});
+      step.rows.push_back({SequenceId{sequence}, Position{first + i}, first + i == 3 + kRows + 1});
     }
     if (!step.media) step.values = look_up_embeddings(model, step.tokens);
     for (Stage& stage : stages) stage.run(step);

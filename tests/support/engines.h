@@ -3,12 +3,16 @@
 #include <string>
 
 #include "baton/engine.h"
-#include "cluster/worker.h"
+#include "baton/worker.h"
 #include "support/testing.h"
 
 namespace baton {
 
 inline const std::filesystem::path kCacheDir = std::filesystem::path(BATON_ZOO_DIR) / "cache";
+
+inline WorkerOptions loopback_worker() {
+  return {.listen = "127.0.0.1:0", .compute = {.threads = 1}, .cache_dir = kCacheDir};
+}
 
 /// Two workers on loopback, for a ring of three stages.
 class TwoWorkers {
@@ -16,10 +20,8 @@ class TwoWorkers {
   std::vector<std::string> addresses() const { return {first_.address(), second_.address()}; }
 
  private:
-  WorkerOptions options_{
-      .listen = "127.0.0.1:0", .compute = {.threads = 1}, .cache_dir = kCacheDir};
-  Worker first_{options_};
-  Worker second_{options_};
+  Worker first_{loopback_worker()};
+  Worker second_{loopback_worker()};
 };
 
 /// The whole of a zoo model, on one thread and without speculation.

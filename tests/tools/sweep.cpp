@@ -16,6 +16,7 @@ namespace {
 void sweep(const ModelFile& model) {
   constexpr int kTokens = 36;
   const int layers = model.main_layers();
+  if (model.kind() != ModelKind::kDecoder) return;
   survey_slice(Slice(model, {0, model.layers()}, Verifier::kStepRows));
   const Verifier verifier(model, kTokens, 1);
   CutChecker checker(model, Verifier::kStepRows);

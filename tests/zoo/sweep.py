@@ -17,6 +17,7 @@ from pathlib import Path
 
 ZOO = Path(__file__).resolve().parent
 ROOT = ZOO.parents[1]
+BUILD = Path(os.environ.get("TESTED_BUILD", ROOT / "build"))
 MARKER = "<!-- `./run sweep` writes what follows. -->\n"
 
 
@@ -49,7 +50,7 @@ def sweep(name: str, *options: str) -> Sweep:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "model.gguf"
         subprocess.run([sys.executable, ZOO / "make_model.py", name, model, *options], check=True)
-        run = subprocess.run([ROOT / "build/baton_sweep", model], capture_output=True, text=True)
+        run = subprocess.run([BUILD / "baton_sweep", model], capture_output=True, text=True)
     for line in run.stdout.splitlines():
         split, outcome, detail = line.split(" ", 2)
         cuts = tuple(map(int, split.split(",")))

@@ -7,7 +7,7 @@ namespace baton {
 namespace {
 
 using namespace std::chrono_literals;
-using Outcome = ProposalReport::Outcome;
+using Verdict = ProposalReport::Outcome;
 
 /// How far one guess moves the share that is right.
 constexpr double kLearning = 0.04;
@@ -46,7 +46,7 @@ void Speculator::add(Subject subject, int longest) {
   client.turns.resize(records_.size());
 }
 
-void Speculator::conclude(const Run& run, std::optional<Outcome> outcome) {
+void Speculator::conclude(const Run& run, std::optional<Verdict> outcome) {
   Proposer* const proposer = records_[run.proposer].proposer;
   if (proposer != nullptr) proposer->conclude(run.ticket, outcome, run.committed);
 }
@@ -66,7 +66,7 @@ void Speculator::verify(RequestId id, Token token, Foothold foothold) {
   client.turns[run.proposer].odds.record(hint.grade, is_right);
   if (is_right && run.committed.size() < run.hints.size()) return;
 
-  conclude(run, is_right ? Outcome::kAccepted : Outcome::kMismatch);
+  conclude(run, is_right ? Verdict::kAccepted : Verdict::kMismatch);
   client.runs.pop_front();
   if (is_right) return;
   ++client.mismatches;
@@ -74,7 +74,7 @@ void Speculator::verify(RequestId id, Token token, Foothold foothold) {
 }
 
 void Speculator::end(Client& client) {
-  for (const Run& run : client.runs) conclude(run, Outcome::kStopped);
+  for (const Run& run : client.runs) conclude(run, Verdict::kStopped);
   for (const Record& record : records_) {
     if (record.proposer != nullptr) record.proposer->forget(client.subject);
   }

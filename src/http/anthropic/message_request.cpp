@@ -78,8 +78,8 @@ void read_message_tools(const Field& body, Chat& chat) {
 
 }  // namespace
 
-Chat read_message_request(const Field& body, const Service& service) {
-  Chat chat;
+Chat read_message_request(const Field& body, const Service& service, const Incoming& incoming) {
+  Chat chat{.ids = incoming.ids};
   const ContentReader reader(chat, service.engine.model());
   if (std::string system = read_system(body["system"], reader); !system.empty())
     chat.messages.push_back({"system", std::move(system)});

@@ -137,7 +137,7 @@ class MessageWriter final : public ReplyWriter {
 Reply create_message(const Service& service, const Incoming& incoming) {
   const Json json = parse_body(incoming.body);
   const Field body(json);
-  ChatTurn turn = service.engine.chat_turn(read_message_request(body, service));
+  ChatTurn turn = service.engine.chat_turn(read_message_request(body, service, incoming));
   read_generation(body, service, incoming, turn);
   const auto writer =
       std::make_shared<MessageWriter>(body, service.model_name(), turn.request.prompt.size());
@@ -146,7 +146,7 @@ Reply create_message(const Service& service, const Incoming& incoming) {
 
 Reply count_message_tokens(const Service& service, const Incoming& incoming) {
   const Json json = parse_body(incoming.body);
-  const Chat chat = read_message_request(Field(json), service);
+  const Chat chat = read_message_request(Field(json), service, incoming);
   return {200, serialize({{"input_tokens", service.engine.chat_turn(chat).request.prompt.size()}})};
 }
 

@@ -122,7 +122,7 @@ Reply chat_completion(const Service& service, const Incoming& incoming) {
   refuse_unless(body["modalities"], R"([["text"]])");
   refuse_unless(body["echo"], "[false]");
   const int samples = read_samples(body);
-  ChatTurn turn = service.engine.chat_turn(read_chat(body, service));
+  ChatTurn turn = service.engine.chat_turn(read_chat(body, service, incoming));
   read_generation(body, service, incoming, turn);
   turn.request.logprobs = read_chat_logprobs(body);
   const auto writer = std::make_shared<ChatWriter>(body, service.model_name(), samples,
@@ -132,7 +132,7 @@ Reply chat_completion(const Service& service, const Incoming& incoming) {
 
 Reply apply_template(const Service& service, const Incoming& incoming) {
   const Json json = parse_body(incoming.body);
-  const Chat chat = read_chat(Field(json), service);
+  const Chat chat = read_chat(Field(json), service, incoming);
   return {200, serialize({{"prompt", service.engine.chat_prompt(chat)}})};
 }
 

@@ -59,8 +59,8 @@ void read_chat_tools(const Field& body, Chat& chat) {
 
 bool uses_functions(const Field& body) { return !body["functions"].json().empty(); }
 
-Chat read_chat(const Field& body, const Service& service) {
-  Chat chat;
+Chat read_chat(const Field& body, const Service& service, const Incoming& incoming) {
+  Chat chat{.ids = incoming.ids};
   const ContentReader reader(chat, service.engine.model());
   for (const Field& message : body["messages"].elements())
     chat.messages.push_back(read_chat_message(message, reader));

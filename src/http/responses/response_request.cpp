@@ -150,8 +150,9 @@ ResponseRequest read_response_request(const Field& body, const Service& service,
   refuse_unless(body["prompt"]);
   ResponseRequest request;
   Chat& chat = request.chat;
+  chat.ids = incoming.ids;
   const ContentReader reader(chat, service.engine.model());
-  request.items = gather_items(body, *service.options.responses, incoming.api_key);
+  request.items = gather_items(body, service.responses, incoming.api_key);
   if (const std::string instructions = body["instructions"].text_or(""); !instructions.empty())
     chat.messages.push_back({"system", instructions});
   for (const Field& item : Field(request.items, "input").elements())

@@ -36,7 +36,7 @@ Reply create_response(const Service& service, const Incoming& incoming) {
       top != 0 || includes(body, "message.output_text.logprobs")) {
     turn.request.logprobs = top;
   }
-  auto on_done = [store = body["store"].flag(true) ? service.options.responses : nullptr,
+  auto on_done = [store = body["store"].flag(true) ? &service.responses : nullptr,
                   tenant = incoming.api_key,
                   items = std::move(request.items)](const Json& response) mutable {
     if (store) remember(*store, tenant, std::move(items), response);
@@ -55,7 +55,7 @@ Reply count_response_tokens(const Service& service, const Incoming& incoming) {
 
 Reply find_response(const Service& service, const Incoming& incoming) {
   const std::string id = id_in(incoming);
-  const std::string text = service.options.responses->find(incoming.api_key, id);
+  const std::string text = service.responses.find(incoming.api_key, id);
   const Json stored = Json::parse(text, nullptr, false);
   if (!stored.contains("response"))
     return error_reply(incoming.path, 404, fmt::format("the response '{}' was not found", id));
@@ -66,7 +66,7 @@ Reply delete_response(const Service& service, const Incoming& incoming) {
   Reply found = find_response(service, incoming);
   if (found.status != 200) return found;
   const Json response = Json::parse(found.body);
-  ResponseStore& store = *service.options.responses;
+  ResponseStore& store = service.responses;
   for (const Json& item : response["output"])
     store.store(incoming.api_key, item["id"].get<std::string>(), "");
   store.store(incoming.api_key, id_in(incoming), "");

@@ -28,6 +28,14 @@ struct WorkerOptions {
   std::chrono::milliseconds grace = std::chrono::seconds(30);
 };
 
+enum class WorkerState {
+  kFree,
+  /// A head has it, but it is no stage: it is loading, or is a spare.
+  kClaimed,
+  kServing,
+  kDraining,
+};
+
 /// Lends this machine to one head at a time, from construction until destruction.
 class Worker {
  public:
@@ -39,6 +47,7 @@ class Worker {
   const std::string& address() const;
   /// The same for `health_listen`.
   const std::string& health_address() const;
+  WorkerState state() const;
 
   /// Asks its head to move off it, and takes no other. Returns true once no ring needs it, or false
   /// after `patience`.

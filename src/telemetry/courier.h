@@ -1,0 +1,40 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+namespace baton {
+
+/// Runs errands in order on a thread of its own, so that whoever posts them never waits. For any
+/// thread.
+class Courier {
+ public:
+  Courier() = default;
+  /// Goes on for a few seconds at most, and then waits only for the errand in hand.
+  ~Courier();
+
+  /// False while it is far behind. It is for the poster to leave errands out then.
+  bool has_room() const;
+  /// `bytes` is about what the errand keeps alive. It must not throw.
+  void post(std::function<void()> errand, std::size_t bytes = 0);
+
+ private:
+  struct Errand {
+    std::function<void()> run;
+    std::size_t bytes;
+  };
+
+  void run(const std::stop_token& stop);
+
+  mutable std::mutex mutex_;
+  std::condition_variable_any changed_;
+  /// The one in hand is the first.
+  std::deque<Errand> errands_;
+  std::size_t bytes_ = 0;
+  std::jthread thread_{[this](const std::stop_token& stop) { run(stop); }};
+};
+
+}  // namespace baton
