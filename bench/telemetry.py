@@ -66,7 +66,7 @@ def main() -> None:
     if not model:
         model = BATON.parent / "tiny.gguf"
         maker = [sys.executable, ROOT / "tests/zoo/make_model.py", "llama", model, "--layers", "2"]
-        subprocess.run(maker, check=True)
+        subprocess.run(list(map(str, maker)), check=True)
     counts = {"off": instructions(model, "off"), "default": instructions(model, "on")}
     collector = HTTPServer(("127.0.0.1", 0), Collector)
     threading.Thread(target=collector.serve_forever, daemon=True).start()

@@ -67,7 +67,7 @@ function drawRing({ stages, requests, kv_tokens: kv }) {
       "stroke-dashoffset": -from,
     });
     const place = { x: radius * Math.sin(angle), y: -radius * Math.cos(angle) };
-    return [arc, make("text", place, index + 1)];
+    return [arc, make("text", place, index)];
   });
   const lines = [
     `${requests.running} running`,
@@ -89,7 +89,7 @@ function describeStage(stage, index) {
   return make(
     "div",
     { class: `stage ${colourOf(stage, index)}` },
-    pair("h3", `${index + 1} · ${stage.address}`, stage.state),
+    pair("h3", `${index} · ${stage.address}`, stage.state),
     pair("p", "Layers", `${layers[0]} to ${layers[1] - 1}`),
     pair("p", "Link", link),
     pair("p", "Busy", `${Math.round(100 * stage.busy_share)}%`),
@@ -137,11 +137,11 @@ function drawThroughput(cluster) {
 
 function drawRequests(requests) {
   const answered = requests.filter((one) => one.first_token_seconds !== null).reverse();
-  const later = (one) => (one.seconds - one.first_token_seconds) / Math.max(1, one.generated_tokens - 1);
+  const later = (one) => (one.seconds - one.first_token_seconds) / (one.generated_tokens - 1);
   const series = answered.length
     ? {
         "first token": answered.map((one) => 1000 * one.first_token_seconds),
-        "each later one": answered.map((one) => 1000 * later(one)),
+        "each later one": answered.filter((one) => one.generated_tokens > 1).map((one) => 1000 * later(one)),
       }
     : { "whole request": requests.map((one) => 1000 * one.seconds).reverse() };
   drawChart("latency", series, Math.max(10, Object.values(series)[0].length));
@@ -188,7 +188,11 @@ async function refresh() {
     const [cluster, requests] = await Promise.all([ask("v1/cluster"), ask("v1/requests")]);
     showSections({ live: true });
     showState(...(cluster.problem ? ["not serving", "bad"] : ["serving", "good"]), cluster.problem);
-    byId("model").textContent = cluster.model;
+    if (byId("model").textContent !== cluster.model) {
+      byId("model").textContent = cluster.model;
+      const [{ meta }] = (await ask("v1/models")).data;
+      byId("chat").classList.toggle("absent", ["embedding", "reranking"].includes(meta.kind));
+    }
     drawRing(cluster);
     byId("stages").replaceChildren(...cluster.stages.map(describeStage));
     byId("others").replaceChildren(...cluster.workers.filter((one) => one.state !== "serving").map(describeOther));

@@ -8,7 +8,7 @@ source:
 
 build:
   script:
-    - cmake -S . -B out -G Ninja ${CMAKE_ARGS} -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=$PREFIX -DBATON_BUILD_TESTS=OFF
+    - cmake -S . -B out -G Ninja ${CMAKE_ARGS} -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=$PREFIX -DBATON_BUILD_TESTS=OFF -DBATON_WARNINGS_AS_ERRORS=OFF
     - cmake --build out --parallel $CPU_COUNT --target install
 
 requirements:

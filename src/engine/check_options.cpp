@@ -38,9 +38,10 @@ void check_options(const EngineOptions& options) {
     check_range("the proposal source's timeout in milliseconds", timeout->count(), 1, 60'000);
   }
   check_range("the least tokens of an image", options.images.least_tokens, 0, 1 << 16);
-  if (const int most = options.images.most_tokens; most != 0)
+  if (const int most = options.images.most_tokens; most != 0) {
     check_range("the most tokens of an image", most, std::max(1, options.images.least_tokens),
                 1 << 16);
+  }
   check_speculation(options.speculation);
   cache_type(options.cache_type_k);
   cache_type(options.cache_type_v);

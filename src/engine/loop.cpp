@@ -89,7 +89,7 @@ bool Loop::drain(std::chrono::milliseconds patience) {
   return !is_overdue_;
 }
 
-Generation Loop::submit(Request request, int second_text) {
+Generation Loop::submit(Request request, int second_text, bool continues_call) {
   const RequestId id{next_id_++};
   request.cache_prompt = request.cache_prompt && caches_;
   auto reader = std::make_shared<Generation::State>(
@@ -97,7 +97,7 @@ Generation Loop::submit(Request request, int second_text) {
   auto job = std::make_unique<Job>(std::move(request), second_text, rules_, reader);
   {
     const std::scoped_lock lock(status_mutex_);
-    if (is_draining_) throw shutting_down();
+    if (is_draining_ && (!continues_call || is_overdue_)) throw shutting_down();
     if (accepted_ - running_limit_ >= queue_limit_) {
       fail(ErrorKind::kOverloaded,
            "the server is busy: {} requests may run and {} may wait; try again shortly",

@@ -75,8 +75,10 @@ ServedModel::ServedModel(EngineOptions given)
 void require_kind(const ModelInfo& model, ModelKind wanted) {
   const KindWords& own = words_for(model.kind);
   if (own.work == words_for(wanted).work) return;
-  fail(ErrorKind::kInvalidArgument, "{} is {} and cannot {}; it can {}, at {}", model.name,
-       own.name, words_for(wanted).work, own.work, own.routes);
+  const bool could_embed = model.kind == ModelKind::kDecoder && wanted == ModelKind::kEmbedding;
+  fail(ErrorKind::kInvalidArgument, "{} is {} and cannot {}; it can {}, at {}{}", model.name,
+       own.name, words_for(wanted).work, own.work, own.routes,
+       could_embed ? "; with --pooling it would embed instead" : "");
 }
 
 void require_splittable(const ModelFile& model) {

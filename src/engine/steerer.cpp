@@ -51,9 +51,9 @@ void Steerer::consult(Moment moment, std::span<const float> logits) {
     if (!hook || stops_ || !injected_.empty()) return;
     const Steering steering = hook(moment);
     stops_ = steering.stop;
-    if (!steering.inject.empty())
-      std::ranges::copy(vocabulary_.tokenize_as_output(steering.inject),
-                        std::back_inserter(injected_));
+    if (steering.inject.empty()) return;
+    const std::vector<Token> tokens = vocabulary_.tokenize_as_output(steering.inject, false);
+    injected_.assign(tokens.begin(), tokens.end());
   };
   try {
     if (is_first) ask(hooks_.after_prefill);

@@ -76,9 +76,10 @@ void Witness::end(const Summary& summary, int final_position, const Error* error
   receipt.accepted_tokens = summary.accepted_tokens;
   receipt.elapsed = Clock::now() - record_->start;
   receipt.queue_time = receipt.token_times.empty() ? receipt.elapsed : receipt.token_times.front();
-  if (const std::optional<Interval>& admission = record_->admission)
+  if (const std::optional<Interval>& admission = record_->admission) {
     receipt.queue_time =
         std::min<Clock::duration>(receipt.queue_time, admission->begin - record_->start);
+  }
   observers_->end(delivery_, std::exchange(record_, nullptr));
 }
 

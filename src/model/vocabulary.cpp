@@ -127,19 +127,24 @@ std::vector<Token> Vocabulary::tokenize(std::string_view text, TokenizeOptions o
   return tokens;
 }
 
-std::vector<Token> Vocabulary::tokenize_as_output(std::string_view text) const {
-  std::vector<Token> tokens = tokenize(text, {.add_special = false});
-  std::vector<Token> exact;
-  for (const Token token : tokens) {
-    const std::string bytes = spelled(token);
-    if (text.starts_with(bytes)) {
-      exact.push_back(token);
-      text.remove_prefix(bytes.size());
-    } else if (bytes != " ") {
-      return tokens;
+std::vector<Token> Vocabulary::tokenize_as_output(std::string_view text, bool parse_special) const {
+  // Where that space would join the first word, a line break before the text takes it instead.
+  for (const char* before : {"", "\n"}) {
+    std::vector<Token> exact;
+    std::string_view rest = text;
+    const std::vector<Token> tokens = tokenize(before + std::string(text), {false, parse_special});
+    for (const Token token : tokens) {
+      const std::string bytes = spelled(token);
+      if (rest.starts_with(bytes)) {
+        exact.push_back(token);
+        rest.remove_prefix(bytes.size());
+      } else if (!trim(bytes).empty()) {
+        break;
+      }
     }
+    if (rest.empty()) return exact;
   }
-  return exact;
+  return tokenize(text, {false, parse_special});
 }
 
 void Vocabulary::check_may_fit(std::string_view text, int context_tokens) const {

@@ -25,8 +25,8 @@ class Vocabulary {
   void check(Token token, std::string_view where) const;
 
   std::vector<Token> tokenize(std::string_view text, TokenizeOptions options) const;
-  /// Without the space that some tokenizers put before a text, where that is a token of its own.
-  std::vector<Token> tokenize_as_output(std::string_view text) const;
+  /// Without the space that some tokenizers put before a text.
+  std::vector<Token> tokenize_as_output(std::string_view text, bool parse_special = true) const;
   /// Throws `kContextLength` for a huge text that cannot fit, which would take seconds to tokenize.
   void check_may_fit(std::string_view text, int context_tokens) const;
   /// The token's bytes, which may be part of a character. A special token has none.

@@ -6,9 +6,55 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "stage/llama_private.h"
 
 namespace baton {
+namespace {
+
+/// 0 past the end, which ends every walk below.
+std::size_t byte_at(std::string_view file, std::size_t at) {
+  return at < file.size() ? static_cast<unsigned char>(file[at]) : 0;
+}
+
+std::size_t little_endian(std::string_view file, std::size_t at, int bytes) {
+  std::size_t value = 0;
+  for (int i = bytes - 1; i >= 0; --i) value = (value << 8) | byte_at(file, at + i);
+  return value;
+}
+
+/// The segments before the first scan are skipped, since one may hold a whole thumbnail.
+bool is_whole_jpeg(std::string_view file) {
+  constexpr std::size_t kScan = 0xDA;
+  std::size_t at = 2;
+  while (byte_at(file, at) == 0xFF && byte_at(file, at + 1) != kScan) {
+    const bool is_padding = byte_at(file, at + 1) == 0xFF;
+    at += is_padding ? 1 : 2 + (byte_at(file, at + 2) << 8) + byte_at(file, at + 3);
+  }
+  return file.find("\xFF\xD9", at) != std::string_view::npos;
+}
+
+/// Whether it has all of its first frame.
+bool is_whole_gif(std::string_view file) {
+  const auto palette = [&](std::size_t flags) -> std::size_t {
+    return (byte_at(file, flags) & 0x80) != 0 ? 6U << (byte_at(file, flags) & 7) : 0;
+  };
+  const auto after_blocks = [&](std::size_t at) {
+    while (byte_at(file, at) > 0) at += 1 + byte_at(file, at);
+    return at + 1;
+  };
+  std::size_t at = 13 + palette(10);
+  while (byte_at(file, at) == '!') at = after_blocks(at + 2);
+  return byte_at(file, at) == ',' && after_blocks(at + 11 + palette(at + 9)) <= file.size();
+}
+
+bool is_whole_bmp(std::string_view file, std::size_t width, std::size_t rows) {
+  const bool has_old_header = little_endian(file, 14, 4) == 12;
+  const std::size_t bits = little_endian(file, has_old_header ? 24 : 28, 2);
+  return little_endian(file, 10, 4) + (rows * 4 * divide_up(width * bits, 32)) <= file.size();
+}
+
+}  // namespace
 
 void check_image(std::string_view file) {
   // The decoder knows further formats, some of which have no signature.
@@ -36,6 +82,12 @@ void check_image(std::string_view file) {
          "an image has {} x {} pixels; it must have from 2 x 2 to {} million, and no side over {} "
          "times the other",
          width, rows, kMostPixels / 1'000'000, kMostElongation);
+  }
+  // The decoder would fill in what is missing, in every format but PNG.
+  if ((file.starts_with("\xFF") && !is_whole_jpeg(file)) ||
+      (file.starts_with("GIF") && !is_whole_gif(file)) ||
+      (file.starts_with("BM") && !is_whole_bmp(file, width, rows))) {
+    fail(ErrorKind::kInvalidArgument, "an image is damaged or cut short");
   }
 }
 

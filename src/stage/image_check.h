@@ -4,7 +4,7 @@
 
 namespace baton {
 
-/// Throws `kInvalidArgument` unless the file's header is that of an image which may be decoded.
+/// Throws `kInvalidArgument` unless the file is a whole image of a size that may be decoded.
 void check_image(std::string_view file);
 
 }  // namespace baton

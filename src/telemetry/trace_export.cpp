@@ -2,6 +2,7 @@
 
 #include <opentelemetry/exporters/otlp/otlp_grpc_exporter_factory.h>
 #include <opentelemetry/exporters/otlp/otlp_http_exporter_factory.h>
+#include <opentelemetry/exporters/otlp/otlp_http_exporter_options.h>
 #include <opentelemetry/sdk/common/global_log_handler.h>
 #include <opentelemetry/sdk/trace/batch_span_processor_factory.h>
 #include <opentelemetry/sdk/trace/batch_span_processor_options.h>
@@ -46,7 +47,11 @@ std::unique_ptr<otel_sdk::trace::SpanExporter> make_exporter() {
   if (protocol == "grpc") return otlp::OtlpGrpcExporterFactory::Create();
   if (protocol != "http/protobuf" && protocol != "http/json")
     reject_setting("OTEL_EXPORTER_OTLP_PROTOCOL", protocol, "grpc, http/protobuf or http/json");
-  return otlp::OtlpHttpExporterFactory::Create();
+  // The SDK adds its path to an endpoint that may end in a slash.
+  otlp::OtlpHttpExporterOptions options;
+  if (constexpr std::string_view kDoubled = "//v1/traces"; options.url.ends_with(kDoubled))
+    options.url.erase(options.url.size() - kDoubled.size(), 1);
+  return otlp::OtlpHttpExporterFactory::Create(options);
 }
 
 /// The C++ SDK leaves these two variables to the program.

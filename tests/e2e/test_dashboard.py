@@ -46,6 +46,7 @@ def enter(browser, field, text):
 
 
 def test_it_shows_the_start_a_chat_and_a_worker_that_fails_and_returns(browser):
+    question = "the quick brown fox"
     (lent, own), port = budgets(9, 5), free_port()
     flags = [*MODEL, *own, "--workers", f"127.0.0.1:{port}", "--split", 8, "-n", 12]
     flags += ["--temp", 0]
@@ -60,11 +61,13 @@ def test_it_shows_the_start_a_chat_and_a_worker_that_fails_and_returns(browser):
 
         with Worker(*lent, port=port) as worker:
             wait_for(browser, ".stage", "8 to 11")
-            enter(browser, "question", "hello")
-            wait_for(browser, "#requests", "length")
-            wait_for(browser, "#send", "Send")
-            assert texts(browser, "#messages .user") == ["hello"]
-            assert texts(browser, "#messages .assistant") != [""]
+            enter(browser, "question", question)
+            wait_until(lambda: texts(browser, "#requests tr"))
+            server.http.headers["x-api-key"] = "sesame"
+            chat = [{"role": "user", "content": question}]
+            reply = server.post("/v1/chat/completions", messages=chat)["choices"][0]["message"]
+            assert reply["content"]
+            wait_until(lambda: texts(browser, "#messages p") == [question, "", reply["content"]])
             worker.kill()
         wait_for(browser, ".stage.lost", worker.address)
         wait_for(browser, "#others", f"{worker.address} is missing")
@@ -73,7 +76,7 @@ def test_it_shows_the_start_a_chat_and_a_worker_that_fails_and_returns(browser):
         with Worker(*lent, port=port):
             wait_until(lambda: texts(browser, "#state") == ["serving"])
             enter(browser, "question", "again")
-            wait_until(lambda: len(texts(browser, "#requests tr")) == 2)
+            wait_until(lambda: len(texts(browser, "#requests tr")) == 3)
             assert not texts(browser, ".stage.lost, #messages .bad")
 
 

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import shutil
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -84,6 +85,14 @@ def test_a_client_that_hangs_up_stops_its_batch(embedder):
         wait_until(lambda: embedder.cluster()["tokens_computed"] > before)
     embedder.wait_for_requests(0)
     assert embedder.cluster()["tokens_computed"] < before + 200 * 500
+
+
+def test_a_batch_that_has_begun_is_finished_after_sigterm():
+    with Server("-m", f"hf:{EMBEDDER}", "-np", 2) as server, ThreadPoolExecutor(1) as pool:
+        vectors = pool.submit(embed, server, TEXTS[:1] * 150)
+        wait_until(lambda: server.cluster()["tokens_computed"] > 0)
+        server.kill(signal.SIGTERM)
+        assert len(vectors.result()) == 150 and server.process.wait(60) == 0
 
 
 @pytest.mark.parametrize("settings", [{}, {"lowercase": False}, {"strip_accents": False}])

@@ -214,6 +214,15 @@ def test_a_bad_image_is_refused(gemma, url, words):
     assert words in gemma.refusal(CHAT, messages=[message])
 
 
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "BMP"])
+def test_a_file_is_taken_whole_or_with_bytes_after_it_but_not_cut_short(gemma, kind):
+    file = noise(1, 101, 80, kind)
+    for whole in file, file + b"more":
+        assert tokens_of(ask(gemma, [user(whole)]))
+    for length in 54, len(file) // 8, len(file) // 2, len(file) - 20:
+        assert "damaged" in gemma.refusal(CHAT, messages=[user(file[:length])])
+
+
 def test_damaged_images_and_odd_sizes_never_harm_the_server(split):
     dice, statuses = np.random.default_rng(1), set()
     files = [noise(1, *size) for size in [(2, 2), (2, 300), (399, 2), (3, 7)]]

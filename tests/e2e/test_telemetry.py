@@ -40,7 +40,7 @@ def receiving(**variables):
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            assert self.path == "/v1/traces"
+            assert self.requestline.startswith("POST /v1/traces ")
             body = self.rfile.read(int(self.headers["Content-Length"]))
             receiver.exports.append(otlp.ExportTraceServiceRequest.FromString(body))
             self.send_response(200)
@@ -48,7 +48,7 @@ def receiving(**variables):
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    variables["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
+    variables["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}/"
     try:
         yield receiver, os.environ | variables | {"no_proxy": "127.0.0.1"}
     finally:

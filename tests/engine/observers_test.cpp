@@ -192,9 +192,9 @@ TEST(Hooks, InjectedTextIsOutputThatTheModelGoesOnFrom) {
   Engine engine(options);
   Request request = plain_request(10);
   const Output untouched = engine.generate(request).wait();
-  request.ids.session = "123";
+  request.ids.session = "a12";
   const Output steered = engine.generate(request).wait();
-  EXPECT_THAT(steered.text, testing::StartsWith("123"));
+  EXPECT_THAT(steered.text, testing::StartsWith("a12"));
 
   Request continued = plain_request(7);
   continued.prompt.insert(continued.prompt.end(), steered.tokens.begin(),

@@ -57,14 +57,15 @@ Reply create_embeddings(const Service& service, const Incoming& incoming) {
   const int dimensions = body["dimensions"].integer(model.embedding_size);
   check_range("dimensions", dimensions, 1, model.embedding_size);
   // llama-server's: -1 leaves the vectors as they are.
-  refuse_unless(body["embd_normalize"], "[-1, 2]");
+  const int norm = body["embd_normalize"].integer(2);
+  if (norm != 2 && norm != -1) body["embd_normalize"].reject("must be 2 or -1");
 
   Embeddings embeddings =
       service.engine.embed(read_inputs(body["input"]), batch_options(service, incoming));
   std::vector<std::string> entries;
   for (std::vector<float>& vector : embeddings.vectors) {
     vector.resize(dimensions);
-    if (body["embd_normalize"].integer(2) == 2) normalize(vector);
+    if (norm == 2) normalize(vector);
     entries.push_back(fmt::format(R"({{"object":"embedding","index":{},"embedding":{}}})",
                                   entries.size(), spell_vector(vector, format == "base64")));
   }

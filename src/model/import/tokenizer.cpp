@@ -249,8 +249,7 @@ class TokenizerImport {
       std::string& text = texts_[id];
       if (types_[id] == LLAMA_TOKEN_TYPE_USER_DEFINED) unsupported("words added to WordPiece");
       if (types_[id] != LLAMA_TOKEN_TYPE_NORMAL) continue;
-      text = text.starts_with("##") && text.size() > 2 ? text.substr(2)
-                                                       : std::string(kWordStart) + text;
+      text.starts_with("##") && text.size() > 2 ? text.erase(0, 2) : text.insert(0, kWordStart);
     }
   }
 
