@@ -17,7 +17,7 @@ requirements:
     - cmake >=3.25
     - ninja
   host:
-    - llama.cpp 9222
+    - llama.cpp ==9222
     - libhwy 1.4.*
     - libgrpc 1.82.*
     - libprotobuf
@@ -37,7 +37,7 @@ requirements:
     - prometheus-cpp 1.3.*
   # The rest follow from the host's packages. Any of llama.cpp's builds will do: cpu, cuda or mps.
   run:
-    - llama.cpp 9222
+    - llama.cpp ==9222
     - if: linux
       then: libstdcxx >=15
 

@@ -10,7 +10,7 @@ namespace {
 
 /// The place in a part that has its image, as a URL or in base64.
 Field image_field(const Field& part) {
-  if (const Field source = part["source"]; source.present())
+  if (const Field source = part["source"]; part["type"].json() == "image")
     return source[source["url"].present() ? "url" : "data"];
   const Field image = part["image_url"];
   return image.json().is_object() ? image["url"] : image;

@@ -54,7 +54,12 @@ def test_malformed_json(server, body, cause):
         (CHAT, {"messages": []}, "at least one message"),
         (CHAT, {"messages": [{"role": "user"}]}, "'messages[0].content' is required"),
         (CHAT, {"messages": [USER | {"role": "wizard"}]}, "'wizard'"),
-        (CHAT, {"messages": [USER | {"content": [{"type": "image_url"}]}]}, "only text"),
+        (CHAT, {"messages": [USER | {"content": [{"type": "input_audio"}]}]}, "only text"),
+        (
+            CHAT,
+            {"messages": [USER | {"content": [{"type": "image_url"}]}]},
+            "image_url' is required",
+        ),
         (CHAT, {"messages": [USER], "tools": [{}]}, "'tools[0].function.name' is required"),
         ("/detokenize", {"tokens": [512]}, "token id 512"),
         ("/tokenize", {}, "'content' is required"),

@@ -111,7 +111,7 @@ def test_a_conversion_is_kept_until_its_source_changes(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"model_type": "bert"}, "'bert' cannot be imported"),
+        ({"model_type": "bart"}, "'bart' cannot be imported"),
         ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
         ({"model_type": "gemma3_text", "head_dim": 32}, "query_pre_attn_scalar"),
         ({"num_hidden_layers": 1}, "do not fit together"),

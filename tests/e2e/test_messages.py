@@ -103,7 +103,8 @@ def test_errors_have_anthropics_form(server):
     client = claude(server)
     for fields, cause in [
         ({"messages": []}, "at least one"),
-        ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "reads only text"),
+        ({"messages": [{"role": "user", "content": [{"type": "audio"}]}]}, "reads only text"),
+        ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "source.data"),
         ({"messages": [{"role": "user", "content": "a " * 3000}]}, "prompt is too long"),
         ({"tools": [TOOL], "tool_choice": {"type": "tool", "name": "nope"}}, "'nope'"),
     ]:

@@ -162,7 +162,7 @@ def test_stray_variables():
         ("serve --chat-template-kwargs [1]", "must be a JSON object"),
         ("serve --chat-template-kwargs {a:1}", "--chat-template-kwargs"),
         ("serve --reasoning-format deepseek-legacy", "auto, deepseek or none"),
-        ("serve --mmproj a.gguf", "only text is served"),
+        ("serve --mmproj-url x", "give --mmproj a file"),
         ("serve --no-jinja", "always Jinja"),
         ("serve --dry-multiplier 0.8", "--dry-multiplier: not supported"),
     ],
