@@ -14,7 +14,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# Quick to build. src/CMakeLists.txt asks for more where a token's time goes.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(BATON_WARNINGS_AS_ERRORS)

@@ -36,6 +36,12 @@ baton_library(telemetry PUBLIC baton_base PRIVATE nlohmann_json::nlohmann_json
   opentelemetry-cpp::trace opentelemetry-cpp::otlp_grpc_exporter opentelemetry-cpp::otlp_http_exporter)
 baton_library(engine PUBLIC baton_cluster baton_chat baton_telemetry)
 
+foreach(name base kernels stage schedule engine)
+  if(NOT BATON_SANITIZE)
+    target_compile_options(baton_${name} PRIVATE $<$<CONFIG:Release>:-O2>)
+  endif()
+endforeach()
+
 baton_library(http PUBLIC baton_engine
   PRIVATE httplib::httplib nlohmann_json::nlohmann_json prometheus-cpp::core)
 foreach(name index.html dashboard.js dashboard.css)

@@ -277,10 +277,13 @@ def test_a_real_model_on_two_and_three_stages():
     own = ["-m", model, "--mmproj", projector, "-c", 2048]
     image = Image.new("RGB", (320, 240), "white")
     ImageDraw.Draw(image).ellipse((80, 40, 240, 200), "red")
-    chat = [user(file_of(image), "What shape is this, and what colour?")]
+    chat = [user(file_of(image), "What shape is this?")]
     with LlamaServer(*own, "-t", 2, "-np", 1, "--no-warmup") as peer:
         theirs = ask(peer, chat, logit_bias={}, max_tokens=16)
-    assert "red" in theirs["choices"][0]["message"]["content"].lower()
+    assert "circle" in theirs["choices"][0]["message"]["content"].lower()
+    # llama-server lists the end token too.
+    if theirs["choices"][0]["finish_reason"] == "stop":
+        tokens_of(theirs).pop()
     for workers in 1, 2:
         with Server(*own, "--local-workers", workers) as server:
             assert_alike(ask(server, chat, logit_bias={}, max_tokens=16), theirs, tolerance=0.05)
