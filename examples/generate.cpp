@@ -22,6 +22,7 @@ int main(int argc, char** argv) try {
 
   baton::Request request = engine.chat_request({{{.role = "user", .content = argv[2]}}});
   request.ids.request = "example";
+  request.sampling.temperature = 0;
   baton::Generation generation = engine.generate(request);
   std::size_t tokens = 0;
   for (baton::Output output; !output.summary;) {

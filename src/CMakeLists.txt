@@ -24,8 +24,8 @@ target_compile_definitions(baton_kernels PUBLIC
 # Only the multiply-adds that the source asks for, so that every tile shape rounds alike.
 target_compile_options(baton_kernels PRIVATE -ffp-contract=off)
 if(BATON_SANITIZE)
-  # Unrolled tiles, with a check at each access, take over ten minutes to optimize.
-  target_compile_definitions(baton_kernels PRIVATE BATON_UNROLL=)
+  # These tiles, unrolled and with a check at each access, take over ten minutes to optimize.
+  set_source_files_properties(kernels/panel_product.cpp PROPERTIES COMPILE_DEFINITIONS BATON_UNROLL=)
 endif()
 
 baton_library(stage PUBLIC baton_model baton_kernels PRIVATE ${MTMD})

@@ -8,8 +8,7 @@ file(MAKE_DIRECTORY ${zoo_dir})
 set(made_as_gpt-oss gpt-oss --set expert_used_count=2)
 set(made_as_qwen35+mtp qwen35 --mtp)
 set(made_as_qwen35moe+mtp qwen35moe --mtp --set expert_used_count=2)
-# For long prompts, where the answer does not matter.
-set(made_as_llama+quick llama --layers 2 --set context_length=16384)
+set(made_as_llama+quick quick --set context_length=16384)
 set(made_as_t5 t5 --set context_length=256)
 # Its first two layers each take a further part of an image's rows.
 set(made_as_qwen3vl qwen3vl --set n_deepstack_layers=2)
@@ -49,7 +48,9 @@ target_compile_definitions(baton_tests PRIVATE BATON_ZOO_DIR="${zoo_dir}")
 target_link_libraries(baton_tests PRIVATE baton_engine baton_proto GTest::gmock GTest::gtest_main)
 add_dependencies(baton_tests zoo)
 baton_compile_together(baton_tests)
-gtest_discover_tests(baton_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+# OpenMP's idle threads otherwise spin, and starve the test next door.
+gtest_discover_tests(baton_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+  PROPERTIES TIMEOUT 300 ENVIRONMENT KMP_BLOCKTIME=0)
 
 foreach(tool logits sweep)
   add_executable(baton_${tool} tools/${tool}.cpp)

@@ -101,6 +101,8 @@ struct Request {
   std::optional<Reasoning> reasoning;
   std::vector<std::shared_ptr<const ImageTile>> image_tiles;
   std::optional<Preparation> preparation;
+  /// It is a further part of work that the engine has begun, so `Engine::drain` lets it in.
+  bool continues_call = false;
 };
 
 enum class FinishReason { kStop, kLength, kCancelled };

@@ -10,6 +10,7 @@
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "base/types.h"
 
 namespace baton::cli {
 namespace {
@@ -198,7 +199,7 @@ Flag& Flags::add_seconds(std::string_view names, std::chrono::milliseconds& valu
                          std::string help) {
   const auto store = [&value](const std::string& text) { value = to_duration(text); };
   return add_with(names, ValueKind::kNumber, store, std::move(help))
-      .by_default(fmt::to_string(std::chrono::duration<double>(value).count()));
+      .by_default(fmt::to_string(in_seconds(value)));
 }
 
 Flag& Flags::add_seconds(std::string_view names, std::optional<std::chrono::milliseconds>& value,

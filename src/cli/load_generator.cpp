@@ -140,7 +140,7 @@ std::string run_load_test(const LoadSettings& settings) {
   std::vector<TimedReply> replies;
   for (auto& running : clients) std::ranges::move(running.get(), std::back_inserter(replies));
 
-  Json result = summarize(replies, std::chrono::duration<double>(Clock::now() - start).count());
+  Json result = summarize(replies, in_seconds(Clock::now() - start));
   result["model"] = client.model();
   return settings.as_json ? result.dump(2) + '\n' : describe(result);
 }

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/types.h"
 #include "cluster/footprint.h"
 #include "schedule/scheduler.h"
 #include "schedule/sequences.h"
@@ -72,7 +73,7 @@ Layout shared_layout(const ModelFile& model, const EngineOptions& options) {
 }
 
 LinkSpeed slowed(LinkSpeed link, const LinkLimits& limits) {
-  link.seconds += std::chrono::duration<double>(limits.delay).count();
+  link.seconds += in_seconds(limits.delay);
   if (limits.bytes_per_second > 0)
     link.bytes_per_second = std::min(link.bytes_per_second, limits.bytes_per_second);
   return link;
@@ -128,7 +129,7 @@ Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptio
 
 /// Who keeps the first ring from being planned, if anyone. Throws if waiting is of no use.
 std::string Placer::awaited(const Roll& roll, bool is_overdue) const {
-  const double seconds = std::chrono::duration<double>(options_.worker_wait).count();
+  const double seconds = in_seconds(options_.worker_wait);
   for (const auto& [name, why, leaves_gap, is_one_of_several] : roll.absent) {
     const bool is_final = why.kind > Ending::Kind::kSilent && (!is_one_of_several || is_overdue);
     if (leaves_gap && is_final && !roll.awaits_first_try) {

@@ -109,12 +109,11 @@ class RemoteStage::Impl {
   }
 
   void keep_timing(const std::stop_token& stop) {
-    while (const std::optional<Clock::duration> time = time_echo(channel, 0, stop)) {
-      std::unique_lock lock(mutex);
+    for (; !stop.stop_requested(); rest(3s, stop)) {
+      const std::optional<Clock::duration> time = time_echo(channel, 0, stop);
+      const std::scoped_lock lock(mutex);
       if (ending) return;
       round_trip = time;
-      lock.unlock();
-      rest(std::chrono::seconds(3), stop);
     }
   }
 

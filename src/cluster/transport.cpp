@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/machine.h"
 #include "base/text.h"
+#include "base/types.h"
 
 namespace baton {
 
@@ -102,7 +103,7 @@ std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel
       answers = time.has_value();
       best = std::min(best, time.value_or(best));
     }
-    return std::chrono::duration<double>(best).count();
+    return in_seconds(best);
   };
   const double small = best_seconds(0, 4);
   const double large = best_seconds(kLarge, 2);

@@ -89,8 +89,9 @@ bool Loop::drain(std::chrono::milliseconds patience) {
   return !is_overdue_;
 }
 
-Generation Loop::submit(Request request, int second_text, bool continues_call) {
+Generation Loop::submit(Request request, int second_text) {
   const RequestId id{next_id_++};
+  const bool continues_call = request.continues_call;
   request.cache_prompt = request.cache_prompt && caches_;
   auto reader = std::make_shared<Generation::State>(
       [events = events_, id] { events->push(Cancellation{id}); });

@@ -32,8 +32,8 @@ class Loop {
   /// Whether a request's `boundaries` are of any use.
   bool keeps_checkpoints() const { return keeps_checkpoints_; }
 
-  /// For `second_text`, see `Job`. A request that `continues_call` is taken even during a drain.
-  Generation submit(Request request, int second_text = 0, bool continues_call = false);
+  /// For `second_text`, see `Job`.
+  Generation submit(Request request, int second_text = 0);
   EngineStatus status() const;
   /// See `Engine::drain`.
   bool drain(std::chrono::milliseconds patience);

@@ -119,7 +119,8 @@ Embeddings Pooler::compute(std::vector<Input> inputs, const BatchOptions& option
               *options.timeout -
               std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
         }
-        running.push_back(loop_.submit(request, next->second_text, next != inputs.begin()));
+        request.continues_call = next != inputs.begin();
+        running.push_back(loop_.submit(request, next->second_text));
         result.tokens += static_cast<int>(next->tokens.size());
       }
     } catch (const Error& error) {

@@ -55,6 +55,7 @@ class Choices {
       const ChatTurn& turn = turns_[next_ / samples_];
       Request request = turn.request;
       if (request.sampling.seed) *request.sampling.seed += next_ % samples_;
+      request.continues_call = next_ > 0;
       try {
         running_.push_back({next_, engine_.generate(std::move(request)), turn.parser});
       } catch (const Error& error) {

@@ -58,6 +58,20 @@ llama_model_params cpu_model_params() {
   return params;
 }
 
+llama_model_ptr load_without_weights(const std::filesystem::path& path) {
+  llama_model_params params = cpu_model_params();
+  params.no_alloc = true;
+  params.use_mmap = false;
+  llama_model_ptr model;
+  survive_division([&] { model.reset(llama_model_load_from_file(path.c_str(), params)); });
+  return model;
+}
+
+bool has_position_axes(const llama_model& model) {
+  const llama_rope_type rope = llama_model_rope_type(&model);
+  return rope == LLAMA_ROPE_TYPE_MROPE || rope == LLAMA_ROPE_TYPE_IMROPE;
+}
+
 void exit_if_llama_divides_by_zero() {
   struct sigaction action{};
   action.sa_handler = [](int signal) {

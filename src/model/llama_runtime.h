@@ -1,7 +1,8 @@
 #pragma once
 
-#include <llama.h>
+#include <llama-cpp.h>
 
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -36,6 +37,13 @@ class LlamaGuard {
 
 /// For a model that uses no GPU, and whose weights keep their layout in the file.
 llama_model_params cpu_model_params();
+
+/// A model with its parameters and tokenizer, but no weights. Null if llama.cpp rejects the file.
+/// For use under a guard.
+llama_model_ptr load_without_weights(const std::filesystem::path& path);
+
+/// Whether the model's positions have several axes, as an image's rows need.
+bool has_position_axes(const llama_model& model);
 
 /// llama.cpp divides by many of a file's numbers without looking at them. After this call, such a
 /// fault under a guard ends the process with a message instead of a crash.

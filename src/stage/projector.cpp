@@ -34,6 +34,13 @@ bool is_text(const mtmd_input_chunk* chunk) {
   return mtmd_input_chunk_get_type(chunk) == MTMD_INPUT_CHUNK_TYPE_TEXT;
 }
 
+bool has_tile_after(const mtmd_input_chunks& chunks, int number) {
+  for (std::size_t i = number + 1; i < mtmd_input_chunks_size(&chunks); ++i) {
+    if (!is_text(mtmd_input_chunks_get(&chunks, i))) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 class Projector::Impl {
@@ -43,11 +50,7 @@ class Projector::Impl {
     const LlamaGuard guard;
     mtmd_helper_log_set(&LlamaGuard::take_message, nullptr);
     // libmtmd asks it for its tokenizer and its widths.
-    llama_model_params weightless = cpu_model_params();
-    weightless.no_alloc = true;
-    weightless.use_mmap = false;
-    survive_division(
-        [&] { text_model_.reset(llama_model_load_from_file(model.path().c_str(), weightless)); });
+    text_model_ = load_without_weights(model.path());
     if (!text_model_) model.reject(guard.reason());
 
     mtmd_context_params params = mtmd_context_params_default();
@@ -73,6 +76,9 @@ class Projector::Impl {
   }
 
   ImageReading read(const std::shared_ptr<const std::string>& file, const Projector& owner) {
+    check_image(*file);
+    // One image at a time, since its pixels may take half a gigabyte.
+    const std::scoped_lock lock(reading_mutex_);
     const mtmd::input_chunks_ptr chunks = divide(*file);
     const std::string digest = sha256(*file);
     ImageReading reading;
@@ -100,6 +106,10 @@ class Projector::Impl {
     const LlamaGuard guard;
     if (mtmd_encode_chunk(context_.get(), mtmd_input_chunks_get(divided_.get(), tile.number)) != 0)
       fail(ErrorKind::kInternal, "an image could not be encoded: {}", guard.reason());
+    if (!has_tile_after(*divided_, tile.number)) {
+      divided_file_.reset();
+      divided_.reset();
+    }
     const float* const rows = mtmd_get_output_embd(context_.get());
     return {rows, rows + (tile.tokens.size() * width_)};
   }
@@ -114,18 +124,14 @@ class Projector::Impl {
   void check_context(const LlamaGuard& guard) const {
     if (!context_) throw Error(ErrorKind::kBadModel, guard.reason());
     if (!mtmd_support_vision(context_.get())) fail(ErrorKind::kBadModel, "it is not for images");
-    const llama_rope_type rope = llama_model_rope_type(text_model_.get());
-    const bool has_axes = rope == LLAMA_ROPE_TYPE_MROPE || rope == LLAMA_ROPE_TYPE_IMROPE;
-    if (has_axes != mtmd_decode_use_mrope(context_.get()) ||
+    if (has_position_axes(*text_model_) != mtmd_decode_use_mrope(context_.get()) ||
         std::cmp_not_equal(llama_model_n_embd_inp(text_model_.get()), width_)) {
       fail(ErrorKind::kBadModel, "the way in which it places an image's rows is unsupported");
     }
   }
 
-  /// One image at a time, since its pixels may take half a gigabyte.
-  mtmd::input_chunks_ptr divide(const std::string& file) {
-    check_image(file);
-    const std::scoped_lock lock(decoder_mutex_);
+  /// For any thread, once the file has passed `check_image`.
+  mtmd::input_chunks_ptr divide(const std::string& file) const {
     const LlamaGuard guard;
     const mtmd::bitmap_ptr pixels(mtmd_helper_bitmap_init_from_buf(
         context_.get(), reinterpret_cast<const unsigned char*>(file.data()), file.size()));
@@ -159,8 +165,9 @@ class Projector::Impl {
   kernels::Kernels kernels_{{}};
   llama_model_ptr text_model_;
   mtmd::context_ptr context_;
-  std::mutex decoder_mutex_;
-  /// The image that was last encoded from, for its further tiles.
+  /// `encode` does without it, or uploads would hold up the steps on its thread.
+  std::mutex reading_mutex_;
+  /// The image that was last encoded from, while it has further tiles.
   std::shared_ptr<const std::string> divided_file_;
   mtmd::input_chunks_ptr divided_;
 };

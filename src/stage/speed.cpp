@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/patchwork.h"
 #include "base/sha256.h"
+#include "base/types.h"
 #include "model/gguf_header.h"
 #include "model/llama_runtime.h"
 #include "model/model_file.h"
@@ -78,7 +79,7 @@ double step_seconds(Stage& stage, int rows) {
     stage.run(step);
     best = std::min<Clock::duration>(best, step.times.back().rows);
   }
-  return std::chrono::duration<double>(best).count();
+  return in_seconds(best);
 }
 
 Speed time_probe(ComputeOptions compute, int gpu_layers) {

@@ -117,8 +117,7 @@ class Stage::Impl {
 
  private:
   void describe_inputs(bool takes_media) {
-    const llama_rope_type rope = llama_model_rope_type(model_.get());
-    rules_.has_axes = rope == LLAMA_ROPE_TYPE_MROPE || rope == LLAMA_ROPE_TYPE_IMROPE;
+    rules_.has_axes = has_position_axes(*model_);
     rules_.positions = llama_model_n_ctx_train(model_.get());
     rules_.text_width = boundary_ ? width_ : 0;
     const auto wide = static_cast<std::size_t>(llama_model_n_embd_inp(model_.get()));

@@ -100,6 +100,7 @@ class Tunnel:
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
         self.sockets, self.seen = [], bytearray()
+        self.alter = lambda data: data
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self):
@@ -110,13 +111,12 @@ class Tunnel:
                 for ends in (near, far, self.seen), (far, near, bytearray()):
                     threading.Thread(target=self.pump, args=ends, daemon=True).start()
 
-    @staticmethod
-    def pump(source, target, seen):
+    def pump(self, source, target, seen):
         with suppress(OSError):
             target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
                 seen += data
-                target.sendall(data)
+                target.sendall(self.alter(data))
         with suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
 

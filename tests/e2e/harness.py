@@ -19,9 +19,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TESTED_BUILD", ROOT / "build"))
 BATON = BUILD / "baton"
-weighs_memory = pytest.mark.skipif(
-    "ASAN_OPTIONS" in os.environ, reason="a sanitizer's own memory would be weighed too"
-)
+SANITIZED = "ASAN_OPTIONS" in os.environ
+weighs_memory = pytest.mark.skipif(SANITIZED, reason="a sanitizer's own memory would be weighed")
 
 
 def zoo(name):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import ROOT, Server, pull
+from harness import BATON, ROOT, SANITIZED, Server, pull
 from hf_models import DEFAULT_MODEL, PROSE, hub_folder, logits_of
 from tokenizers import Tokenizer
 
@@ -33,7 +33,7 @@ def test_eight_streaming_clients_get_sensible_answers_from_three_processes():
         assert choices[-1].finish_reason == "stop"
         return "".join(choice.delta.content or "" for choice in choices)
 
-    with Server("--local-workers", 2, program=[ROOT / "run"]) as server:
+    with Server("--local-workers", 2, program=[BATON if SANITIZED else ROOT / "run"]) as server:
         with ThreadPoolExecutor(len(CAPITALS)) as pool:
             answers = list(pool.map(ask, CAPITALS))
         for answer, capital in zip(answers, CAPITALS.values(), strict=True):

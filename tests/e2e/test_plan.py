@@ -45,7 +45,9 @@ def test_a_worker_behind_a_slow_link_is_pointed_out_and_left_out_for_latency():
 def lavapipe():
     """Variables that make Mesa's software Vulkan driver this machine's GPU."""
     (driver,) = installed("mesa-lavapipe").glob("share/vulkan/icd.d/lvp*")
-    return os.environ | {"VK_DRIVER_FILES": str(driver), "GGML_VK_VISIBLE_DEVICES": "0"}
+    variables = {"VK_DRIVER_FILES": str(driver), "GGML_VK_VISIBLE_DEVICES": "0"}
+    # Optimizing the shaders would take minutes.
+    return os.environ | variables | {"GALLIVM_PERF": "nopt"}
 
 
 def test_experts_spill_from_a_gpu_to_ram_unless_flags_say_otherwise(lavapipe, tmp_path):

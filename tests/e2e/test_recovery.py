@@ -1,5 +1,6 @@
 """Workers and heads that die, freeze, stop and come back, on loopback."""
 
+import re
 import signal
 import socket
 from contextlib import ExitStack
@@ -126,6 +127,19 @@ def test_links_that_break_for_a_moment_cost_no_replay(expected, victim):
         assert server.cluster()["tokens_computed"] == 2 * (40 + 60 - 1)
 
 
+def test_requests_outlive_a_worker_that_fails_a_step(expected):
+    with (
+        Worker() as worker,
+        Tunnel(worker) as tunnel,
+        Server(*MODEL, "--workers", tunnel.address, "--split", 6, "--chunk", 32) as server,
+    ):
+        # The positions of a prompt's first rows, which then skip one.
+        tunnel.alter = lambda data: data.replace(bytes(range(8)), bytes([*range(7), 9]))
+        assert server.text(**REQUESTS[0]) == expected[0]
+        assert re.search(f"lost the worker {tunnel.address}: .*position", server.log), server.log
+        assert stages(server) == ["head"]
+
+
 def test_a_slow_step_is_not_silence(tmp_path):
     model = make_model("llama", tmp_path / "deep.gguf", "--layers", 60)
     with Worker("--kernels", "off", "--cache-size", 0) as worker:
@@ -177,6 +191,15 @@ def test_a_head_that_is_told_to_stop_finishes_its_requests_and_takes_no_more(exp
         assert outcomes(streams) == expected
         assert server.process.wait(20) == 0
         worker.wait_for_log("the head has gone")
+
+
+def test_a_drain_waits_for_the_choices_that_have_not_begun():
+    with Server(*SLOW, "--local-workers", 1) as server:
+        body = {"prompt": "a", "max_tokens": 8, "ignore_eos": True, "n": 40, "stream": True}
+        with server.http.stream("POST", "/v1/completions", json=body) as reply:
+            server.kill(signal.SIGTERM)
+            assert reply.read().count(b'"finish_reason":"length"') == 40
+        assert server.process.wait(20) == 0
 
 
 def test_a_head_whose_drain_runs_out_tells_its_clients():

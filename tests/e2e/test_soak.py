@@ -2,12 +2,10 @@
 
 import json
 import random
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
-from harness import ROOT, Server, wait_until, weighs_memory
+from harness import Server, wait_until, weighs_memory, zoo
 
 POOL = 1024
 STEMS = [random.Random(i).choices(range(5, 512), k=150) for i in range(30)]
@@ -36,12 +34,9 @@ def one_request(server, seed):
 
 
 @weighs_memory
-def test_memory_stays_flat_and_no_sequence_is_left(tmp_path):
-    model = tmp_path / "shallow.gguf"
-    maker = ROOT / "tests/zoo/make_model.py"
-    subprocess.run([sys.executable, maker, "llama", model, "--layers", "2"], check=True)
+def test_memory_stays_flat_and_no_sequence_is_left():
     flags = ["--local-workers", 1, "-c", POOL, "-np", 8, "--queue", 256]
-    with Server("-m", model, *flags) as server, ThreadPoolExecutor(12) as pool:
+    with Server("-m", zoo("llama+quick"), *flags) as server, ThreadPoolExecutor(12) as pool:
         head = psutil.Process(server.process.pid)
 
         def memory_after(seeds):

@@ -94,7 +94,8 @@ std::map<std::string, Generation> disturb(EngineOptions options, Dice& dice) {
 
 TEST(Observers, HearOfExactlyOneEndForEachRequestAndItIsTheOneThatItsReaderSaw) {
   std::set<Outcome> outcomes;
-  for (int seed = 0; seed < fuzz_rounds(3); ++seed) {
+  // On a slow machine most requests are cut short, so it takes more rounds to see every outcome.
+  for (int seed = 0; seed < fuzz_rounds(3) || (outcomes.size() < 4 && seed < 30); ++seed) {
     Dice dice(seed);
     Chronicle chronicle;
     EngineOptions options = plain_engine("llama");

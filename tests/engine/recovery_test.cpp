@@ -9,22 +9,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// One is greedy, one has penalties, and one a grammar. A narrow choice of tokens lets every
-/// proposer be right at times.
 std::vector<Generation> start_three(Engine& engine) {
   std::vector<Generation> generations;
   Dice dice(1);
   for (int i = 0; i < 3; ++i) {
-    Request request{.prompt = std::vector<Token>(30), .max_tokens = 90, .ignore_eos = true};
-    for (Token& token : request.prompt) token = dice.between(100, 110);
-    request.sampling = {.temperature = i == 0 ? 0.0F : 1.5F,
-                        .top_p = 1,
-                        .min_p = 0,
-                        .repeat_penalty = i == 1 ? 1.01F : 1,
-                        .seed = 7};
-    for (const char letter : {'a', 'b', 'c'}) request.sampling.logit_bias[5 + letter] = 30;
-    if (i == 2) request.grammar = R"(root ::= ([abc]{3} "-")+)";
-    generations.push_back(engine.generate(request));
+    std::vector<Token> prompt(30);
+    for (Token& token : prompt) token = dice.between(100, 110);
+    generations.push_back(engine.generate(guessable_request(i, prompt, 90)));
   }
   return generations;
 }

@@ -36,8 +36,7 @@ struct Conversations {
   Summary total;
 };
 
-/// Three conversations at once, which go on from their cached turns. A narrow choice of tokens lets
-/// every proposer be right at times. One is greedy, one has penalties, and one a grammar.
+/// Three conversations at once, which go on from their cached turns.
 Conversations converse(const EngineOptions& options) {
   Engine engine(options);
   Dice dice(1);
@@ -47,15 +46,8 @@ Conversations converse(const EngineOptions& options) {
     std::vector<Generation> generations;
     for (std::size_t i = 0; i < prompts.size(); ++i) {
       for (int more = 0; more < 20; ++more) prompts[i].push_back(dice.between(100, 110));
-      Request request{.prompt = prompts[i], .max_tokens = 40, .ignore_eos = true};
+      Request request = guessable_request(i, prompts[i], 40);
       request.ids.request = std::to_string(result.texts.size() + i);
-      request.sampling = {.temperature = i == 0 ? 0.0F : 1.5F,
-                          .top_p = 1,
-                          .min_p = 0,
-                          .repeat_penalty = i == 1 ? 1.01F : 1,
-                          .seed = 7};
-      for (const char letter : {'a', 'b', 'c'}) request.sampling.logit_bias[5 + letter] = 30;
-      if (i == 2) request.grammar = R"(root ::= ([abc]{3} "-")+)";
       generations.push_back(engine.generate(request));
     }
     for (std::size_t i = 0; i < prompts.size(); ++i) {

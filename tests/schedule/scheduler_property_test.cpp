@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <utility>
 
 #include "schedule/scheduler.h"
 #include "support/testing.h"
@@ -15,6 +16,8 @@ struct Cell {
   Token token = 0;
   /// The tenant of the first request that was seen to read it.
   std::optional<Tenant> reader;
+  /// The last count of the cells that included it.
+  int counted_in = 0;
 };
 using Sequence = std::vector<std::shared_ptr<Cell>>;
 using Cache = std::map<SequenceId, Sequence>;
@@ -126,12 +129,14 @@ class Simulation {
     clients_.erase(id);
   }
 
-  int cells() const {
-    std::set<const Cell*> distinct;
+  int cells() {
+    int distinct = 0;
+    ++counts_;
     for (const auto& [id, sequence] : cache_) {
-      for (const auto& cell : sequence) distinct.insert(cell.get());
+      for (const auto& cell : sequence)
+        distinct += std::exchange(cell->counted_in, counts_) == counts_ ? 0 : 1;
     }
-    return static_cast<int>(distinct.size());
+    return distinct;
   }
 
   void check_usable(SequenceId id) const {
@@ -249,6 +254,7 @@ class Simulation {
   std::set<SequenceId> retired_;
   std::deque<ScheduledStep> ring_;
   std::uint64_t next_id_ = 0;
+  int counts_ = 0;
   int tokens_cached_ = 0;
   int rows_skipped_ = 0;
   int guesses_accepted_ = 0;

@@ -34,4 +34,18 @@ inline EngineOptions plain_engine(const std::string& model) {
           .speculation = {.mode = SpeculationMode::kOff}};
 }
 
+/// Of three kinds, one is greedy, one has penalties, and one a grammar. A narrow choice of tokens
+/// lets every proposer be right at times.
+inline Request guessable_request(std::size_t kind, std::vector<Token> prompt, int max_tokens) {
+  Request request{.prompt = std::move(prompt), .max_tokens = max_tokens, .ignore_eos = true};
+  request.sampling = {.temperature = kind == 0 ? 0.0F : 1.5F,
+                      .top_p = 1,
+                      .min_p = 0,
+                      .repeat_penalty = kind == 1 ? 1.01F : 1,
+                      .seed = 7};
+  for (const char letter : {'a', 'b', 'c'}) request.sampling.logit_bias[5 + letter] = 30;
+  if (kind == 2) request.grammar = R"(root ::= ([abc]{3} "-")+)";
+  return request;
+}
+
 }  // namespace baton

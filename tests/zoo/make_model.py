@@ -7,6 +7,7 @@
     make_model.py qwen35 out.gguf --mtp        with a multi-token-prediction layer after them
     make_model.py bench out.gguf               1B parameters, Q4_0, Llama shape: for timing
     make_model.py bench-moe out.gguf           the same with 16 experts, of which 2 are used
+    make_model.py quick out.gguf               a tiny Llama, for where the answer does not matter
 
 The text that these models write is noise, but it is the same noise for every correct
 engine, so they test equality and speed. They say nothing about quality. Needs numpy.
@@ -115,8 +116,9 @@ def write_gguf(path: Path, metadata: dict[str, object], shapes: Shapes, quantize
         out.write(bytes(-out.tell() % ALIGNMENT))
 
 
-def bench_model() -> dict:
-    width, hidden, kv_width, vocab = 2048, 8192, 512, 32000
+def llama_model(width: int, hidden: int, heads: int, vocab: int, layers: int) -> dict:
+    kv_heads = max(heads // 4, 1)
+    kv_width = width // heads * kv_heads
     layer = {
         "attn_norm.weight": [width],
         "attn_q.weight": [width, width],
@@ -135,8 +137,8 @@ def bench_model() -> dict:
             "context_length": 32768,
             "embedding_length": width,
             "feed_forward_length": hidden,
-            "attention.head_count": 32,
-            "attention.head_count_kv": 8,
+            "attention.head_count": heads,
+            "attention.head_count_kv": kv_heads,
             "attention.layer_norm_rms_epsilon": 1e-5,
         },
         "tensors": {
@@ -145,8 +147,16 @@ def bench_model() -> dict:
             "output.weight": [width, vocab],
         },
         "layer_kinds": [layer],
-        "layers": [0] * 16,
+        "layers": [0] * layers,
     }
+
+
+def bench_model() -> dict:
+    return llama_model(width=2048, hidden=8192, heads=32, vocab=32000, layers=16)
+
+
+def quick_model() -> dict:
+    return llama_model(width=64, hidden=128, heads=1, vocab=512, layers=2)
 
 
 def bench_moe_model() -> dict:
@@ -169,7 +179,7 @@ def bench_moe_model() -> dict:
     return model
 
 
-BENCH_MODELS = {"bench": bench_model, "bench-moe": bench_moe_model}
+OWN_MODELS = {"bench": bench_model, "bench-moe": bench_moe_model, "quick": quick_model}
 
 
 def resized(per_layer: list, count: int) -> list:
@@ -190,7 +200,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("name", nargs="?", choices=[*zoo["models"], *BENCH_MODELS], metavar="NAME")
+    parser.add_argument("name", nargs="?", choices=[*zoo["models"], *OWN_MODELS], metavar="NAME")
     parser.add_argument("out", nargs="?", type=Path)
     parser.add_argument("--layers", type=int)
     parser.add_argument(
@@ -209,9 +219,9 @@ def main() -> None:
     if args.out is None:
         parser.error("give a name and an output file")
 
-    is_bench = args.name in BENCH_MODELS
-    model = BENCH_MODELS[args.name]() if is_bench else zoo["models"][args.name]
-    defaults = {} if is_bench else zoo["defaults"] | {"context_length": 8192}
+    is_own = args.name in OWN_MODELS
+    model = OWN_MODELS[args.name]() if is_own else zoo["models"][args.name]
+    defaults = {} if is_own else zoo["defaults"] | {"context_length": 8192}
     depth = args.layers or len(model["layers"])
     hparams = defaults | model["metadata"] | {"block_count": depth}
     for key, value in hparams.items():
@@ -234,7 +244,7 @@ def main() -> None:
     if args.mtp:
         layer = prediction_layer(model["layer_kinds"][-1], hparams["embedding_length"])
         shapes |= {f"blk.{depth}.{name}": shape for name, shape in layer.items()}
-    write_gguf(args.out, metadata, shapes, quantize=is_bench)
+    write_gguf(args.out, metadata, shapes, quantize=args.name.startswith("bench"))
 
 
 if __name__ == "__main__":

@@ -160,10 +160,7 @@ void write_tensor(const Planned& tensor, const Description& description, const F
 /// libllama knows which tensors the parameters call for.
 void check_converted(const File& out) {
   const LlamaGuard guard;
-  llama_model_params params = cpu_model_params();
-  params.no_alloc = true;
-  params.use_mmap = false;
-  if (!llama_model_ptr(llama_model_load_from_file(out.path().c_str(), params))) {
+  if (!load_without_weights(out.path())) {
     fail(ErrorKind::kBadModel, "config.json, the tokenizer and the weights do not fit together: {}",
          guard.reason());
   }
