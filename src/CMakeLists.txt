@@ -67,4 +67,10 @@ set_target_properties(baton_shared PROPERTIES OUTPUT_NAME baton EXPORT_NAME bato
 add_library(baton::baton ALIAS baton_shared)
 
 add_executable(baton cli/main.cpp)
-target_link_libraries(baton PRIVATE baton_cli)
+target_link_libraries(baton PRIVATE baton_cli OpenSSL::Crypto)
+
+if(NOT APPLE)
+  foreach(target baton baton_shared)
+    target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  endforeach()
+endif()

@@ -1,3 +1,4 @@
+#include <openssl/crypto.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -133,6 +134,8 @@ void prepare_process() {
   exit_if_llama_divides_by_zero();
   // OpenMP's threads otherwise spin for 200 ms after each step, and starve a stage next door.
   ::setenv("KMP_BLOCKTIME", "1", 0);
+  // gRPC's threads may still be in OpenSSL when it would free its state at the exit.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   // Each client holds a socket, and the usual soft limit is as low as 256.
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 10240));

@@ -87,8 +87,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def with_sanitizers(env):
+    """Their settings go into even the barest environment, or reports would be lost."""
+    names = [name for name in os.environ if name.endswith(("SAN_OPTIONS", "OMP_TOOL_LIBRARIES"))]
+    return env and {name: os.environ[name] for name in names} | env
+
+
 def baton(*arguments, env=None):
     command = [BATON, *map(str, arguments)]
+    env = with_sanitizers(env)
     return subprocess.run(command, capture_output=True, text=True, timeout=900, env=env)
 
 
@@ -118,6 +125,7 @@ def plan(*arguments, env=None):
 class Process:
     def __init__(self, command, env=None):
         self.log_file = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
+        env = with_sanitizers(env)
         self.process = subprocess.Popen(list(map(str, command)), stderr=self.log_file, env=env)
         self.killed = False
 

@@ -45,7 +45,7 @@ def test_the_installed_program_serves_a_split_model_with_no_environment(prefix, 
 
 
 def test_another_project_builds_against_the_library_and_gets_a_receipt(examples):
-    done = run(examples / "example_generate", zoo("llama"), "hello")
+    done = run(examples / "example_generate", zoo("llama+quick"), "hello")
     assert done.stdout and re.search(r"receipt example: \d+ tokens in, [1-9]\d* out", done.stderr)
 
 
