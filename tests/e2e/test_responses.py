@@ -60,7 +60,7 @@ def test_a_conversation_goes_on_by_id_by_reference_or_in_full(thinker):
     )
     reasoning, call = (item.model_dump(exclude_none=True) for item in first.output)
     result = {"type": "function_call_output", "call_id": call["call_id"], "output": "noon"}
-    options["max_output_tokens"] = 1
+    options |= {"max_output_tokens": 1, "extra_body": {"ignore_eos": True}}
 
     second = create(input=[result], previous_response_id=first.id, **options)
     assert (second.status, second.incomplete_details.reason) == ("incomplete", "max_output_tokens")

@@ -94,7 +94,7 @@ def test_two_calls_in_one_stream_and_their_way_back(server):
         said("tool", f"to {one.function.name}", tool_call_id=one.id) for one in message.tool_calls
     ]
     reply = server.openai.chat.completions.create(
-        model="", messages=history, tools=TOOLS, max_tokens=2
+        model="", messages=history, tools=TOOLS, max_tokens=2, extra_body={"ignore_eos": True}
     )
     assert reply.choices[0].finish_reason == "length"
     # The zoo's template knows nothing of tools.
