@@ -31,13 +31,6 @@ std::vector<std::shared_ptr<RemoteStage>> sessions_of(const std::vector<Contact>
   return sessions;
 }
 
-std::string name_missing(const Roll& roll, const std::string& cause) {
-  std::string text;
-  for (const Absentee& one : roll.absent)
-    text += fmt::format("the worker {} is missing ({}), ", one.name, one.why.reason);
-  return text.empty() ? cause + ", " : text;
-}
-
 }  // namespace
 
 Cluster::Cluster(const ModelFile& model, const ModelFile* draft, EngineOptions options,
@@ -183,6 +176,7 @@ void Cluster::take_down(std::string cause, std::string_view lost) {
   std::exchange(ring_, nullptr)->close();
   board_.end_epoch(lost);
   cause_ = std::move(cause);
+  lost_ = lost;
   considered_.reset();
   wants_change_ = false;
   failed_attempts_ = 0;
@@ -209,13 +203,23 @@ Layout Cluster::place(const Roll& roll) {
   }
 }
 
+Outage Cluster::explain_shortfall(const Roll& roll) const {
+  std::string missing;
+  for (const Absentee& one : roll.absent)
+    missing += fmt::format("the worker {} is missing ({}), ", one.name, one.why.reason);
+  const std::vector<Contact> there = staying(roll, true);
+  if (missing.empty() && std::ranges::count(there, lost_, &Contact::name) > 0)
+    return {"the workers are back, but " + shortfall_, true};
+  // One whose name no longer lists it is not even absent.
+  return {(missing.empty() ? cause_ + ", " : missing) + "and the rest cannot hold the model", true};
+}
+
 void Cluster::rebuild(const std::stop_token& stop) {
   const Roll roll = roster_.settled_roll(stop);
   if (stop.stop_requested()) return;
   dismiss(roll);
-  const Outage too_few{name_missing(roll, cause_) + "and the rest cannot hold the model", true};
   const Sessions sessions = sessions_of(staying(roll, true));
-  if (considered_ == sessions) return report(too_few);
+  if (considered_ == sessions) return report(explain_shortfall(roll));
   considered_.reset();
   std::optional<Layout> layout;
   try {
@@ -236,7 +240,8 @@ void Cluster::rebuild(const std::stop_token& stop) {
     }
     log::error("waiting for workers, since {}", error.what());
     considered_ = sessions;
-    report(too_few);
+    shortfall_ = error.what();
+    report(explain_shortfall(roll));
   }
 }
 

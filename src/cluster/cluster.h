@@ -57,6 +57,7 @@ class Cluster {
   void assemble(const Layout& layout, const std::stop_token& stop);
   void supervise(const std::stop_token& stop);
   void rebuild(const std::stop_token& stop);
+  Outage explain_shortfall(const Roll& roll) const;
   Layout place(const Roll& roll);
   void mend(const std::stop_token& stop);
   void consider_change(const std::stop_token& stop);
@@ -86,6 +87,9 @@ class Cluster {
   OwnSlice own_;
   /// Null during an outage.
   std::shared_ptr<Ring> ring_;
+  /// The worker that the last ring lost, if any, and why the last plan failed.
+  std::string lost_;
+  std::string shortfall_;
   /// What ended the last ring, what the listener has been told since, and the attempts that failed.
   std::string cause_;
   Outage outage_;

@@ -140,11 +140,15 @@ std::string Placer::awaited(const Roll& roll, bool is_overdue) const {
   }
   const auto gap = std::ranges::find(roll.absent, true, &Absentee::leaves_gap);
   if (gap != roll.absent.end()) {
-    if (!is_overdue) return fmt::format("the worker {}: {}", gap->name, gap->why.reason);
+    std::string others;
+    for (const Absentee& one : std::span(std::next(gap), roll.absent.end())) {
+      if (one.leaves_gap) others += (others.empty() ? "; also missing: " : ", ") + one.name;
+    }
+    if (!is_overdue) return fmt::format("the worker {}: {}{}", gap->name, gap->why.reason, others);
     fail(ErrorKind::kUnavailable,
          "cannot reach the worker {0} after {1:g} s ({2}); start it there with `baton worker "
-         "--listen {0}`",
-         gap->name, seconds, gap->why.reason);
+         "--listen {0}`{3}",
+         gap->name, seconds, gap->why.reason, others);
   }
   if (roll.present.size() >= options_.split.size()) return "";
   std::string more =

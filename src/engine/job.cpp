@@ -43,8 +43,9 @@ Job::~Job() {
   if (!has_ended()) fail(shutting_down());
 }
 
-void Job::accept(RequestId id, Observers& observers) {
+void Job::accept(RequestId id, Observers& observers, std::function<void()> on_end) {
   id_ = id;
+  on_end_ = std::move(on_end);
   if (request_.ids.request.empty()) request_.ids.request = std::to_string(raw(id));
   witness_.start(observers, id, request_, arrival_);
 }
@@ -171,12 +172,14 @@ void Job::finish(FinishReason reason, Output last) {
   summary_.generation_time = now - first_token;
   last.text += text_.finish();
   last.summary = summary_;
+  on_end_();
   witness_.end(summary_, length(), nullptr);
   std::exchange(reader_, nullptr)->deliver(last);
 }
 
 void Job::fail(const Error& error) {
   if (has_ended()) return;
+  on_end_();
   witness_.end(summary_, length(), &error);
   std::exchange(reader_, nullptr)->fail(error);
 }

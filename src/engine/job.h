@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -35,7 +36,8 @@ class Job {
   Job& operator=(const Job&) = delete;
 
   /// The loop has taken it on, so from now on the observers hear of exactly one end too.
-  void accept(RequestId id, Observers& observers);
+  /// `on_end` is called once, before the reader hears of the end.
+  void accept(RequestId id, Observers& observers, std::function<void()> on_end);
   Witness& witness() { return witness_; }
 
   /// Absent if it neither uses the caches nor adds to them.
@@ -103,6 +105,7 @@ class Job {
   std::optional<Steerer> steerer_;
   RequestId id_{};
   Witness witness_;
+  std::function<void()> on_end_ = [] {};
   /// Those of the prompt so far, until they are complete.
   std::vector<TokenLogprobs> scores_;
   TextStream text_;

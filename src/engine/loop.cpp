@@ -99,14 +99,15 @@ Generation Loop::submit(Request request, int second_text) {
   {
     const std::scoped_lock lock(status_mutex_);
     if (is_draining_ && (!continues_call || is_overdue_)) throw shutting_down();
-    if (accepted_ - running_limit_ >= queue_limit_) {
+    if (places_taken_ - running_limit_ >= queue_limit_) {
       fail(ErrorKind::kOverloaded,
            "the server is busy: {} requests may run and {} may wait; try again shortly",
            running_limit_, queue_limit_);
     }
     ++accepted_;
+    ++places_taken_;
   }
-  job->accept(id, observers_);
+  job->accept(id, observers_, [this] { --places_taken_; });
   events_->push(Arrival{id, std::move(job)});
   return Generation(std::move(reader));
 }

@@ -120,6 +120,8 @@ class Loop {
   EngineStatus status_;
   /// Requests that were accepted and have not ended, including those not yet seen by the loop.
   int accepted_ = 0;
+  /// The same, but a place is free before its reader hears of the end and sends its next request.
+  std::atomic<int> places_taken_ = 0;
   std::condition_variable job_ended_;
   bool is_draining_ = false;
   /// A drain has run out of time, so whoever drops a request now does so to shut down.

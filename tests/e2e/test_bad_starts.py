@@ -80,10 +80,10 @@ def test_a_mistaken_flag(flags, cause):
     assert cause in serve(*flags)
 
 
-def test_an_unreachable_worker():
-    address = f"127.0.0.1:{free_port()}"
-    message = serve("-m", zoo("llama"), "--workers", address, "--worker-wait", 0.2)
-    assert f"cannot reach the worker {address}" in message
+def test_unreachable_workers():
+    first, second = (f"127.0.0.{host}:{free_port()}" for host in (1, 2))
+    message = serve("-m", zoo("llama"), "--workers", f"{first},{second}", "--worker-wait", 0.2)
+    assert f"cannot reach the worker {first}" in message and f"also missing: {second}" in message
 
 
 def test_a_port_in_use():

@@ -122,3 +122,10 @@ def test_no_fault_loses_a_request_or_changes_a_text(tmp_path):
         wait_for_ring(chaos.head, *map(address, WORKERS))
         print(f"\n{count} faults, {8 * rounds} requests, {chaos.head.cluster()['epoch']} epochs")
         print(*sorted(chaos.struck.items()), sep="\n")
+        if FAULTS >= 100:
+            assert {when for _, when in chaos.struck} >= {
+                "loading",
+                "prefill",
+                "decode",
+                "recovery",
+            }

@@ -102,6 +102,9 @@ def test_requests_wait_for_a_worker_that_is_needed_but_not_for_ever(expected):
         assert all(missing in outcome for outcome in outcomes(streams))
         assert server.http.get("/health").status_code == 503
         assert [s["state"] for s in server.cluster()["stages"]] == ["lost", "stopped"]
+        with Worker("--memory", "20M", port=port):
+            wait_until(lambda: "more memory is needed" in server.http.get("/health").text)
+            assert "lost the worker" not in server.http.get("/health").text
         with Worker(*lent, port=port):
             wait_until(lambda: server.http.get("/health").status_code == 200)
             assert server.text(**REQUESTS[0]) == expected[0]

@@ -36,6 +36,16 @@ std::vector<std::vector<Token>> generate_together(const EngineOptions& options) 
   return outputs;
 }
 
+TEST(Engine, AClientNeverFindsItsPlaceTakenByItsOwnLastRequest) {
+  EngineOptions options = plain_engine("llama+quick");
+  options.parallel = 1;
+  options.queue = 0;
+  options.observers.telemetry = Telemetry::kOff;
+  Engine engine(options);
+  for (int i = 0; i < 2000; ++i)
+    ASSERT_NO_THROW(engine.generate({.prompt = {100}, .max_tokens = 1}).wait()) << i;
+}
+
 TEST(Engine, BatchingSplittingPreemptionAndGuessesDoNotChangeSeededTokens) {
   EngineOptions options = small_engine();
   options.parallel = 1;
