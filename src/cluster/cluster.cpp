@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 /// A ring counts as idle after this long without a request.
 constexpr auto kIdleRing = 1s;
 /// A worker whose connection has broken is waited for by this share of what a replay would take.
-constexpr double kPatienceForReplay = 0.2;
+constexpr double kPatienceForReplay = 0.1;
 /// An outage counts as stuck after this many rings that could not be assembled.
 constexpr int kAttemptsBeforeStuck = 3;
 
