@@ -68,6 +68,17 @@ struct Reasoning {
 /// A part of an image that the model reads at once. `Engine::chat_turn` makes these.
 struct ImageTile;
 
+/// A request's place in a call that makes several, such as a batch. A call is admitted once:
+/// neither a full queue nor `Engine::drain` cuts it short.
+enum class CallPart {
+  kFirst,
+  /// The call's earlier parts have all ended.
+  kNext,
+  /// An earlier part has not ended. This one is refused as overloaded unless the queue is short,
+  /// which leaves the queue to other calls.
+  kAlongside,
+};
+
 struct Request {
   /// Negative numbers stand for the rows of `image_tiles`, and follow from the images' bytes.
   std::vector<Token> prompt;
@@ -101,8 +112,7 @@ struct Request {
   std::optional<Reasoning> reasoning;
   std::vector<std::shared_ptr<const ImageTile>> image_tiles;
   std::optional<Preparation> preparation;
-  /// It is a further part of work that the engine has begun, so `Engine::drain` lets it in.
-  bool continues_call = false;
+  CallPart call_part = CallPart::kFirst;
 };
 
 enum class FinishReason { kStop, kLength, kCancelled };

@@ -89,21 +89,30 @@ bool Loop::drain(std::chrono::milliseconds patience) {
   return !is_overdue_;
 }
 
+void Loop::check_room(CallPart part) const {
+  if (part == CallPart::kNext) return;
+  // As many as may run are enough for the next step to be full when one ends.
+  const int most_waiting =
+      part == CallPart::kFirst ? queue_limit_ : std::min(running_limit_, queue_limit_ / 2);
+  if (places_taken_ - running_limit_ < most_waiting) return;
+  fail(ErrorKind::kOverloaded,
+       "the server is busy: {} requests may run and {} may wait; try again shortly", running_limit_,
+       queue_limit_);
+}
+
 Generation Loop::submit(Request request, int second_text) {
   const RequestId id{next_id_++};
-  const bool continues_call = request.continues_call;
+  const CallPart part = request.call_part;
+  // Its caller tries often, and a job with a grammar is costly to make.
+  if (part == CallPart::kAlongside) check_room(part);
   request.cache_prompt = request.cache_prompt && caches_;
   auto reader = std::make_shared<Generation::State>(
       [events = events_, id] { events->push(Cancellation{id}); });
   auto job = std::make_unique<Job>(std::move(request), second_text, rules_, reader);
   {
     const std::scoped_lock lock(status_mutex_);
-    if (is_draining_ && (!continues_call || is_overdue_)) throw shutting_down();
-    if (places_taken_ - running_limit_ >= queue_limit_) {
-      fail(ErrorKind::kOverloaded,
-           "the server is busy: {} requests may run and {} may wait; try again shortly",
-           running_limit_, queue_limit_);
-    }
+    if (is_draining_ && (part == CallPart::kFirst || is_overdue_)) throw shutting_down();
+    check_room(part);
     ++accepted_;
     ++places_taken_;
   }

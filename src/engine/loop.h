@@ -64,6 +64,7 @@ class Loop {
     std::vector<RequestId> riders;
   };
 
+  void check_room(CallPart part) const;
   void run(const std::stop_token& stop);
   void handle(Arrival& arrival);
   void handle(const Cancellation& cancellation);

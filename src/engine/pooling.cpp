@@ -101,7 +101,7 @@ Relevances Pooler::rerank(std::string_view query, std::span<const std::string> d
 
 Embeddings Pooler::compute(std::vector<Input> inputs, const BatchOptions& options) const {
   const Clock::time_point start = Clock::now();
-  // Enough for the next step to be full when one ends, and few enough to leave others the queue.
+  // Enough for the next step to be full when one ends.
   const std::size_t most_at_once = 2 * static_cast<std::size_t>(model_.options.parallel);
   Request request;
   request.max_tokens = 0;
@@ -119,14 +119,12 @@ Embeddings Pooler::compute(std::vector<Input> inputs, const BatchOptions& option
               *options.timeout -
               std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
         }
-        request.continues_call = next != inputs.begin();
         running.push_back(loop_.submit(request, next->second_text));
+        request.call_part = CallPart::kAlongside;
         result.tokens += static_cast<int>(next->tokens.size());
       }
     } catch (const Error& error) {
-      // Once begun, a call waits for room rather than waste its work.
-      if (error.kind() != ErrorKind::kOverloaded || next == inputs.begin()) throw;
-      if (running.empty()) std::this_thread::sleep_for(1ms);
+      if (error.kind() != ErrorKind::kOverloaded || running.empty()) throw;
     }
     if (options.is_cancelled && options.is_cancelled())
       fail(ErrorKind::kUnavailable, "the request was cancelled");
@@ -135,6 +133,7 @@ Embeddings Pooler::compute(std::vector<Input> inputs, const BatchOptions& option
       if (!std::ranges::all_of(vector, [](float value) { return std::isfinite(value); }))
         fail(ErrorKind::kInternal, "the model's output is not a number; its file may be damaged");
       running.pop_front();
+      if (running.empty()) request.call_part = CallPart::kNext;
       if (next != inputs.end()) break;
     }
   }

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 
 /// How often a silent request looks whether its client is still there.
 constexpr auto kPollInterval = 20ms;
-/// The most choices of one request in the engine at once, so that it cannot fill the queue.
+/// The most choices of one request in the engine at once.
 constexpr std::size_t kMostAtOnce = 16;
 
 /// A request's choices on their way through the engine. Destroying it cancels them.
@@ -55,7 +55,7 @@ class Choices {
       const ChatTurn& turn = turns_[next_ / samples_];
       Request request = turn.request;
       if (request.sampling.seed) *request.sampling.seed += next_ % samples_;
-      request.continues_call = next_ > 0;
+      if (next_ > 0) request.call_part = running_.empty() ? CallPart::kNext : CallPart::kAlongside;
       try {
         running_.push_back({next_, engine_.generate(std::move(request)), turn.parser});
       } catch (const Error& error) {

@@ -63,6 +63,27 @@ def test_a_stream_gets_real_events_while_it_is_queued_and_in_prefill(path):
         assert len(later) > 6 and later[-1] == "data: [DONE]"
 
 
+def test_calls_with_many_choices_leave_the_queue_to_others():
+    with Server("-m", zoo("llama"), "-np", 2, "--queue", 8) as server, ExitStack() as connections:
+        # The first may have as many waiting as running, and each later one has a single place.
+        for queued in range(2, 9):
+            connections.enter_context(server.send(**ENDLESS, n=16))
+            server.wait_for_requests(2, queued)
+        assert server.http.post("/v1/completions", json=ENDLESS).status_code == 429
+
+
+def test_a_full_queue_does_not_cut_short_a_call_that_has_begun():
+    def status(body):
+        return server.http.post("/v1/completions", json=ENDLESS | body).status_code
+
+    with Server("-m", zoo("llama"), "-np", 1, "--queue", 0) as server:
+        body = ENDLESS | {"n": 40, "max_tokens": 2, "stream": True}
+        with server.http.stream("POST", "/v1/completions", json=body) as reply:
+            with ThreadPoolExecutor(4) as pool:
+                assert set(pool.map(status, [{"max_tokens": 8}] * 100)) <= {200, 429}
+            assert reply.read().count(b'"finish_reason":"length"') == 40
+
+
 def test_a_step_size_below_the_number_of_requests_starves_none():
     with Server("-m", zoo("llama"), "-ub", 2, "-np", 4) as server, ExitStack() as connections:
         for _ in range(3):

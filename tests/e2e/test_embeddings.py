@@ -76,6 +76,12 @@ def test_clients_at_once_each_get_their_own_in_batches_larger_than_the_queue(emb
     wait_until(lambda: embedder.metrics()["baton_sequences_busy"] == 0)
 
 
+def test_a_batch_takes_about_one_place_in_the_queue(embedder):
+    with ThreadPoolExecutor(24) as pool:
+        batches = list(pool.map(lambda _: embed(embedder, [[101, 2000, 102]] * 40), range(24)))
+    assert np.allclose(batches, batches[0][0], atol=1e-3) and np.shape(batches) == (24, 40, 384)
+
+
 def test_a_client_that_hangs_up_stops_its_batch(embedder):
     before = embedder.cluster()["tokens_computed"]
     body = json.dumps({"input": [[2000] * 200] * 2000}).encode()
