@@ -86,7 +86,11 @@ Sampler::Pick Sampler::pick(std::span<const float> logits, Position position, Gr
   llama_token_data_array allowed = all_tokens();
   grammar->sift(allowed);
   best = allowed.size > 0 ? pick_from(allowed, position) : std::nullopt;
-  if (!best) fail(ErrorKind::kInvalidArgument, "the grammar allows no token that is not banned");
+  if (!best) {
+    fail(ErrorKind::kInvalidArgument,
+         "the grammar or schema cannot be met: the model has no token for what must come next, or "
+         "logit_bias or ignore_eos bans it");
+  }
   return *best;
 }
 

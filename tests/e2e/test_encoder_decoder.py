@@ -75,6 +75,8 @@ def test_what_it_cannot_do_is_refused(flan):
     tools = [{"type": "function", "function": {"name": "f"}}]
     assert "unsupported" in flan.refusal("/v1/chat/completions", messages=messages, tools=tools)
     assert "unsupported" in flan.refusal("/v1/completions", prompt="hi", echo=True, logprobs=1)
+    json_object = {"prompt": "hi", "response_format": {"type": "json_object"}}
+    assert "no token for what must come next" in flan.refusal("/v1/completions", **json_object)
     assert "can generate text" in flan.refusal("/v1/embeddings", input="hi")
     assert "601 tokens > 512" in flan.refusal("/v1/completions", prompt="word " * 600)
     for command in ["serve", "--workers", "127.0.0.1:1"], ["plan", "--split", 4], ["verify"]:
