@@ -34,14 +34,21 @@ fetch_rattler() {
 
 tool=${BATON_SOLVER:-$(solver)}
 
+# solve create|install FOLDER PACKAGE...
+solve() {
+  if [ "$tool" = rattler ]; then
+    fetch_rattler
+    PYTHONPATH=$root/.solver python3 "$root/scripts/solve.py" "${@:2}"
+  else
+    "$tool" "$1" --yes --quiet --prefix "$2" --override-channels --channel conda-forge "${@:3}"
+  fi
+}
+
 # create_environment FOLDER PACKAGE...: replaces the folder.
 create_environment() {
   rm -rf "$1"
-  if [ "$tool" = rattler ]; then
-    fetch_rattler
-    PYTHONPATH=$root/.solver python3 "$root/scripts/solve.py" "$1" "${@:2}"
-  else
-    "$tool" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge \
-      "${@:2}"
-  fi
+  solve create "$@"
 }
+
+# update_environment FOLDER PACKAGE...: touches only the packages' own files.
+update_environment() { solve install "$@"; }

@@ -41,6 +41,40 @@ def test_with_no_solver_py_rattler_is_fetched_and_installs_the_packages(checkout
     assert make_environment(checkout) == ""
 
 
+@pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="names linux-64 builds"
+)
+@pytest.mark.parametrize("solver", ["micromamba", "rattler"])
+def test_installing_a_new_release_keeps_what_the_user_put_in_the_folder(checkout, solver):
+    if solver != "rattler" and not shutil.which(solver):
+        pytest.skip(f"{solver} is not installed")
+    (checkout / "environment.yml").write_text("  # Libraries\n  - xxhash\n  # Build\n")
+    records, folder = checkout / ".env/conda-meta", checkout / "installed"
+    records.mkdir(parents=True)
+    for record in (ROOT / ".env/conda-meta").glob("libstdcxx-[0-9]*"):
+        shutil.copy(record, records)
+
+    builds = {"0.8.2": "hd590300_0", "0.8.3": "hec8ed23_1"}
+
+    def install(version, tool=solver):
+        for old in records.glob("xxhash-*"):
+            old.unlink()
+        (records / f"xxhash-{version}-{builds[version]}.json").touch()
+        command = [checkout / "scripts/make-runtime", checkout / ".env", folder]
+        return subprocess.run(command, env=os.environ | {"BATON_SOLVER": tool}).returncode
+
+    def versions():
+        return [path.name for path in folder.glob("lib/libxxhash.so.0.*")]
+
+    assert install("0.8.2") == 0
+    (folder / "cluster.key").write_text("mine")
+    assert install("0.8.3", tool="false") == 1 and versions() == ["libxxhash.so.0.8.2"]
+    assert install("0.8.3") == 0 and versions() == ["libxxhash.so.0.8.3"]
+    assert (folder / "cluster.key").read_text() == "mine"
+    (folder / "baton-runtime.txt").unlink()
+    assert install("0.8.2") == 1 and (folder / "cluster.key").exists()
+
+
 @pytest.mark.parametrize("solver", ["micromamba", "mamba", "conda"])
 @pytest.mark.parametrize("build", ["cpu", "cuda", "mps"])
 def test_the_solver_at_hand_is_asked_for_the_build_that_suits_the_machine(checkout, solver, build):
