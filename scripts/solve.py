@@ -9,7 +9,9 @@ import rattler
 
 async def create(prefix: str, specs: list[str]) -> None:
     machine = rattler.VirtualPackage.detect()
-    records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
+    # Given as text, they would be read strictly, which refuses conda's name=version=build.
+    wanted = [rattler.MatchSpec(spec, strict=False) for spec in specs]
+    records = await rattler.solve(["conda-forge"], wanted, virtual_packages=machine)
     await rattler.install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
 
 

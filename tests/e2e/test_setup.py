@@ -34,10 +34,13 @@ def stand_in(checkout, name, script):
 
 
 def test_with_no_solver_py_rattler_is_fetched_and_installs_the_packages(checkout):
-    (checkout / "environment.yml").write_text("dependencies:\n  # A comment\n  - ninja>=1.10\n")
+    # Each form of spec that the real list has.
+    specs = "  - ninja>=1.10\n  - zstd\n  - xxhash=0.8\n  - libutf8proc=2.9.0=h*\n"
+    (checkout / "environment.yml").write_text(f"dependencies:\n  # A comment\n{specs}")
     stand_in(checkout, "python3", f'exec "{sys.executable}" "$@"')
     assert "with rattler" in make_environment(checkout)
     assert subprocess.check_output([checkout / ".env/bin/ninja", "--version"]).startswith(b"1.")
+    assert list(checkout.glob(".env/conda-meta/libutf8proc-2.9.0-h*"))
     assert make_environment(checkout) == ""
 
 
