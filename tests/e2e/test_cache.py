@@ -150,4 +150,5 @@ def test_agent_loops_that_fill_the_pool_evict_old_prefixes_and_never_fail(server
     # Together they come to six times the pool.
     for _ in range(10):
         converse([fresh(150) for _ in range(8)])
+    server.wait_for_requests(0)
     assert 1200 <= server.cluster()["kv_tokens"]["cached"] <= 2048
