@@ -132,8 +132,6 @@ void prepare_process() {
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   keep_heap_small();
   exit_if_llama_divides_by_zero();
-  // OpenMP's threads otherwise spin for 200 ms after each step, and starve a stage next door.
-  ::setenv("KMP_BLOCKTIME", "1", 0);
   // gRPC's threads may still be in OpenSSL when it would free its state at the exit.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   // Each client holds a socket, and the usual soft limit is as low as 256.
@@ -143,6 +141,16 @@ void prepare_process() {
   }
 }
 
+/// OpenMP's threads otherwise spin for 200 ms after each step, and starve a stage next door. With
+/// no such stage they spin longer, since waking them for each short step costs more than it saves.
+/// OpenMP reads the setting once, when llama.cpp first uses it.
+void limit_spinning(const Command& command) {
+  const auto* const serve = std::get_if<ServeSettings>(&command);
+  const bool is_alone =
+      serve != nullptr && serve->local_workers == 0 && serve->engine.workers.empty();
+  ::setenv("KMP_BLOCKTIME", is_alone ? "5" : "1", 0);
+}
+
 }  // namespace
 }  // namespace baton::cli
 
@@ -150,7 +158,9 @@ int main(int argc, char** argv) {
   using namespace baton;
   try {
     cli::prepare_process();
-    std::visit([](const auto& command) { cli::run(command); }, cli::parse_command_line(argc, argv));
+    const cli::Command command = cli::parse_command_line(argc, argv);
+    cli::limit_spinning(command);
+    std::visit([](const auto& settings) { cli::run(settings); }, command);
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {
     std::cerr << "error: " << printable(error.what()) << '\n';

@@ -192,3 +192,15 @@ def test_every_flag_of_llama_server_is_known():
     assert len(names) > 300
     result = baton("serve", *(f"{name}=1" for name in names if not re.match(aside, name)))
     assert result.returncode == 0 and "usage: baton serve" in result.stdout, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "milliseconds"),
+    [([], {}, 5), (["--local-workers", 1], {}, 1), ([], {"KMP_BLOCKTIME": "7"}, 7)],
+)
+def test_threads_spin_longer_only_with_no_stage_next_door(flags, env, milliseconds, tmp_path):
+    flags = ["-m", zoo("llama"), "-t", 2, "--cache-dir", tmp_path, *flags]
+    # OpenMP then prints the settings that it has taken.
+    with Server(*flags, env=env | {"KMP_SETTINGS": "1"}) as server:
+        server.fingerprint()
+        assert set(re.findall(r"KMP_BLOCKTIME=(\d+)ms", server.log)) == {str(milliseconds)}
