@@ -6,6 +6,7 @@
 #include <baton/engine.h>
 #include <baton/worker.h>
 
+#include <format>
 #include <iostream>
 
 int main(int argc, char** argv) try {
@@ -15,8 +16,9 @@ int main(int argc, char** argv) try {
   baton::EngineOptions options{.model = {.source = argv[1]}, .workers = {worker.address()}};
   options.context_tokens = 1024;
   options.observers.sink.on_receipt = [](const baton::Receipt& receipt) {
-    std::cerr << "\nreceipt " << receipt.ids.request << ": " << receipt.prompt_tokens.size()
-              << " tokens in, " << receipt.generated_tokens.size() << " out\n";
+    // In one piece, since other threads log to the same stream.
+    std::cerr << std::format("\nreceipt {}: {} tokens in, {} out\n", receipt.ids.request,
+                             receipt.prompt_tokens.size(), receipt.generated_tokens.size());
   };
   baton::Engine engine(options);
 

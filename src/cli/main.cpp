@@ -163,7 +163,7 @@ int main(int argc, char** argv) {
     std::visit([](const auto& settings) { cli::run(settings); }, command);
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {
-    std::cerr << "error: " << printable(error.what()) << '\n';
+    std::cerr << fmt::format("error: {}\n", printable(error.what()));
     return to_error(error).kind() == ErrorKind::kInvalidArgument ? 2 : EXIT_FAILURE;
   }
 }
