@@ -1,7 +1,11 @@
 """Real baton processes on loopback."""
 
+import errno
+import functools
+import itertools
 import json
 import os
+import random
 import re
 import shutil
 import signal
@@ -82,9 +86,24 @@ def wait_until(condition, seconds=60):
     return value
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def unused_ports():
+    """Below those that the system hands out, and apart from those of pytest's other processes.
+
+    A port that the system chose could go to another socket before the test's process binds it.
+    """
+    index = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(20000 + index, 32768, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    for port in itertools.cycle(random.Random(os.getpid()).sample(ports, len(ports))):
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            yield port
+
+
+free_port = functools.partial(next, unused_ports())
 
 
 def with_sanitizers(env):
