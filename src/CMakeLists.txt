@@ -67,7 +67,7 @@ set_target_properties(baton_shared PROPERTIES OUTPUT_NAME baton EXPORT_NAME bato
 add_library(baton::baton ALIAS baton_shared)
 
 add_executable(baton cli/main.cpp)
-target_link_libraries(baton PRIVATE baton_cli OpenSSL::Crypto)
+target_link_libraries(baton PRIVATE baton_cli)
 
 if(NOT APPLE)
   foreach(target baton baton_shared)

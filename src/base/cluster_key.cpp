@@ -1,6 +1,7 @@
 #include "base/cluster_key.h"
 
 #include <fcntl.h>
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
@@ -21,6 +22,11 @@ namespace {
 constexpr std::string_view kKeyFileTitle = "baton cluster key ";
 constexpr std::string_view kKeyFileVersion = "1";
 constexpr std::uintmax_t kLargestKeyFile = 16 << 10;
+
+/// gRPC's threads may still be in OpenSSL when it would free its state at the exit. It must be told
+/// not to before its first use, which may be the application's.
+[[maybe_unused]] const int kOpenSslOutlivesMain =
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
 using PrivateKey = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
 using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;

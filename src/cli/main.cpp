@@ -1,4 +1,3 @@
-#include <openssl/crypto.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -132,8 +131,6 @@ void prepare_process() {
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   keep_heap_small();
   exit_if_llama_divides_by_zero();
-  // gRPC's threads may still be in OpenSSL when it would free its state at the exit.
-  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   // Each client holds a socket, and the usual soft limit is as low as 256.
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 10240));
