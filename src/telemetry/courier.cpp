@@ -7,7 +7,6 @@ namespace {
 
 constexpr std::size_t kMostBacklogBytes = std::size_t{32} << 20;
 constexpr std::size_t kLeastErrandBytes = 512;
-constexpr std::chrono::seconds kPatienceAtEnd{5};
 
 }  // namespace
 

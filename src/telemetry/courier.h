@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -8,12 +9,15 @@
 
 namespace baton {
 
+/// How long an observer that is behind may delay a shutdown, apart from the call that it is in.
+inline constexpr std::chrono::seconds kPatienceAtEnd{5};
+
 /// Runs errands in order on a thread of its own, so that whoever posts them never waits. For any
 /// thread.
 class Courier {
  public:
   Courier() = default;
-  /// Goes on for a few seconds at most, and then waits only for the errand in hand.
+  /// Goes on for `kPatienceAtEnd` at most, and then waits only for the errand in hand.
   ~Courier();
 
   /// False while it is far behind. It is for the poster to leave errands out then.

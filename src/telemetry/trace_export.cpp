@@ -10,12 +10,15 @@
 #include <opentelemetry/sdk/trace/samplers/trace_id_ratio_factory.h>
 #include <opentelemetry/sdk/trace/tracer_provider_factory.h>
 
+#include <atomic>
 #include <cstdlib>
 
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/text.h"
+#include "base/types.h"
+#include "telemetry/courier.h"
 
 namespace baton {
 namespace {
@@ -31,6 +34,43 @@ class SdkLog final : public otel_sdk::common::internal_log::LogHandler {
               const otel_sdk::common::AttributeMap& /*more*/) noexcept override {
     if (message != nullptr) log::warning("OpenTelemetry: {:.300}", message);
   }
+};
+
+/// Sends nothing after a deadline. At its shutdown the SDK tries every batch that waits, whatever
+/// time it is given, and a collector that is silent costs a whole timeout for each.
+class DeadlineExporter final : public otel_sdk::trace::SpanExporter {
+ public:
+  explicit DeadlineExporter(std::unique_ptr<SpanExporter> exporter)
+      : exporter_(std::move(exporter)) {}
+
+  /// For any thread.
+  void give_up_at(Clock::time_point deadline) { deadline_ = deadline; }
+
+  std::unique_ptr<otel_sdk::trace::Recordable> MakeRecordable() noexcept override {
+    return exporter_->MakeRecordable();
+  }
+
+  otel_sdk::common::ExportResult Export(
+      const opentelemetry::nostd::span<std::unique_ptr<otel_sdk::trace::Recordable>>&
+          spans) noexcept override {
+    if (Clock::now() < deadline_.load()) return exporter_->Export(spans);
+    lost_ += spans.size();
+    return otel_sdk::common::ExportResult::kFailure;
+  }
+
+  bool ForceFlush(std::chrono::microseconds timeout) noexcept override {
+    return exporter_->ForceFlush(timeout);
+  }
+
+  bool Shutdown(std::chrono::microseconds timeout) noexcept override {
+    if (lost_ > 0) log::warning("{} spans are lost, since the collector has not caught up", lost_);
+    return exporter_->Shutdown(timeout);
+  }
+
+ private:
+  std::unique_ptr<SpanExporter> exporter_;
+  std::atomic<Clock::time_point> deadline_ = Clock::time_point::max();
+  std::size_t lost_ = 0;
 };
 
 std::string setting(const char* name, const std::string& fallback = "") {
@@ -87,7 +127,7 @@ otel_sdk::resource::Resource make_resource() {
 
 }  // namespace
 
-std::unique_ptr<otel_sdk::trace::TracerProvider> make_trace_provider() {
+std::shared_ptr<otel_sdk::trace::TracerProvider> make_trace_provider() {
   const bool has_endpoint = environment_variable("OTEL_EXPORTER_OTLP_ENDPOINT") ||
                             environment_variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
   const std::string exporter = setting("OTEL_TRACES_EXPORTER", has_endpoint ? "otlp" : "none");
@@ -98,9 +138,16 @@ std::unique_ptr<otel_sdk::trace::TracerProvider> make_trace_provider() {
   otel_sdk::trace::BatchSpanProcessorOptions batching;
   // One request's spans come all at once, and at debug level there may be thousands.
   if (!environment_variable("OTEL_BSP_MAX_QUEUE_SIZE")) batching.max_queue_size = 16384;
-  return otel_sdk::trace::TracerProviderFactory::Create(
-      otel_sdk::trace::BatchSpanProcessorFactory::Create(make_exporter(), batching),
+  auto sender = std::make_unique<DeadlineExporter>(make_exporter());
+  const auto end = [sender = sender.get()](otel_sdk::trace::TracerProvider* provider) {
+    sender->give_up_at(Clock::now() + kPatienceAtEnd);
+    provider->Shutdown(kPatienceAtEnd);
+    delete provider;
+  };
+  auto provider = otel_sdk::trace::TracerProviderFactory::Create(
+      otel_sdk::trace::BatchSpanProcessorFactory::Create(std::move(sender), batching),
       make_resource(), make_sampler());
+  return {provider.release(), end};
 }
 
 }  // namespace baton

@@ -166,13 +166,8 @@ class TraceBuilder {
 
 std::function<void(const Record&)> make_trace_writer(std::string_view model,
                                                      std::string operation) {
-  auto made = make_trace_provider();
-  if (!made) return {};
-  const std::shared_ptr<otel::sdk::trace::TracerProvider> provider(
-      made.release(), [](auto* ending) {
-        ending->Shutdown(std::chrono::seconds(2));
-        delete ending;
-      });
+  const auto provider = make_trace_provider();
+  if (!provider) return {};
   return [provider, model = valid_utf8(model),
           operation = std::move(operation)](const Record& record) {
     TraceBuilder(*provider->GetTracer("baton", BATON_VERSION), record).build(model, operation);

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import socket
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
@@ -142,6 +143,25 @@ def test_a_collector_that_is_down_harms_nothing_and_a_wrong_setting_is_named():
         chat(server)
     env["OTEL_TRACES_SAMPLER"] = "sometimes"
     assert "OTEL_TRACES_SAMPLER" in refusal("serve", "--port", 0, *MODEL, env=env)
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_a_collector_that_never_answers_does_not_keep_the_server_from_ending(protocol):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        env = os.environ | {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": protocol,
+            # Trying all 320 spans would take as many seconds.
+            "OTEL_EXPORTER_OTLP_TIMEOUT": "1s",
+            "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "1",
+            "no_proxy": "127.0.0.1",
+        }
+        with Server(*MODEL, env=env) as server:
+            for _ in range(40):
+                chat(server)
+            server.kill(15)
+            assert server.process.wait(60) == 0
+            server.wait_for_log(r"warning \d+ spans are lost")
 
 
 def test_prometheus_reads_the_metrics():
