@@ -35,7 +35,6 @@ else()
 endif()
 
 find_package(Threads REQUIRED)
-find_package(llama REQUIRED)
 find_package(hwy 1.4 REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
@@ -50,13 +49,7 @@ find_package(opentelemetry-cpp CONFIG REQUIRED COMPONENTS sdk exporters_otlp_grp
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_library(XXHASH xxhash REQUIRED)
 find_library(UTF8PROC utf8proc REQUIRED)
-find_library(MTMD mtmd REQUIRED)
-
-# The slices, the kernels' adoption of nodes and src/stage/llama_private.h rest on details of one
-# build. Packages do not all record the build's number, but they do record ggml's version.
-if(NOT GGML_VERSION VERSION_EQUAL 0.12.0)
-  message(FATAL_ERROR "Baton needs llama.cpp b9222 (ggml 0.12.0), but found ggml ${GGML_VERSION}")
-endif()
+include(cmake/llama.cmake)
 
 # Parsing headers is most of what the compiler and clang-tidy do, so they get a target's sources a
 # few at a time. Names in anonymous namespaces must therefore differ within a folder. Clang's

@@ -1,12 +1,13 @@
 # Everything that Baton needs to build, run and test. `./run` installs it into .env, and swaps
-# llama.cpp's `cpu*` build for `cuda*` or `mps*` where the machine calls for it.
+# llama.cpp's `cpu*` build for `cuda*` or `mps*` where the machine calls for it. The range is from
+# b9222, to which `./run` falls back, to 0.7.0.
 name: baton
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   # Libraries
-  - llama.cpp=9222=cpu*
+  - llama.cpp >=9222,<=11669 cpu*
   - libhwy=1.4
   - libgrpc=1.82
   - libprotobuf

@@ -16,7 +16,7 @@ from typing import Any, Self
 from models import ROOT
 from report import Result
 
-BATON = ROOT / "build" / "baton"
+BATON = Path(os.environ.get("TESTED_BUILD", ROOT / "build")) / "baton"
 # llama-server fails a request whose output is not UTF-8, so the zoo's high bytes are banned.
 HIGH_BYTES = {str(5 + byte): -100 for byte in range(128, 256)}
 # Longer than the 200 ms for which an idle OpenMP thread spins.

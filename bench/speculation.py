@@ -1,4 +1,4 @@
-"""Measure what speculation gains, on the default model and two stages of one thread each.
+"""Measure what speculation gains, on SmolLM2-360M and two stages of one thread each.
 
 A server that speculates takes turns with one that does not. Both get the same fresh prompts,
 under a fresh tenant, and the rate is that of whole replies, their prompts' time left out.
@@ -16,6 +16,7 @@ from typing import Any
 from report import Result, table_head, table_row
 from servers import BATON, Server, take_turns
 
+MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 DRAFT = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 VERBS = ["archive", "publish", "validate", "export", "refresh", "merge", "sign", "close"]
 NOUNS = ["order", "user", "invoice", "ticket", "parcel", "account", "report", "device", "lesson"]
@@ -125,7 +126,7 @@ def generate(server: Server, bodies: list[Body], log: dict[Server, list[Body]]) 
 
 def run(trial: Trial, repeats: int) -> Result:
     serve = [str(BATON), "serve", "--local-workers", "1", "-t", "1", "-ngl", "0", "-c", "4096"]
-    serve += ["--link-delay-ms", str(trial.delay_ms)]
+    serve += ["-m", MODEL, "--link-delay-ms", str(trial.delay_ms)]
     result = Result(f"{trial.delay_ms} ms", trial.title)
     with Server([*serve, *trial.flags]) as ours, Server([*serve, *trial.baseline]) as theirs:
         log: dict[Server, list[Body]] = {ours: [], theirs: []}

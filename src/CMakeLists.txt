@@ -14,7 +14,10 @@ endfunction()
 baton_library(base PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog OpenSSL::Crypto CURL::libcurl)
 target_compile_definitions(baton_base PUBLIC BATON_VERSION="${PROJECT_VERSION}")
 
-baton_library(model PUBLIC baton_base llama PRIVATE nlohmann_json::nlohmann_json ${UTF8PROC})
+baton_library(llama PUBLIC baton_base baton::llama)
+target_compile_definitions(baton_llama PRIVATE ${llama_definitions})
+
+baton_library(model PUBLIC baton_llama PRIVATE nlohmann_json::nlohmann_json ${UTF8PROC})
 
 baton_library(kernels PUBLIC baton_base ggml::ggml hwy::hwy)
 # The kernels keep vectors in arrays, which rules out SVE and RVV. The other targets that are left
@@ -28,7 +31,7 @@ if(BATON_SANITIZE)
   set_source_files_properties(kernels/panel_product.cpp PROPERTIES COMPILE_DEFINITIONS BATON_UNROLL=)
 endif()
 
-baton_library(stage PUBLIC baton_model baton_kernels PRIVATE ${MTMD})
+baton_library(stage PUBLIC baton_model baton_kernels)
 baton_library(schedule PUBLIC baton_base)
 baton_library(cluster PUBLIC baton_stage baton_schedule PRIVATE baton_proto ${XXHASH})
 baton_library(chat PUBLIC baton_model nlohmann_json::nlohmann_json)
@@ -55,7 +58,7 @@ baton_library(cli PUBLIC baton_http PRIVATE tomlplusplus::tomlplusplus nlohmann_
 
 # The library. Its users see only include/baton, and so need none of the packages above to build.
 add_library(baton_shared SHARED)
-foreach(name base model kernels stage schedule cluster chat telemetry engine http)
+foreach(name base llama model kernels stage schedule cluster chat telemetry engine http)
   target_sources(baton_shared PRIVATE $<TARGET_OBJECTS:baton_${name}>)
 endforeach()
 target_link_libraries(baton_shared PRIVATE baton_http)
@@ -68,6 +71,20 @@ add_library(baton::baton ALIAS baton_shared)
 
 add_executable(baton cli/main.cpp)
 target_link_libraries(baton PRIVATE baton_cli)
+
+# Neither is built on a llama.cpp that fails this.
+add_executable(baton_self_test self_test/main.cpp)
+target_link_libraries(baton_self_test PRIVATE baton_stage)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(OUTPUT self_test.passed
+    COMMAND baton_self_test self_test.gguf
+    COMMAND ${CMAKE_COMMAND} -E touch self_test.passed
+    DEPENDS baton_self_test
+    COMMENT "Splitting a model on llama.cpp ${llama_build}")
+  add_custom_target(self_test DEPENDS self_test.passed)
+  add_dependencies(baton self_test)
+  add_dependencies(baton_shared self_test)
+endif()
 
 if(NOT APPLE)
   foreach(target baton baton_shared)

@@ -8,17 +8,24 @@ file(MAKE_DIRECTORY ${zoo_dir})
 set(made_as_gpt-oss gpt-oss --set expert_used_count=2)
 set(made_as_qwen35+mtp qwen35 --mtp)
 set(made_as_qwen35moe+mtp qwen35moe --mtp --set expert_used_count=2)
+set(made_as_gemma4 gemma4 --assistant ${zoo_dir}/gemma4+assistant.gguf)
 set(made_as_llama+quick quick --set context_length=16384)
 set(made_as_t5 t5 --set context_length=256)
 # Its first two layers each take a further part of an image's rows.
 set(made_as_qwen3vl qwen3vl --set n_deepstack_layers=2)
+# Today's models, each also with a prediction layer if it has one. Older builds of llama.cpp know few.
+set(todays deepseek4 qwen4exp glm5-next glm-dsa kimi-k3 hy_v4 minimax-m3 gemma3n gemma4 rwkv7)
+foreach(name deepseek4 qwen4exp glm5-next glm-dsa)
+  set(made_as_${name}+mtp ${name} --mtp)
+  list(APPEND todays ${name}+mtp)
+endforeach()
 # A tensor's values follow from its name, so a shallower model is the start of the deeper one.
 foreach(name llama gemma3 qwen35)
   set(made_as_${name}+draft ${name} --layers 8)
 endforeach()
 foreach(name llama llama+tied llama+experts qwen2 qwen3 gpt2 gemma3 gemma3+27b gpt-oss mamba2 qwen35
     t5 qwen35+mtp qwen35moe+mtp llama+draft gemma3+draft qwen35+draft llama+quick
-    qwen2vl qwen3vl)
+    qwen2vl qwen3vl ${todays})
   if(NOT made_as_${name})
     set(made_as_${name} ${name})
   endif()
@@ -50,7 +57,7 @@ add_dependencies(baton_tests zoo)
 baton_compile_together(baton_tests)
 # OpenMP's idle threads otherwise spin, and starve the test next door.
 gtest_discover_tests(baton_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-  PROPERTIES TIMEOUT 300 ENVIRONMENT KMP_BLOCKTIME=0)
+  PROPERTIES TIMEOUT 300 ENVIRONMENT OMP_WAIT_POLICY=passive)
 
 foreach(tool logits sweep)
   add_executable(baton_${tool} tools/${tool}.cpp)

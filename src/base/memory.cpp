@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,7 +16,6 @@
 #include <sys/sysctl.h>
 #else
 #include <malloc.h>
-#include <sys/mman.h>
 #endif
 
 namespace baton {
@@ -104,6 +104,25 @@ void prefer_huge_pages(void* memory, std::size_t bytes) {
 }
 
 #endif
+
+void release_pages(void* memory, std::size_t bytes) {
+#ifdef __APPLE__
+  constexpr int kRelease = MADV_FREE;
+#else
+  constexpr int kRelease = MADV_DONTNEED;
+#endif
+  const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  if (std::align(page, page, memory, bytes) != nullptr)
+    ::madvise(memory, bytes - (bytes % page), kRelease);
+}
+
+std::shared_ptr<void> map_zeros(std::size_t bytes, bool is_writable) {
+  void* const memory = ::mmap(nullptr, bytes, PROT_READ | (is_writable ? PROT_WRITE : 0),
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED)
+    fail(ErrorKind::kUnavailable, "the system refuses {} bytes of address space", bytes);
+  return {memory, [bytes](void* mapped) { ::munmap(mapped, bytes); }};
+}
 
 void keep_heap_small() {
 #ifdef __GLIBC__

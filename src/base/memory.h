@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 
 namespace baton {
@@ -18,6 +19,12 @@ FreeMemory free_memory(const std::filesystem::path& root = "/");
 
 /// Asks for huge pages under memory that is read over and over. The system may decline.
 void prefer_huge_pages(void* memory, std::size_t bytes);
+
+/// Gives back the pages that lie wholly within memory whose contents are not needed any more.
+void release_pages(void* memory, std::size_t bytes);
+
+/// Addresses that read as zeros, and take memory only where they are written to.
+std::shared_ptr<void> map_zeros(std::size_t bytes, bool is_writable);
 
 /// Makes the allocator give large blocks back as they are freed. By default each thread that has
 /// handled a piece of a layer or a step keeps several megabytes. It affects the whole process.

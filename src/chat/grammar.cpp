@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "base/types.h"
 #include "chat/grammar_check.h"
-#include "model/llama_runtime.h"
+#include "llama/runtime.h"
 
 namespace baton {
 namespace {

@@ -8,9 +8,10 @@
 namespace baton::cli {
 namespace {
 
-/// Flags of llama-server b9222 that share a reason. Spaces part the flags, and commas the names of
-/// one. `=` follows a flag that takes a value. Among the refused, what follows `=` is a value that
-/// asks for nothing and so is accepted; a flag without a value has `:` before that.
+/// Flags of llama-server, from b9222 to 0.7.0, that share a reason. Spaces part the flags, and
+/// commas the names of one. `=` follows a flag that takes a value. Among the refused, what follows
+/// `=` is a value that asks for nothing and so is accepted; a flag without a value has `:` before
+/// that.
 struct ForeignFlags {
   std::string_view flags;
   std::string_view reason;
@@ -19,10 +20,13 @@ struct ForeignFlags {
 /// These cannot change an answer, beyond rounding.
 constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
     {"-fa,--flash-attn=", "flash attention is used wherever the device has it"},
-    {"--mmap,!--no-mmap -dio,--direct-io,!-ndio,!--no-direct-io --mlock --no-host --check-tensors",
+    {"--mmap,!--no-mmap -dio,--direct-io,!-ndio,!--no-direct-io --mlock --no-host --check-tensors "
+     "-lm,--load-mode=",
      "each stage reads its weights into its own memory"},
+    {"-lzm,--lazy-mode=", "tables of embeddings are always read from the file"},
     {"-cb,--cont-batching,!-nocb,!--no-cont-batching", "requests are always batched"},
-    {"-kvu,--kv-unified,!-no-kvu,!--no-kv-unified --swa-full -dt,--defrag-thold=",
+    {"-kvu,--kv-unified,!-no-kvu,!--no-kv-unified --swa-full -dt,--defrag-thold= "
+     "--kv-unified-per-slot=",
      "all requests share one full-size KV pool"},
     {"--keep=", "the context is never shifted"},
     {"--metrics", "/metrics is always served"},
@@ -32,7 +36,8 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
     {"--slots,!--no-slots --slot-save-path= -sps,--slot-prompt-similarity= --cache-reuse= "
      "-cram,--cache-ram= --cache-idle-slots,!--no-cache-idle-slots",
      "a prefix cache in the KV pool takes the place of slots"},
-    {"-ctxcp,--ctx-checkpoints,--swa-checkpoints= -cpent,--checkpoint-every-n-tokens=",
+    {"-ctxcp,--ctx-checkpoints,--swa-checkpoints= -cpent,--checkpoint-every-n-tokens= "
+     "-cms,--checkpoint-min-step=",
      "--checkpoint-memory limits checkpoints"},
     {"--props", "settings cannot be changed over HTTP"},
     {"--threads-http=", "each connection has a thread"},
@@ -48,11 +53,11 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
      "--cpu-strict-batch-draft,--spec-draft-cpu-strict-batch= "
      "--prio-batch-draft,--spec-draft-prio-batch= --poll-batch-draft,--spec-draft-poll-batch=",
      "place the process with taskset, numactl or nice"},
-    {"-dev,--device= -mg,--main-gpu= -sm,--split-mode=",
+    {"-dev,--device= -mg,--main-gpu= -sm,--split-mode= -mmdev,--mmproj-device=",
      "choose a GPU with its driver's variable, such as CUDA_VISIBLE_DEVICES, or none with -ngl 0"},
     {"-ot,--override-tensor=", "keep experts in RAM with --cpu-moe or --n-cpu-moe"},
     {"-fit,--fit= -fitt,--fit-target= -fitc,--fit-ctx= -kvo,--kv-offload,!-nkvo,!--no-kv-offload "
-     "--op-offload,!--no-op-offload",
+     "--op-offload,!--no-op-offload --moe-cache-mib= -ncffn,--n-cpu-ffn=",
      "the planner fits the model to --memory and --gpu-memory"},
     {"--repack,!-nr,!--no-repack", "--kernels decides how weights are laid out"},
     {"--spec-type= --spec-default --spec-draft-n-max,--draft-max,--draft,--draft-n= "
@@ -62,23 +67,26 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
      "--spec-ngram-mod-n-match= --spec-ngram-simple-size-n= --spec-ngram-simple-size-m= "
      "--spec-ngram-simple-min-hits= --spec-ngram-map-k-size-n= --spec-ngram-map-k-size-m= "
      "--spec-ngram-map-k-min-hits= --spec-ngram-map-k4v-size-n= --spec-ngram-map-k4v-size-m= "
-     "--spec-ngram-map-k4v-min-hits=",
+     "--spec-ngram-map-k4v-min-hits= --spec-draft-sampling=",
      "speculation adapts by itself; see --speculate and --speculate-window"},
     {"-ngld,--gpu-layers-draft,--n-gpu-layers-draft,--spec-draft-ngl= "
      "-devd,--device-draft,--spec-draft-device= -ctkd,--cache-type-k-draft,--spec-draft-type-k= "
      "-ctvd,--cache-type-v-draft,--spec-draft-type-v= -cmoed,--cpu-moe-draft,--spec-draft-cpu-moe "
      "-ncmoed,--n-cpu-moe-draft,--spec-draft-n-cpu-moe,--spec-draft-ncmoe= "
-     "-otd,--override-tensor-draft,--spec-draft-override-tensor=",
+     "-otd,--override-tensor-draft,--spec-draft-override-tensor= --spec-draft-n-ubatch=",
      "the draft model has no settings of its own"},
-    {"-bs,--backend-sampling", "the head samples on its CPU"},
-    {"--warmup,!--no-warmup --perf,!--no-perf --tags= -e,--escape,!--no-escape",
+    {"-bs,--backend-sampling --spec-draft-backend-sampling,!--no-spec-draft-backend-sampling",
+     "the head samples on its CPU"},
+    {"--warmup,!--no-warmup --perf,!--no-perf --tags= -e,--escape,!--no-escape "
+     "--mtmd-batch-max-tokens= --sse-ping-interval=",
      "Baton has no such setting"},
     {"--sleep-idle-seconds=", "the model stays loaded"},
     {"--mmproj-auto,!--no-mmproj,!--no-mmproj-auto", "a projector is loaded only with --mmproj"},
     {"--embeddings,--embedding",
      "a model that is made for embeddings serves them, and any other does with --pooling"},
     {"--log-disable --log-file= --log-colors= -lv,--verbosity,--log-verbosity= "
-     "--log-prefix,!--no-log-prefix --log-timestamps,!--no-log-timestamps",
+     "--log-prefix,!--no-log-prefix --log-timestamps,!--no-log-timestamps "
+     "--log-jsonl,!--no-log-jsonl --log-prompts-dir=",
      "the log goes to standard error, and -v adds to it"},
 });
 
@@ -91,6 +99,12 @@ constexpr auto kRefusedFlags = std::to_array<ForeignFlags>({
     {"--reasoning-budget-message=", "reasoning that passes its budget is closed without a message"},
     {"--context-shift,!--no-context-shift:false", "a reply ends where the context does"},
     {"-mmu,--mmproj-url=", "give --mmproj a file, or hf:owner/name"},
+    {"--video-fps= --video-timestamp-interval= --video-ffmpeg-dir=", "videos are not read"},
+    {"--reasoning-effort= --reasoning-preserve,!--no-reasoning-preserve",
+     "give the template its variable with --chat-template-kwargs"},
+    {"--cors-methods= --cors-headers= --cors-credentials,!--no-cors-credentials",
+     "only the origins can be set, with --cors-origins"},
+    {"--spec-synth-len= --spec-synth-rates=", "every guess is checked"},
     {"--media-path=", "images come as data URLs"},
     {"-mv,--model-vocoder= -hfv,-hfrv,--hf-repo-v= -hffv,--hf-file-v= --tts-use-guide-tokens:false",
      "no speech is made; leave it out to serve the model's text"},
@@ -119,7 +133,9 @@ constexpr auto kRefusedFlags = std::to_array<ForeignFlags>({
     {"--models-dir= --models-preset= --models-max= --models-autoload,!--no-models-autoload:false",
      "a server has one model, given with -m"},
     {"--api-prefix=", "let a reverse proxy take the prefix off"},
-    {"--tools= --ui-mcp-proxy,--webui-mcp-proxy,!--no-ui-mcp-proxy,!--no-webui-mcp-proxy:false",
+    {"--tools= --ui-mcp-proxy,--webui-mcp-proxy,!--no-ui-mcp-proxy,!--no-webui-mcp-proxy:false "
+     "--tools-runtime= --mcp-servers-config= --mcp-servers-json= "
+     "-ag,--agent,!-no-ag,!--no-agent:false",
      "the server runs no tools itself"},
 });
 

@@ -20,7 +20,7 @@
 #include "cli/settings.h"
 #include "cli/stop_signals.h"
 #include "cli/verify.h"
-#include "model/llama_runtime.h"
+#include "llama/runtime.h"
 
 namespace baton::cli {
 namespace {
@@ -146,6 +146,9 @@ void limit_spinning(const Command& command) {
   const bool is_alone =
       serve != nullptr && serve->local_workers == 0 && serve->engine.workers.empty();
   ::setenv("KMP_BLOCKTIME", is_alone ? "5" : "1", 0);
+  // GNU's OpenMP, which Debian's llama.cpp uses, counts turns instead, and never yields in them.
+  // It reads this before `main`, so only local workers get it.
+  if (!is_alone) ::setenv("GOMP_SPINCOUNT", "2000", 0);
 }
 
 }  // namespace

@@ -38,7 +38,8 @@ void add_speculation_flags(Flags& flags, SpeculationOptions& speculation) {
                                     "Who guesses tokens ahead: off, auto, lookup, draft or mtp");
   add_source_flags(flags, speculation.draft_model, "-md,--model-draft,--spec-draft-model",
                    "-hfd,-hfrd,--hf-repo-draft,--spec-draft-hf",
-                   "A smaller model with the same vocabulary, to guess with; given as -m is");
+                   "A smaller model with the same vocabulary, or the model's MTP file, to guess "
+                   "with; given as -m is");
   flags.add("--speculate-window", speculation.window,
             "Always send this many guesses of a request in a step; 0 adapts");
   flags.add("--speculate-depth", speculation.depth,

@@ -7,7 +7,7 @@
 #include "cli/config_file.h"
 #include "cli/serve_flags.h"
 #include "cli/sources.h"
-#include "model/llama_runtime.h"
+#include "llama/versions.h"
 
 namespace baton::cli {
 namespace {
@@ -151,7 +151,7 @@ NothingToDo print(const std::string& text) {
 }
 
 std::string release_line() {
-  return fmt::format("baton {} (llama.cpp {})\n", version(), kLlamaBuild);
+  return fmt::format("baton {} (llama.cpp {})\n", version(), llama_build());
 }
 
 std::string overview(const Subcommands& commands) {

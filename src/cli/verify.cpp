@@ -16,7 +16,7 @@ namespace baton::cli {
 namespace {
 
 Ranges ranges_to_verify(const CutRules& rules, const std::vector<int>& split) {
-  CutSearch search(rules);
+  const CutSearch search(rules);
   if (!split.empty()) return search.follow(split);
   const std::optional<Ranges> halves = search.best(
       2, Spares::kNone, [](int /*stage*/, LayerRange range) { return std::pow(range.size(), 2); });
@@ -33,14 +33,14 @@ std::string verify_split(const VerifySettings& settings, const ProgressCallback&
   require_splittable(model);
   if (Vocabulary(model).size() < Verifier::kStepRows)
     model.reject("it has too few tokens to be verified");
-  const Slice all(model, {0, model.layers()}, Verifier::kStepRows);
+  const Slice all(model, Verifier::kStepRows);
   model.naming([&] { return survey_slice(all); });
 
   CutChecker checker(model, Verifier::kStepRows);
-  std::vector<const CheckedSlice*> slices;
+  std::vector<CheckedSlice> slices;
   std::vector<int> cuts;
   for (const LayerRange range : ranges_to_verify(rules_of(model, checker), settings.split)) {
-    slices.push_back(&checker.slice(range));
+    slices.push_back(checker.slice(range));
     if (range.begin > 0) cuts.push_back(range.begin);
   }
   const Verifier verifier(model, settings.tokens, settings.threads, on_progress);

@@ -6,6 +6,7 @@
 
 #include "base/machine.h"
 #include "base/memory.h"
+#include "llama/versions.h"
 
 namespace baton {
 
@@ -49,9 +50,8 @@ void Assembler::load_own(OwnSlice& own) const {
   own = {slice.layers, offload};
   return_freed_memory();
   own.stage = model_.naming([&] {
-    return std::make_unique<Stage>(slice.bytes, slice.seams, layout_.limits,
-                                   offload.applied_to(options_.compute),
-                                   layout_.predicts ? &model_ : nullptr);
+    return std::make_unique<Stage>(slice.bytes, slice.cuts, layout_.limits,
+                                   offload.applied_to(options_.compute), &model_, layout_.predicts);
   });
 }
 
@@ -76,7 +76,8 @@ void Assembler::load_all(const std::vector<Seat>& seats, OwnSlice* own) {
   const auto load_worker = [&](std::size_t i) {
     const CheckedSlice& slice = layout_.slices[i];
     seats[i].worker.remote->load(
-        {slice.layers, manifests[i], slice.seams, layout_.limits, offload_of(i), layout_.link},
+        {slice.layers, manifests[i], slice.cuts, layout_.limits, offload_of(i), layout_.link,
+         model_.main_layers(), slice.fingerprint, std::string(llama_build())},
         seats[i].ticket, slice.bytes, [&](std::uint64_t wanted, std::uint64_t sent) {
           const std::scoped_lock lock(mutex);
           hooks_.on_sent(seats[i].worker, sent);

@@ -57,6 +57,7 @@ Cluster::Cluster(const ModelFile& model, const ModelFile* draft, EngineOptions o
       assemble(layout, {});
       limits_ = layout.limits;
       pool_ = layout.pool;
+      widest_row_ = layout.widest_row;
     } catch (const WorkerLost& lost) {
       if (lost.ending == Ending::Kind::kFailed || ++failed_attempts_ == 10) throw;
       log::warning("{}; starting again", lost.what());
@@ -110,7 +111,8 @@ void Cluster::assemble(const Layout& layout, const std::stop_token& stop) {
            });
   };
   auto ring = std::make_shared<Ring>(model_, head_, roster_.dialer(), bell_,
-                                     assembler(layout, is_needless).load(own_));
+                                     assembler(layout, is_needless).load(own_),
+                                     layout.slices.back().cuts.entry.value_or(Cut()));
   ring->connect(placer_.detours(), stop);
   head_.begin(std::move(own_.stage), layout.link);
   board_.begin_epoch(layout, ring->seats());

@@ -39,6 +39,7 @@ class Cluster {
   /// These are the same in every epoch.
   const StageLimits& limits() const { return limits_; }
   const PoolLimits& pool() const { return pool_; }
+  int widest_row() const { return widest_row_; }
   HeadStage& head() { return head_; }
 
   /// Returns the first ring, and starts looking after it.
@@ -76,6 +77,7 @@ class Cluster {
   Roster roster_;
   StageLimits limits_;
   PoolLimits pool_;
+  int widest_row_ = 0;
   StatusBoard board_;
   /// `max()` while there are requests.
   std::atomic<Clock::time_point> idle_since_ = Clock::now();

@@ -1,6 +1,5 @@
 #include "cluster/fetched_slice.h"
 
-#include <algorithm>
 #include <map>
 
 #include "base/fail.h"
@@ -52,20 +51,16 @@ std::string FetchedSlice::Pieces::take(std::uint32_t number) const {
 }
 
 void FetchedSlice::Pieces::read(std::uint64_t offset, std::span<char> out) const {
-  constexpr std::size_t kRecentBytes = 32 << 20;
   const auto number = static_cast<std::uint32_t>(offset / Piece::kMaxBytes);
   supply_.check();
   offset %= Piece::kMaxBytes;
   if (is_cached_[number] && cache_.read(pieces_[number], offset, out)) return;
-  auto found = std::ranges::find(recent_, number, &decltype(recent_)::value_type::first);
-  if (found == recent_.end()) {
-    for (recent_bytes_ += pieces_[number].bytes; recent_bytes_ > kRecentBytes; recent_.pop_back())
-      recent_bytes_ -= recent_.back().second.size();
+  if (latest_number_ != number) {
     supply_.ask({&number, 1});
-    recent_.emplace_front(number, take(number));
-    found = recent_.begin();
+    latest_ = take(number);
+    latest_number_ = number;
   }
-  found->second.copy(out.data(), out.size(), offset);
+  latest_.copy(out.data(), out.size(), offset);
 }
 
 }  // namespace baton

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <optional>
 #include <span>
@@ -26,8 +25,8 @@ struct PieceSupply {
 /// digests. For one thread.
 class FetchedSlice final : public ByteSource {
  public:
-  /// Fetches what the cache lacks and has room for. The rest is fetched whenever it is read, since
-  /// libllama reads out of order and the slice must not be in memory twice.
+  /// Fetches what the cache lacks and has room for. The rest is fetched when it is read, since the
+  /// slice must not be in memory twice.
   FetchedSlice(Manifest manifest, LayerCache& cache, PieceSupply supply);
 
   std::uint64_t size() const override { return manifest_.size; }
@@ -48,10 +47,10 @@ class FetchedSlice final : public ByteSource {
     LayerCache& cache_;
     PieceSupply supply_;
     std::vector<bool> is_cached_;
-    /// The latest of those that were fetched to be read. libllama reads a layer's tensors out of
-    /// order, and its buffered reads spill over into their neighbours.
-    mutable std::deque<std::pair<std::uint32_t, std::string>> recent_;
-    mutable std::size_t recent_bytes_ = 0;
+    /// The last piece that was fetched to be read, and its number. Each buffered read of the header
+    /// spills over into the first.
+    mutable std::string latest_;
+    mutable std::optional<std::uint32_t> latest_number_;
   };
 
   Manifest manifest_;

@@ -3,13 +3,15 @@
 #include <ggml-cpp.h>
 
 #include <algorithm>
-#include <numeric>
 #include <string_view>
+#include <utility>
 
-#include "model/llama_runtime.h"
+#include "llama/internals.h"
 #include "model/slice.h"
+#include "stage/predictor.h"
 #include "stage/slice_loader.h"
-#include "stage/weightless.h"
+#include "stage/survey.h"
+#include "stage/tensor_roles.h"
 
 namespace baton {
 namespace {
@@ -26,51 +28,78 @@ constexpr double kImageBytes = 384 * kMebibyte;
 /// libllama's tokenizer, and the model's header.
 constexpr double kBytesPerToken = 600;
 
-struct GraphSizes {
-  /// For each layer: its KV cache, and one sequence's recurrent state.
-  std::vector<double> cache;
-  std::vector<double> state;
-  double compute = 0;
+/// What a context takes beside the weights: so much, and so much more for each cell of the pool.
+struct ContextSizes {
+  /// For each layer, `other_bytes` and `cell_bytes`.
+  std::vector<Load> layers = std::vector<Load>(kMaxLayers);
+  Load compute;
+  /// The recurrent states that libllama allocates even without weights.
+  double allocated = 0;
 };
 
-GraphSizes size_graph(llama_model& model, StageLimits limits, int context) {
-  limits.context_tokens = context;
-  // Recurrent states are allocated even without weights.
-  limits.sequences = 1;
-  const llama_context_ptr owner = make_context(model, context_params(limits, {.threads = 1}));
-  ggml_cgraph& graph = build_graph(*owner, {limits.step_rows, 1, 1});
-
-  const auto layers = static_cast<std::size_t>(llama_model_n_layer(&model));
-  GraphSizes sizes{std::vector<double>(layers), std::vector<double>(layers)};
-  for (const ggml_tensor* held : caches_of(graph)) {
-    (cache_kind(*held) == CacheKind::kState ? sizes.state : sizes.cache)
-        .at(layer_of(*held).value_or(0)) += static_cast<double>(ggml_nbytes(held));
+/// From the graphs for two sizes of pool and one sequence. `params` count only for their batches.
+ContextSizes size_context(llama_model& model, llama_context_params params, const Survey& survey) {
+  // A compressed cache of a stream is no smaller than that for 32,768 cells.
+  const int cells = survey.has_streams ? 32768 : StageLimits::kMaxStepRows;
+  const double sequences = std::exchange(params.n_seq_max, 1);
+  ContextSizes sizes;
+  for (const int times : {1, 2}) {
+    // The line through the two points.
+    const auto add = [&](Load& load, double bytes) {
+      load.other_bytes += times == 1 ? 2 * bytes : -bytes;
+      load.cell_bytes += (times == 1 ? -bytes : bytes) / cells;
+    };
+    params.n_ctx = times * cells;
+    const llama_context_ptr context = make_context(model, params);
+    ggml_cgraph& graph = build_graph(*context, {static_cast<int>(params.n_ubatch), 1, 1});
+    for (const ggml_tensor* cache : caches_used(graph)) {
+      const bool is_shared = params.kv_unified && std::cmp_equal(cache->ne[1], params.n_ctx);
+      const double bytes = static_cast<double>(ggml_nbytes(cache)) * (is_shared ? 1 : sequences);
+      add(sizes.layers.at(layer_of(*cache).value_or(0)), bytes);
+      if (times == 1 && cache->data != nullptr) sizes.allocated += bytes;
+    }
+    const ggml_gallocr_ptr allocator(ggml_gallocr_new(ggml_backend_cpu_buffer_type()));
+    std::size_t bytes = 0;
+    ggml_gallocr_reserve_n_size(allocator.get(), &graph, nullptr, nullptr, &bytes);
+    add(sizes.compute, static_cast<double>(bytes));
   }
-  const ggml_gallocr_ptr allocator(ggml_gallocr_new(ggml_backend_cpu_buffer_type()));
-  std::size_t bytes = 0;
-  ggml_gallocr_reserve_n_size(allocator.get(), &graph, nullptr, nullptr, &bytes);
-  sizes.compute = static_cast<double>(bytes);
+  sizes.compute.other_bytes = std::max(0.0, sizes.compute.other_bytes);
+  sizes.compute.cell_bytes = std::max(0.0, sizes.compute.cell_bytes);
   return sizes;
 }
 
+ContextSizes size_stage(const ByteSource& slice, const StageLimits& limits) {
+  const Survey survey = survey_slice(slice, context_params(limits, {.threads = 1}));
+  llama_context_params params = context_params(limits, {.threads = 1}, survey.has_streams);
+  params.flash_attn_type = survey.flash_attention;
+  return size_context(*SliceLoader(slice).load(), params, survey);
+}
+
 void add_caches(const ModelFile& model, const FootprintOptions& options, ModelCosts& costs) {
-  constexpr int kCells = StageLimits::kMaxStepRows;
   const LlamaGuard guard;
-  const llama_model_ptr weightless =
-      load_weightless(Slice(model, {0, model.layers()}, options.limits.step_rows));
-  const GraphSizes small = size_graph(*weightless, options.limits, kCells);
-  const GraphSizes large = size_graph(*weightless, options.limits, 2 * kCells);
-  costs.compute_cell_bytes = std::max(0.0, large.compute - small.compute) / kCells;
-  costs.compute_bytes = std::max(0.0, small.compute - (kCells * costs.compute_cell_bytes));
-  for (int layer = 0; layer < model.main_layers(); ++layer) {
-    costs.layers[layer].cell_bytes = small.cache[layer] / kCells;
-    costs.layers[layer].other_bytes = small.state[layer] * options.limits.sequences;
+  StageLimits limits = options.limits;
+  limits.context_tokens = 1;
+  const Slice all(model, limits.step_rows);
+  const ContextSizes sizes = size_stage(all, limits);
+  costs.compute_bytes = sizes.compute.other_bytes;
+  costs.compute_cell_bytes = sizes.compute.cell_bytes;
+  costs.start_bytes = sizes.allocated;
+  // A model that loops over its layers has caches beyond the last.
+  for (int layer = 0; layer < kMaxLayers; ++layer)
+    costs.layers[std::min(layer, model.main_layers() - 1)].add(sizes.layers[layer]);
+  if (!options.predicts) return;
+  if (const File* const assistant = model.assistant()) {
+    // Its graph has a small batch's logits, and attends to the cells as the last layers do.
+    const double rows = Predictor::params_for(limits, {.threads = 1}).n_ubatch;
+    costs.layers.back().add(
+        {.cell_bytes = sizes.compute.cell_bytes * rows / limits.step_rows,
+         .other_bytes = static_cast<double>(assistant->size()) +
+                        ((kBytesPerToken + (sizeof(float) * rows)) * model.vocabulary_size())});
+    return;
   }
-  // A prediction layer has a context of its own, with the cache of an attention layer.
-  if (options.predicts) {
-    costs.layers.back().cell_bytes +=
-        (std::ranges::max(small.cache) / kCells) + costs.compute_cell_bytes;
-  }
+  const ContextSizes own = size_context(*SliceLoader(all).load(cpu_model_params(), true),
+                                        Predictor::params_for(limits, {.threads = 1}), {});
+  costs.layers.back().add(own.layers.at(model.main_layers())).add(own.compute);
 }
 
 void add_weights(const ModelFile& model, const FootprintOptions& options, ModelCosts& costs) {
@@ -82,10 +111,13 @@ void add_weights(const ModelFile& model, const FootprintOptions& options, ModelC
     const auto weights = static_cast<double>(ggml_nelements(tensor.info));
     const int layer = &tensor == &output ? model.main_layers() : tensor.layer().value_or(-1);
     all_weights += weights;
-    if (layer < 0) {
-      (&tensor == &model.embedding() ? costs.whole_table_bytes : costs.process_bytes) += bytes;
+    if (is_token_table(tensor.name()) && &tensor != &output) {
+      if (&tensor == &model.embedding()) costs.whole_table_bytes = bytes;
+    } else if (layer < 0) {
+      costs.process_bytes += bytes;
     } else if (layer >= model.main_layers() && &tensor != &output) {
-      costs.layers.back().other_bytes += bytes;
+      if (options.predicts && layer == model.main_layers())
+        costs.layers.back().other_bytes += bytes;
     } else if (tensor.name().find("exps.") != std::string_view::npos) {
       costs.layers[layer].add({.expert_bytes = bytes, .expert_weights = weights});
     } else {
@@ -94,10 +126,6 @@ void add_weights(const ModelFile& model, const FootprintOptions& options, ModelC
   }
   costs.bits_per_weight = 8 * static_cast<double>(model.weight_bytes()) / all_weights;
   costs.output_bytes = static_cast<double>(output.bytes());
-  if (!options.ties_output) {
-    costs.split_table_bytes =
-        static_cast<double>(blank_table_bytes(model, model.vocabulary_size()));
-  }
   if (const auto experts = static_cast<double>(model.parameter("expert_count").value_or(0));
       experts > 0) {
     const auto used = static_cast<double>(model.parameter("expert_used_count").value_or(1));
@@ -106,8 +134,9 @@ void add_weights(const ModelFile& model, const FootprintOptions& options, ModelC
 }
 
 ModelCosts own_costs(const ModelFile& model, const FootprintOptions& options) {
-  ModelCosts costs{.layers = std::vector<Load>(model.main_layers() + 1),
-                   .row_bytes = static_cast<double>(sizeof(float)) * model.width()};
+  ModelCosts costs{.layers = std::vector<Load>(model.main_layers() + 1)};
+  for (const int width : options.cut_widths)
+    costs.row_bytes.push_back(static_cast<double>(sizeof(float)) * width);
   add_caches(model, options, costs);
   add_weights(model, options, costs);
   // A sampled row's logits are in the graph, in libllama's output, and in the step.
@@ -124,7 +153,8 @@ ModelCosts own_costs(const ModelFile& model, const FootprintOptions& options) {
 
 ModelCosts measure_footprint(const ModelFile& model, const FootprintOptions& options) {
   ModelCosts costs = own_costs(model, options);
-  costs.process_bytes += kProgramBytes + (kStepCopies * options.limits.step_rows * costs.row_bytes);
+  costs.process_bytes +=
+      kProgramBytes + (kStepCopies * options.limits.step_rows * std::ranges::max(costs.row_bytes));
   costs.head_bytes += kHeadBytes + (kBytesPerToken * model.vocabulary_size());
   if (!options.projector.empty())
     costs.head_bytes += kImageBytes + static_cast<double>(File::open(options.projector).size());
@@ -140,18 +170,15 @@ ModelCosts measure_footprint(const ModelFile& model, const FootprintOptions& opt
   return costs;
 }
 
-double least_stage_bytes(const ByteSource& slice, const StageLimits& limits) {
-  constexpr int kCells = StageLimits::kMaxStepRows;
+double least_stage_bytes(const ByteSource& slice, LayerRange layers, const StageLimits& limits) {
   const LlamaGuard guard;
-  const double cells = context_params(limits, {.threads = 1}).n_ctx;
-  const GraphSizes sizes = size_graph(*load_weightless(slice), limits, kCells);
-  const double cache = std::reduce(sizes.cache.begin(), sizes.cache.end());
-  const double state = std::reduce(sizes.state.begin(), sizes.state.end());
-  // Attention's mask has a number for each row and cell.
-  const double mask = cache > 0 ? 2.0 * limits.step_rows * kCells : 0;
-  const double compute = cells < kCells ? 0 : std::max(0.0, sizes.compute - mask);
-  return static_cast<double>(slice.size()) + ((cache + mask) * cells / kCells) +
-         (state * limits.sequences) + compute;
+  const ContextSizes sizes = size_stage(slice, limits);
+  Load held;
+  for (int layer = layers.begin; layer < layers.end; ++layer) held.add(sizes.layers.at(layer));
+  // Below the sizes that were measured, the working memory may be less than their line says.
+  if (limits.context_tokens >= StageLimits::kMaxStepRows) held.add(sizes.compute);
+  return std::max(sizes.allocated, static_cast<double>(slice.size()) + held.other_bytes +
+                                       (held.cell_bytes * limits.context_tokens));
 }
 
 }  // namespace baton

@@ -11,8 +11,8 @@ struct FootprintOptions {
   StageLimits limits;
   /// The most rows of a step that get logits.
   int sampled_rows = 1;
-  /// See `CutChecker::ties_output`.
-  bool ties_output = true;
+  /// For each main layer, the floats of a row that cross the cut before it.
+  std::vector<int> cut_widths;
   /// The head runs the model's prediction layer.
   bool predicts = false;
   /// A model that the head runs too, or null.
@@ -26,6 +26,6 @@ ModelCosts measure_footprint(const ModelFile& model, const FootprintOptions& opt
 
 /// The least memory that a stage with this slice would take: its weights, its caches and a step's
 /// working memory. Only the slice's header is read. Throws if libllama rejects that or the limits.
-double least_stage_bytes(const ByteSource& slice, const StageLimits& limits);
+double least_stage_bytes(const ByteSource& slice, LayerRange layers, const StageLimits& limits);
 
 }  // namespace baton

@@ -4,8 +4,6 @@
 #include <future>
 #include <utility>
 
-#include "model/embeddings.h"
-
 namespace baton {
 namespace {
 
@@ -31,10 +29,7 @@ void keep_rows(std::vector<Item>& items, const std::vector<bool>& skipped) {
 }  // namespace
 
 HeadStage::HeadStage(const ModelFile& model, Listener listener)
-    : model_(model),
-      second_offset_(second_segment_offset(model)),
-      listener_(std::move(listener)),
-      thread_([this] { run(); }) {}
+    : input_(model), listener_(std::move(listener)), thread_([this] { run(); }) {}
 
 void HeadStage::do_now(const Chore& chore) {
   const auto done = std::make_shared<std::promise<void>>();
@@ -150,15 +145,9 @@ void HeadStage::run_next_step(std::unique_lock<std::mutex>& lock) {
 
 void HeadStage::compute(Step& step, Expected& expected) {
   step.tokens = std::move(expected.tokens);
-  if (step.values.empty() && !stage_->reads_tokens()) {
-    step.values = look_up_embeddings(model_, step.tokens);
-    const std::size_t width = second_offset_.size();
-    for (std::size_t i = 0; i < step.rows.size(); ++i) {
-      for (std::size_t j = 0; step.rows[i].is_second && j < width; ++j)
-        step.values[(i * width) + j] += second_offset_[j];
-    }
-  }
-  if (std::ranges::count(expected.skipped, true) == 0) {
+  const std::optional<Cut>& entry = stage_->cuts().entry;
+  if (entry && entry->layer == 0) input_.look_up(step);
+  if (std::ranges::count(expected.skipped, true) == 0 || (entry && entry->in_lockstep)) {
     stage_->run(step);
     return;
   }

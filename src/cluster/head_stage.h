@@ -12,6 +12,7 @@
 
 #include "cluster/slow_link.h"
 #include "model/model_file.h"
+#include "stage/input_rows.h"
 #include "stage/stage.h"
 
 namespace baton {
@@ -74,8 +75,7 @@ class HeadStage {
   void compute(Step& step, Expected& expected);
   void do_now(const Chore& chore);
 
-  const ModelFile& model_;
-  const std::vector<float> second_offset_;
+  const InputRows input_;
   const Listener listener_;
   /// Changed only on the stage's thread, and under the lock.
   std::unique_ptr<Stage> stage_;

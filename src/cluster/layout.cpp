@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "base/types.h"
 #include "cluster/footprint.h"
+#include "cluster/transport.h"
+#include "llama/versions.h"
 #include "schedule/scheduler.h"
 #include "schedule/sequences.h"
 #include "stage/device.h"
@@ -15,19 +17,41 @@
 namespace baton {
 namespace {
 
-bool uses_prediction_layer(const ModelFile& model, const EngineOptions& options) {
+bool has_predictor(const ModelFile& model) {
+  return model.layers() > model.main_layers() || model.assistant() != nullptr;
+}
+
+bool may_predict(const ModelFile& model, const EngineOptions& options) {
   const SpeculationMode mode = options.speculation.mode;
-  // The layer needs a sequence id of its own.
-  // It also needs every row's token, which an image's have not.
-  const bool can = can_predict(model) && options.parallel < StageLimits::kMaxSequences &&
-                   options.images.projector.empty();
-  if (mode == SpeculationMode::kMtp && !can) {
-    fail(ErrorKind::kInvalidArgument,
-         "--speculate mtp needs a qwen35 or qwen35moe model with one multi-token-prediction layer, "
-         "-np below {} and no --mmproj; use --speculate auto",
-         StageLimits::kMaxSequences);
+  return mode == SpeculationMode::kMtp || (mode == SpeculationMode::kAuto && has_predictor(model));
+}
+
+/// Says why not, if the options leave that open, and else throws.
+bool uses_prediction_layer(const ModelFile& model, const Survey& survey,
+                           const EngineOptions& options) {
+  if (!may_predict(model, options)) return false;
+  std::string objection;
+  if (!has_predictor(model)) {
+    objection = "the model has no such layer; if it comes as a file of its own, give that to -md";
+  } else if (model.assistant() != nullptr ? survey.last_state_width == 0
+                                          : !survey.has_prediction_layer) {
+    objection =
+        fmt::format("the file lacks its weights, or llama.cpp {} cannot run it for a {} model",
+                    llama_build(), model.architecture());
+  } else if (options.parallel >= StageLimits::kMaxSequences) {
+    objection = fmt::format("it needs -np below {}", StageLimits::kMaxSequences);
+  } else if (!options.images.projector.empty()) {
+    objection = "it needs every row's token, which the images of --mmproj have not";
+  } else {
+    return true;
   }
-  return can && (mode == SpeculationMode::kMtp || mode == SpeculationMode::kAuto);
+  if (options.speculation.mode == SpeculationMode::kMtp) {
+    fail(ErrorKind::kInvalidArgument,
+         "--speculate mtp cannot use a multi-token-prediction layer: {}; use --speculate auto",
+         objection);
+  }
+  log::info("the multi-token-prediction layer is not used: {}", objection);
+  return false;
 }
 
 /// The most cells that could be of use. A prompt that is read all at once must fit in a step.
@@ -49,14 +73,33 @@ int rows_in_step(const ModelFile& model, const EngineOptions& options) {
 }
 
 Layout shared_layout(const ModelFile& model, const EngineOptions& options) {
-  Layout layout{.predicts = uses_prediction_layer(model, options)};
   const int step_rows = rows_in_step(model, options);
-  const Slice all(model, {0, model.layers()}, step_rows);
-  const Survey whole = model.naming([&] { return survey_slice(all); });
+  const Slice all(model, step_rows);
+  const Survey whole = model.naming([&] {
+    return survey_slice(all, llama_context_default_params(), may_predict(model, options));
+  });
+  Layout layout{.predicts = uses_prediction_layer(model, whole, options)};
   const bool guesses = options.speculation.mode != SpeculationMode::kOff;
-  layout.pool = plan_sequences(
-      {options.parallel, options.prefix_cache, guesses && !whole.can_truncate, whole.state_bytes,
-       options.checkpoint_bytes, StageLimits::kMaxSequences - (layout.predicts ? 1 : 0)});
+  // The context has not been planned yet, unless it was given.
+  const int cells = options.context_tokens > 0 ? options.context_tokens
+                                               : std::min(32768, model.trained_context());
+  SequenceNeeds needs{options.parallel,
+                      options.prefix_cache,
+                      guesses && !whole.can_truncate,
+                      whole.sequence_bytes(cells),
+                      options.checkpoint_bytes,
+                      StageLimits::kMaxSequences - (layout.predicts ? 1 : 0),
+                      whole.has_streams};
+  if (whole.has_streams) {
+    needs.most =
+        most_streams(all, {.sequences = plan_sequences(needs).sequences, .step_rows = step_rows});
+    if (needs.most < needs.running) {
+      fail(ErrorKind::kInvalidArgument,
+           "llama.cpp can run only about {} requests of a {} model at once; lower -np", needs.most,
+           model.architecture());
+    }
+  }
+  layout.pool = plan_sequences(needs);
   layout.pool.can_truncate = whole.can_truncate;
   // A step's inputs all end with it, and their ids are free only after the next.
   if (model.pools())
@@ -96,10 +139,11 @@ void even_out_pools(std::vector<Machine>& machines) {
 }  // namespace
 
 CutRules rules_of(const ModelFile& model, CutChecker& checker) {
-  return {
-      model.main_layers(),
-      [&](LayerRange range) { return model.naming([&] { return checker.is_plausible(range); }); },
-      [&](LayerRange range) { return checker.objection(range); }};
+  return {model.main_layers(), [&](int layer) -> std::optional<std::string> {
+            if (model.assistant() != nullptr && layer + 1 == model.main_layers())
+              return "the assistant of -md reads the last two layers' KV caches on the head";
+            return checker.objection(layer);
+          }};
 }
 
 Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
@@ -118,13 +162,25 @@ Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptio
   CutSearch::check_counts(rules_.layers, static_cast<int>(workers), options.split);
   if (!options.split.empty()) CutSearch(rules_).follow(options.split);
 
+  // A step is one message.
+  const int widest = std::ranges::max(cut_widths(Anatomy::kTypicalCells));
+  base_.limits.step_rows =
+      std::min(base_.limits.step_rows,
+               std::max(1, kMaxMessageBytes / 2 / static_cast<int>(sizeof(float)) / widest));
   const int sampled_rows = std::min(base_.limits.step_rows, options.parallel + kMostExtraSamples);
   costs_ = model.naming([&] {
-    return measure_footprint(
-        model, {base_.limits, sampled_rows, options.workers.empty() || checker_.ties_output(),
-                base_.predicts, draft, options.images.projector});
+    return measure_footprint(model, {base_.limits, sampled_rows, cut_widths(Anatomy::kTypicalCells),
+                                     base_.predicts, draft, options.images.projector});
   });
   own_ = find_capacity(options.compute);
+}
+
+/// With no workers the cuts are not looked for, and count as 0.
+std::vector<int> Placer::cut_widths(int cells) {
+  std::vector<int> widths(rules_.layers);
+  for (int layer = 0; layer < (options_.workers.empty() ? 1 : rules_.layers); ++layer)
+    widths[layer] = checker_.width_before(layer, cells);
+  return widths;
 }
 
 /// Who keeps the first ring from being planned, if anyone. Throws if waiting is of no use.
@@ -227,7 +283,9 @@ Layout Placer::place(std::vector<Contact> workers, const std::vector<int>& split
   layout.limits.context_tokens = layout.pool.cells = layout.plan.context;
   if (layout.plan.stages.size() == 1) layout.link = {};
   for (const PlannedStage& stage : layout.plan.stages)
-    layout.slices.push_back(checker_.slice(stage.layers));
+    layout.slices.push_back(checker_.slice(stage.layers, layout.predicts));
+  const int image_width = options_.images.projector.empty() ? 0 : model_.media_width();
+  layout.widest_row = std::ranges::max(cut_widths(layout.plan.context)) + image_width;
   return layout;
 }
 

@@ -9,7 +9,7 @@
 #include "model/model_file.h"
 #include "schedule/kv_pool.h"
 #include "schedule/planner.h"
-#include "stage/cut_checker.h"
+#include "stage/cuts/cut_checker.h"
 
 namespace baton {
 
@@ -20,6 +20,8 @@ struct Layout {
   LinkLimits link;
   /// The head runs the model's prediction layer.
   bool predicts = false;
+  /// The most floats that a row has between two stages, wherever the cuts are.
+  int widest_row = 0;
   /// Every worker that was on offer, and then the head.
   std::vector<Machine> machines;
   std::vector<Contact> workers;
@@ -54,6 +56,7 @@ class Placer {
     LinkSpeed from_head;
   };
 
+  std::vector<int> cut_widths(int cells);
   std::string awaited(const Roll& roll, bool is_overdue) const;
   Layout place(std::vector<Contact> workers, const std::vector<int>& split);
   void measure(Layout& layout);

@@ -3,9 +3,9 @@
 #include "base/types.h"
 #include "cluster/pieces.h"
 #include "cluster/slow_link.h"
+#include "stage/cuts/cut.h"
 #include "stage/device.h"
 #include "stage/limits.h"
-#include "stage/seams.h"
 
 namespace baton {
 
@@ -13,10 +13,14 @@ namespace baton {
 struct LoadOrder {
   LayerRange layers;
   Manifest manifest;
-  Seams seams;
+  CutPoints cuts;
   StageLimits limits;
   Offload offload;
   LinkLimits link;
+  /// For a worker on another build of llama.cpp than the head's to compare its graph with.
+  int main_layers = 0;
+  std::string fingerprint;
+  std::string llama_build;
 };
 
 }  // namespace baton

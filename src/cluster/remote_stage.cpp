@@ -191,7 +191,8 @@ bool RemoteStage::greet(std::uint64_t head, const std::string& route, const std:
   }
   --self.unread;
   const wire::Welcome& welcome = first.front().welcome();
-  if (const std::string ours = describe(this_version()); describe(welcome.version()) != ours) {
+  if (const std::string ours = describe(this_version());
+      welcome.version().protocol() != this_version().protocol()) {
     self.end({Ending::Kind::kRefused,
               fmt::format("it has {}, but the head has {}; run one release everywhere",
                           quote_worker(describe(welcome.version())), ours)});

@@ -4,7 +4,6 @@
 
 #include "base/fail.h"
 #include "cluster/transport.h"
-#include "model/embeddings.h"
 
 namespace baton {
 namespace {
@@ -32,8 +31,9 @@ class Ring::Hop {
 };
 
 Ring::Ring(const ModelFile& model, HeadStage& head, const Dialer& dialer, Bell& bell,
-           std::vector<Seat> seats)
-    : model_(model),
+           std::vector<Seat> seats, Cut last_cut)
+    : input_(model),
+      last_cut_(std::move(last_cut)),
       head_(head),
       dialer_(dialer),
       bell_(bell),
@@ -45,6 +45,7 @@ Ring::~Ring() { close(); }
 void Ring::submit(Step step, bool awaits_verdicts) {
   const std::scoped_lock lock(mutex_);
   if (is_closed_) return;
+  input_.follow(step);
   head_.expect(step, awaits_verdicts);
   step.settled = returned_;
   step.number = submitted_++;
@@ -107,7 +108,7 @@ std::unique_ptr<Ring::Hop> Ring::open_hop(std::size_t to, const std::stop_token&
                       sink = hop->to.get()](const std::stop_token& stopped) {
     if (source == nullptr) {
       outbox_.pour(first, stopped, [&](Step step) {
-        if (!step.media) step.values = look_up_embeddings(model_, step.tokens);
+        input_.look_up(step);
         return sink->send(step);
       });
       return;
@@ -132,8 +133,10 @@ std::unique_ptr<Ring::Hop> Ring::open_hop(std::size_t to, const std::stop_token&
 /// Of what comes back, the head trusts only what it cannot know itself.
 void Ring::finish(Step step) {
   const std::shared_ptr<const Step> sent = outbox_.await(returned_, {}, {});
+  // Otherwise only the head's graph tells how many values there must be.
+  const bool is_by_row = sent && !sent->media && !last_cut_.in_lockstep;
   if (!sent || step.number != sent->number || step.times.size() != seats_.size() ||
-      step.values.size() != sent->rows.size() * model_.width()) {
+      (is_by_row && step.values.size() != sent->rows.size() * last_cut_.width())) {
     fail(ErrorKind::kUnavailable, "it returned a step that it was not sent");
   }
   step.ops = sent->ops;

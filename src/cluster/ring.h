@@ -40,9 +40,10 @@ class Detours {
 /// so none can wait for another. Links can be made again without losing or repeating a step.
 class Ring {
  public:
-  /// All but `seats` must outlive `close`. `bell` rings when a link breaks.
+  /// All but `seats` and the cut before the head must outlive `close`. `bell` rings when a link
+  /// breaks.
   Ring(const ModelFile& model, HeadStage& head, const Dialer& dialer, Bell& bell,
-       std::vector<Seat> seats);
+       std::vector<Seat> seats, Cut last_cut);
   ~Ring();
 
   // For the generation loop. They never block, and do nothing once the ring is closed.
@@ -70,7 +71,8 @@ class Ring {
   void note_break(std::size_t seat);
   void blame(std::size_t seat);
 
-  const ModelFile& model_;
+  InputRows input_;
+  const Cut last_cut_;
   HeadStage& head_;
   const Dialer& dialer_;
   Bell& bell_;

@@ -6,13 +6,13 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "model/llama_runtime.h"
+#include "llama/versions.h"
 
 namespace baton {
 namespace {
 
 /// Raise it with any change to worker.proto, or to what a stage does with a step.
-constexpr std::uint32_t kProtocol = 6;
+constexpr std::uint32_t kProtocol = 7;
 
 static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
 
@@ -24,18 +24,30 @@ std::chrono::nanoseconds decode_time(std::int64_t count) {
                                               std::chrono::hours(24));
 }
 
-void encode_mark(const std::optional<NodeMark>& mark, wire::NodeMark& message) {
-  if (!mark) return;
-  message.set_anchor(mark->anchor);
-  message.set_op(mark->op);
-  message.set_name(mark->name);
-  message.set_ordinal(mark->ordinal);
+void encode_cut(const std::optional<Cut>& cut, wire::Cut& message) {
+  if (!cut) return;
+  message.set_layer(cut->layer);
+  message.set_in_lockstep(cut->in_lockstep);
+  for (const Cut::Part& part : cut->parts) {
+    wire::Cut::Part& out = *message.add_parts();
+    out.set_inner(part.inner);
+    out.set_outer(part.outer);
+    out.set_table(part.table);
+  }
 }
 
-NodeMark decode_mark(const wire::NodeMark& message) {
-  check_range("a cut's operation", message.op(), 0, GGML_OP_COUNT - 1);
-  return {std::string(message.anchor()), static_cast<ggml_op>(message.op()),
-          std::string(message.name()), message.ordinal()};
+Cut decode_cut(const wire::Cut& message) {
+  constexpr int kMostWords = 1 << 22;
+  check_range("a cut's layer", message.layer(), 0, kMaxLayers);
+  check_range("a cut's number of tensors", message.parts_size(), 1, 256);
+  Cut cut{message.layer(), {}, message.in_lockstep() && message.layer() > 0};
+  for (const wire::Cut::Part& part : message.parts()) {
+    check_range("a tensor's width at a cut", part.inner(), 1, kMostWords);
+    check_range("a tensor's depth at a cut", part.outer(), 1, kMostWords / part.inner());
+    cut.parts.push_back({part.inner(), part.outer(), std::string(part.table())});
+  }
+  check_range("a cut's width", cut.width(), 1, kMostWords);
+  return cut;
 }
 
 }  // namespace
@@ -43,7 +55,7 @@ NodeMark decode_mark(const wire::NodeMark& message) {
 wire::Version this_version() {
   wire::Version version;
   version.set_protocol(kProtocol);
-  version.set_llama_build(kLlamaBuild);
+  version.set_llama_build(llama_build());
   return version;
 }
 
@@ -142,8 +154,6 @@ Capacity decode(const wire::Welcome& message) {
 }
 
 void encode(const LoadOrder& order, wire::Load& message) {
-  message.set_first_layer(order.layers.begin);
-  message.set_end_layer(order.layers.end);
   message.set_header(order.manifest.header);
   message.set_slice_bytes(order.manifest.size);
   for (const Piece& piece : order.manifest.pieces) {
@@ -152,13 +162,11 @@ void encode(const LoadOrder& order, wire::Load& message) {
     out.set_bytes(piece.bytes);
     out.set_sha256(piece.digest);
   }
-  encode_mark(order.seams.entry, *message.mutable_entry());
-  encode_mark(order.seams.exit, *message.mutable_exit());
-  for (const Rescale& rescale : order.seams.rescales) {
-    wire::Rescale& out = *message.add_rescales();
-    out.set_from(rescale.from);
-    out.set_to(rescale.to);
-  }
+  encode_cut(order.cuts.entry, *message.mutable_entry());
+  encode_cut(order.cuts.exit, *message.mutable_exit());
+  message.set_main_layers(order.main_layers);
+  message.set_fingerprint(order.fingerprint);
+  message.set_llama_build(order.llama_build);
   message.set_context_tokens(order.limits.context_tokens);
   message.set_sequences(order.limits.sequences);
   message.set_step_rows(order.limits.step_rows);
@@ -171,27 +179,29 @@ void encode(const LoadOrder& order, wire::Load& message) {
 }
 
 LoadOrder decode(const wire::Load& message) {
-  check_range("a slice's first layer", message.first_layer(), 0, kMaxLayers);
-  check_range("a slice's last layer", message.end_layer(), message.first_layer() + 1, kMaxLayers);
+  const LayerRange layers{message.entry().layer(), message.exit().layer()};
+  check_range("the model's number of layers", message.main_layers(), 2, kMaxLayers);
+  check_range("a slice's first layer", layers.begin, 0, message.main_layers() - 2);
+  check_range("a slice's last layer", layers.end, layers.begin + 1, message.main_layers() - 1);
   check_range("the size of a slice's header", message.header().size(), 1, 16 << 20);
   check_range("a slice's number of pieces", message.pieces_size(), 0, 1 << 20);
-  check_range("a slice's number of rescales", message.rescales_size(), 0, 64);
   check_range("the number of layers on the GPU", message.gpu_layers(), 0, kMaxLayers + 1);
   check_range("the link delay in nanoseconds", message.link_delay_ns(), 0, 10'000'000'000);
   if (const double speed = message.link_bytes_per_second(); speed != 0)
     check_range("the link's speed", speed, 1e3, std::numeric_limits<double>::infinity());
   LoadOrder order{
-      {message.first_layer(), message.end_layer()},
+      layers,
       {std::string(message.header()), message.slice_bytes()},
-      {decode_mark(message.entry()), decode_mark(message.exit())},
+      {decode_cut(message.entry()), decode_cut(message.exit())},
       {message.context_tokens(), message.sequences(), message.step_rows(), message.cache_type_k(),
        message.cache_type_v()},
       {message.gpu_layers(), message.cpu_expert_layers()},
-      {std::chrono::nanoseconds(message.link_delay_ns()), message.link_bytes_per_second()}};
+      {std::chrono::nanoseconds(message.link_delay_ns()), message.link_bytes_per_second()},
+      message.main_layers(),
+      std::string(message.fingerprint()),
+      printable(std::string_view(message.llama_build()).substr(0, 100))};
   for (const wire::Piece& piece : message.pieces())
     order.manifest.pieces.push_back({piece.offset(), piece.bytes(), std::string(piece.sha256())});
-  for (const wire::Rescale& rescale : message.rescales())
-    order.seams.rescales.push_back({rescale.from(), rescale.to()});
   order.manifest.check();
   return order;
 }

@@ -13,7 +13,7 @@
 namespace baton {
 
 wire::Version this_version();
-/// Such as "protocol 1, llama.cpp b9222". Stages work together only if these are equal.
+/// Such as "protocol 1, llama.cpp b9222". Stages must have the same protocol.
 std::string describe(const wire::Version& version);
 
 /// Leaves the tokens out.

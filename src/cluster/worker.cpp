@@ -119,7 +119,8 @@ class Worker::Impl final : public wire::Worker::Service {
     if (!stream->Read(&order) || !order.has_hello())
       return {grpc::StatusCode::INVALID_ARGUMENT, "a session must start with a greeting"};
     const std::string theirs = printable(describe(order.hello().version()).substr(0, 200));
-    if (const std::string ours = describe(this_version()); theirs != ours) {
+    if (const std::string ours = describe(this_version());
+        order.hello().version().protocol() != this_version().protocol()) {
       return {
           grpc::StatusCode::FAILED_PRECONDITION,
           fmt::format("it has {}, but the head has {}; run one release everywhere", ours, theirs)};

@@ -7,11 +7,29 @@
 #include "base/text.h"
 #include "cluster/fetched_slice.h"
 #include "cluster/footprint.h"
+#include "llama/versions.h"
+#include "stage/cuts/anatomy.h"
 #include "stage/device.h"
 #include "stage/speed.h"
 
 namespace baton {
 namespace {
+
+/// From the header alone. Two builds of llama.cpp may compute a model differently.
+void check_graph(const LoadOrder& order) {
+  if (order.llama_build == llama_build()) return;
+  std::string difference = "computes them differently";
+  try {
+    const Anatomy own(Patchwork(order.manifest.header, {}, order.manifest.size), order.main_layers);
+    if (!order.fingerprint.empty() && own.fingerprint(order.layers) == order.fingerprint) return;
+  } catch (const Error& error) {
+    difference = fmt::format("cannot load them ({})", error.what());
+  }
+  fail(ErrorKind::kUnavailable,
+       "it cannot take layers [{}, {}) from a head on llama.cpp {}, since its llama.cpp {} {}; "
+       "build both on the same",
+       order.layers.begin, order.layers.end, order.llama_build, llama_build(), difference);
+}
 
 wire::Report leaving_report() {
   wire::Report report;
@@ -153,7 +171,8 @@ void Lease::check_memory(const LoadOrder& order) const {
   };
   const Manifest& manifest = order.manifest;
   require_room(static_cast<double>(manifest.size));
-  require_room(least_stage_bytes(Patchwork(manifest.header, {}, manifest.size), order.limits));
+  require_room(
+      least_stage_bytes(Patchwork(manifest.header, {}, manifest.size), order.layers, order.limits));
 }
 
 void Lease::load(wire::Load& message, Call& call) {
@@ -173,12 +192,13 @@ void Lease::load(wire::Load& message, Call& call) {
     stage_->clear();
   } else {
     unload();
+    check_graph(order);
     check_memory(order);
     LayerCache& cache =
         cache_.emplace(options_.cache_dir, options_.cache_bytes, order.manifest.pieces);
     const FetchedSlice slice(order.manifest, cache, supply_from(call));
     return_freed_memory();
-    stage_.emplace(slice, order.seams, order.limits, order.offload.applied_to(options_.compute));
+    stage_.emplace(slice, order.cuts, order.limits, order.offload.applied_to(options_.compute));
     loaded_ = digest;
     log::info("holding layers [{}, {}), {}", order.layers.begin, order.layers.end,
               format_bytes(order.manifest.size));

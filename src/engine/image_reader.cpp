@@ -1,7 +1,6 @@
 #include "engine/image_reader.h"
 
 #include "base/fail.h"
-#include "base/log.h"
 
 namespace baton {
 
@@ -9,10 +8,6 @@ ImageReader::ImageReader(const ServedModel& model) {
   const EngineOptions& options = model.options;
   if (options.images.projector.empty()) {
     refusal_ = "this server reads only text; for images, start it with the model's --mmproj";
-  } else if (!options.workers.empty() && !media_can_cross_cuts(model.file)) {
-    refusal_ = fmt::format("images cannot cross a cut in a {} model; serve it without workers",
-                           model.file.architecture());
-    log::warning("only text is served: {}", refusal_);
   } else {
     if (options.on_progress) options.on_progress({"Loading the projector"});
     projector_ = std::make_unique<Projector>(model.file, options.images, options.compute);

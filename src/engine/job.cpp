@@ -19,7 +19,7 @@ Job::Job(Request request, int second_text, const JobRules& rules,
       max_tokens_(std::min(request_.max_tokens.value_or(rules.context_tokens),
                            rules.context_tokens - static_cast<int>(lead_in().size()))),
       keys_(request_.cache_prompt ? std::optional<CacheKeys>(request_) : std::nullopt),
-      sampler_(request_.sampling, lead_in(), rules.context_tokens),
+      sampler_(request_.sampling, lead_in(), rules.context_tokens, vocabulary_.size()),
       text_(request_.stop),
       reader_(std::move(reader)),
       summary_{.prompt_tokens = static_cast<int>(request_.prompt.size())} {

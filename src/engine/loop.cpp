@@ -17,8 +17,8 @@ constexpr std::chrono::minutes kStalledRing{10};
 SchedulerLimits scheduler_limits(const ModelFile& model, const Cluster& cluster,
                                  const EngineOptions& options) {
   const int step_rows = cluster.limits().step_rows;
-  const int width = options.images.projector.empty() ? model.width() : model.media_width();
-  const int credit_rows = Step::kCreditBytes / static_cast<int>(sizeof(float)) / width;
+  const int credit_rows =
+      Step::kCreditBytes / static_cast<int>(sizeof(float)) / cluster.widest_row();
   return {options.parallel,
           cluster.pool(),
           {1, step_rows, std::max(step_rows, credit_rows), options.chunk_tokens,

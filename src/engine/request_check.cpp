@@ -45,11 +45,12 @@ Request prepare_request(Request request, const JobRules& rules) {
     vocabulary.check(token, "logit_bias");
 
   std::ranges::copy(vocabulary.end_tokens(), std::back_inserter(request.stop_tokens));
-  if (request.ignore_eos) {
-    for (const Token token : request.stop_tokens) {
+  const auto ban = [&](std::span<const Token> tokens) {
+    for (const Token token : tokens)
       request.sampling.logit_bias[token] = -std::numeric_limits<float>::infinity();
-    }
-  }
+  };
+  if (request.ignore_eos) ban(request.stop_tokens);
+  ban(vocabulary.suppressed_tokens());
   return request;
 }
 

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/fail.h"
+#include "llama/versions.h"
 
 namespace baton {
 namespace {
@@ -45,15 +46,16 @@ void check_sampling(const SamplingOptions& options) {
   }
 }
 
-Sampler::Sampler(const SamplingOptions& options, std::span<const Token> history, int context_tokens)
+Sampler::Sampler(const SamplingOptions& options, std::span<const Token> history, int context_tokens,
+                 int vocabulary_size)
     : options_(options),
       seed_(options.seed ? *options.seed : random_seed()),
       filters_(llama_sampler_chain_init({.no_perf = true})) {
   const auto add = [&](llama_sampler* filter) { llama_sampler_chain_add(filters_.get(), filter); };
   const int window =
       options.repeat_last_n < 0 ? context_tokens : std::min(options.repeat_last_n, context_tokens);
-  add(llama_sampler_init_penalties(window, options.repeat_penalty, options.frequency_penalty,
-                                   options.presence_penalty));
+  add(make_penalties(vocabulary_size, window, options.repeat_penalty, options.frequency_penalty,
+                     options.presence_penalty));
   if (options.temperature > 0) {
     add(llama_sampler_init_top_k(options.top_k));
     add(llama_sampler_init_top_p(options.top_p, 1));

@@ -23,7 +23,8 @@ void check_sampling(const SamplingOptions& options);
 class Sampler {
  public:
   /// `history` is the prompt, which the penalties count too.
-  Sampler(const SamplingOptions& options, std::span<const Token> history, int context_tokens);
+  Sampler(const SamplingOptions& options, std::span<const Token> history, int context_tokens,
+          int vocabulary_size);
 
   struct Pick {
     Token token = 0;

@@ -4,9 +4,12 @@
 #include <array>
 
 #include "base/fail.h"
+#include "base/log.h"
 #include "base/types.h"
 #include "engine/check_options.h"
 #include "engine/speculation/proposers.h"
+#include "model/slice.h"
+#include "stage/survey.h"
 
 namespace baton {
 namespace {
@@ -38,6 +41,8 @@ const KindWords& words_for(ModelKind kind) {
 
 EngineOptions checked(EngineOptions options) {
   check_options(options);
+  if (options.model.source.empty() && !options.speculation.draft_model.empty())
+    options.model.source = kEarlierDefaultModel;
   options.queue = options.queue.value_or(std::clamp(8 * options.parallel, 16, 256));
   return options;
 }
@@ -59,6 +64,21 @@ void fit_to_encoder(const ModelFile& model, EngineOptions& options) {
   }
 }
 
+/// Where each request has a whole KV cache of its own, the usual number of them would leave each
+/// a short context.
+void fit_to_streams(const ModelFile& model, EngineOptions& options) {
+  constexpr int kParallel = 4;
+  if (options.context_tokens > 0 || options.parallel != EngineOptions().parallel ||
+      !model.naming([&] { return survey_slice(Slice(model, 1)); }).has_streams) {
+    return;
+  }
+  options.parallel = kParallel;
+  log::info(
+      "{} requests run at once, since in a {} model each needs a KV cache of its own; -np with -c "
+      "changes that",
+      kParallel, model.architecture());
+}
+
 }  // namespace
 
 ServedModel::ServedModel(EngineOptions given)
@@ -69,7 +89,8 @@ ServedModel::ServedModel(EngineOptions given)
   if (file.kind() != ModelKind::kDecoder) fit_to_encoder(file, options);
   if (std::string& projector = options.images.projector; !projector.empty())
     projector = resolve_projector(projector, options.on_progress);
-  draft = open_draft_model(options, vocabulary);
+  draft = open_draft_model(options, file, vocabulary);
+  if (file.kind() == ModelKind::kDecoder) fit_to_streams(file, options);
 }
 
 void require_kind(const ModelInfo& model, ModelKind wanted) {

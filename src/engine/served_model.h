@@ -18,7 +18,7 @@ struct ServedModel {
 
   EngineOptions options;
   const LocalModel local;
-  const ModelFile file;
+  ModelFile file;
   const Vocabulary vocabulary;
   /// Null if there is none.
   std::unique_ptr<ModelFile> draft;

@@ -330,4 +330,9 @@ fs::path fetch_from_hub(const std::string& repository, std::string_view quantiza
   return hub.download();
 }
 
+bool is_in_hub_cache(const std::string& repository, std::string_view quantization) {
+  const ProgressCallback none;
+  return Repository(repository, quantization, GgufPart::kModel, none).cached().has_value();
+}
+
 }  // namespace baton

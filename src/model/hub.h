@@ -18,4 +18,7 @@ namespace baton {
 std::filesystem::path fetch_from_hub(const std::string& repository, std::string_view quantization,
                                      GgufPart part, const ProgressCallback& on_progress);
 
+/// Whether that would find the model in the cache.
+bool is_in_hub_cache(const std::string& repository, std::string_view quantization);
+
 }  // namespace baton

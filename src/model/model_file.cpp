@@ -9,40 +9,58 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "base/types.h"
+#include "llama/runtime.h"
 #include "model/impostors.h"
-#include "model/llama_runtime.h"
 #include "model/shards.h"
 
 namespace baton {
 namespace {
 
 template <typename Integer>
-std::optional<std::int64_t> largest(const void* data, std::size_t count) {
-  if (count == 0) return std::nullopt;
-  return std::ranges::max(std::span(static_cast<const Integer*>(data), count));
+std::vector<std::int64_t> widened(const void* data, std::size_t count) {
+  const std::span values(static_cast<const Integer*>(data), count);
+  return {values.begin(), values.end()};
 }
 
-std::optional<std::int64_t> integer(const gguf_context* metadata, const std::string& key) {
+std::vector<std::int64_t> integers_in(const gguf_context* metadata, const std::string& key) {
   const std::int64_t id = gguf_find_key(metadata, key.c_str());
-  if (id < 0) return std::nullopt;
+  if (id < 0) return {};
   const bool is_array = gguf_get_kv_type(metadata, id) == GGUF_TYPE_ARRAY;
   const gguf_type type =
       is_array ? gguf_get_arr_type(metadata, id) : gguf_get_kv_type(metadata, id);
-  if (type == GGUF_TYPE_STRING) return std::nullopt;
+  if (type == GGUF_TYPE_STRING) return {};
   const void* data = is_array ? gguf_get_arr_data(metadata, id) : gguf_get_val_data(metadata, id);
   const std::size_t count = is_array ? gguf_get_arr_n(metadata, id) : 1;
-  if (type == GGUF_TYPE_UINT16) return largest<std::uint16_t>(data, count);
-  if (type == GGUF_TYPE_UINT32) return largest<std::uint32_t>(data, count);
-  if (type == GGUF_TYPE_INT32) return largest<std::int32_t>(data, count);
-  return std::nullopt;
+  if (type == GGUF_TYPE_UINT16) return widened<std::uint16_t>(data, count);
+  if (type == GGUF_TYPE_UINT32) return widened<std::uint32_t>(data, count);
+  if (type == GGUF_TYPE_INT32) return widened<std::int32_t>(data, count);
+  if (type == GGUF_TYPE_UINT64 || type == GGUF_TYPE_INT64)
+    return widened<std::int64_t>(data, count);
+  return {};
+}
+
+std::optional<std::string> text_in(const gguf_context* metadata, const std::string& key) {
+  const std::int64_t id = gguf_find_key(metadata, key.c_str());
+  if (id < 0 || gguf_get_kv_type(metadata, id) != GGUF_TYPE_STRING) return std::nullopt;
+  return gguf_get_val_str(metadata, id);
+}
+
+std::optional<std::int64_t> integer(const gguf_context* metadata, const std::string& key) {
+  const std::vector<std::int64_t> values = integers_in(metadata, key);
+  return values.empty() ? std::nullopt : std::optional(std::ranges::max(values));
 }
 
 }  // namespace
 
-std::optional<int> StoredTensor::layer() const {
+bool is_token_table(std::string_view name) {
+  return name == kEmbeddingTensor || name == kPerLayerTable ||
+         name.ends_with(".ffn_gate_tid2eid.weight") || name.ends_with(".nextn.embed_tokens.weight");
+}
+
+std::optional<int> layer_of_weight(std::string_view name) {
   constexpr std::string_view kPrefix = "blk.";
-  if (!name().starts_with(kPrefix)) return std::nullopt;
-  const std::string_view rest = name().substr(kPrefix.size());
+  if (!name.starts_with(kPrefix)) return std::nullopt;
+  const std::string_view rest = name.substr(kPrefix.size());
   const std::size_t dot = rest.find('.');
   const auto number = parse_integer(rest.substr(0, dot));
   if (dot == std::string_view::npos || !number || *number < 0 || *number > kMaxLayers) {
@@ -71,7 +89,9 @@ ModelFile::Shard::Shard(const std::filesystem::path& path) : file(File::open(pat
   const LlamaGuard guard;
   ggml_context* context = nullptr;
   try {
-    metadata.reset(gguf_init_from_file(file.path().c_str(), {.no_alloc = true, .ctx = &context}));
+    survive_division([&] {
+      metadata.reset(gguf_init_from_file(file.path().c_str(), {.no_alloc = true, .ctx = &context}));
+    });
   } catch (const std::exception& error) {
     reject(fmt::format("its header is damaged ({}); download it again", error.what()));
   }
@@ -127,6 +147,9 @@ void ModelFile::choose_kind(std::optional<Pooling> pooling) {
   const bool classifies =
       find_tensor("cls.weight") != nullptr || find_tensor("cls.output.weight") != nullptr;
   std::int64_t type = parameter("pooling_type").value_or(LLAMA_POOLING_TYPE_NONE);
+  // Stored with or without its sign.
+  if (static_cast<std::int32_t>(type) == LLAMA_POOLING_TYPE_UNSPECIFIED)
+    type = LLAMA_POOLING_TYPE_NONE;
   if (pooling) type = kTypes.at(raw(*pooling));
   if (type == LLAMA_POOLING_TYPE_NONE) {
     if (flag(architecture_ + ".attention.causal").value_or(true)) return;
@@ -138,6 +161,82 @@ void ModelFile::choose_kind(std::optional<Pooling> pooling) {
   kind_ = type == LLAMA_POOLING_TYPE_RANK ? ModelKind::kReranking : ModelKind::kEmbedding;
   gguf_set_val_u32(parameters_.get(), (architecture_ + ".pooling_type").c_str(),
                    static_cast<std::uint32_t>(type));
+}
+
+bool ModelFile::attach_sidecar(const std::filesystem::path& path) {
+  const Shard& sidecar = shards_.emplace_back(path);
+  const auto is_predicting = [](const StoredTensor& tensor) {
+    return tensor.name().find("nextn.") != std::string_view::npos;
+  };
+  const std::string architecture =
+      text_in(sidecar.metadata.get(), "general.architecture").value_or("");
+  if (architecture.ends_with("-assistant")) {
+    const auto table = std::ranges::find(sidecar.tensors, kEmbeddingTensor, &StoredTensor::name);
+    if (architecture != architecture_ + "-assistant" || table == sidecar.tensors.end() ||
+        table->info->ne[1] != vocabulary_size() ||
+        integer(sidecar.metadata.get(), architecture + ".embedding_length_out") != width()) {
+      sidecar.reject(fmt::format("it assists another model than {}, which is a {} of width {}",
+                                 this->path().string(), architecture_, width()));
+    }
+    assistant_ = &sidecar.file;
+    return true;
+  }
+  if (std::ranges::none_of(sidecar.tensors, is_predicting) ||
+      std::ranges::count(sidecar.tensors, 0, &StoredTensor::layer) > 0 ||
+      integer(sidecar.metadata.get(), "split.count") > 1) {
+    shards_.pop_back();
+    return false;
+  }
+  const auto own = [&](std::string_view key) {
+    return integer(sidecar.metadata.get(), fmt::format("{}.{}", architecture_, key)).value_or(0);
+  };
+  const std::int64_t layers = own("block_count");
+  if (layers <= main_layers_ || layers > kMaxLayers ||
+      layers - own("nextn_predict_layers") != main_layers_ ||
+      own("embedding_length") != parameter("embedding_length")) {
+    sidecar.reject(fmt::format(
+        "its prediction layers are for another model than {}, which is a {} of {} layers",
+        this->path().string(), architecture_, main_layers_));
+  }
+  std::erase_if(tensors_,
+                [&](const StoredTensor& tensor) { return tensor.layer() >= main_layers_; });
+  // It also repeats the tensors that it shares with the model.
+  std::ranges::copy_if(sidecar.tensors, std::back_inserter(tensors_),
+                       [&](const StoredTensor& tensor) { return tensor.layer() >= main_layers_; });
+  layers_ = static_cast<int>(layers);
+  add_parameters_of(sidecar);
+  return true;
+}
+
+/// Only what describes the further layers is taken, so that the main layers stay as they are.
+void ModelFile::add_parameters_of(const Shard& sidecar) {
+  gguf_context* const ours = parameters_.get();
+  const gguf_context* const theirs = sidecar.metadata.get();
+  gguf_set_val_u32(ours, (architecture_ + ".nextn_predict_layers").c_str(), layers_ - main_layers_);
+  for (std::int64_t id = 0; id < gguf_get_n_kv(theirs); ++id) {
+    const char* const key = gguf_get_key(theirs, id);
+    const std::int64_t own = gguf_find_key(ours, key);
+    const auto list_of = [](const gguf_context* metadata, std::int64_t at) {
+      const gguf_type type = at >= 0 && gguf_get_kv_type(metadata, at) == GGUF_TYPE_ARRAY
+                                 ? gguf_get_arr_type(metadata, at)
+                                 : GGUF_TYPE_COUNT;
+      const bool is_word =
+          type == GGUF_TYPE_UINT32 || type == GGUF_TYPE_INT32 || type == GGUF_TYPE_FLOAT32;
+      if (!is_word && type != GGUF_TYPE_BOOL) return std::string_view();
+      return std::string_view(static_cast<const char*>(gguf_get_arr_data(metadata, at)),
+                              gguf_get_arr_n(metadata, at) * (is_word ? 4 : 1));
+    };
+    const std::string_view shorter = list_of(ours, own);
+    if (!shorter.empty() && list_of(theirs, id).starts_with(shorter) &&
+        std::cmp_equal(gguf_get_arr_n(theirs, id), layers_)) {
+      gguf_set_arr_data(ours, key, gguf_get_arr_type(theirs, id), gguf_get_arr_data(theirs, id),
+                        layers_);
+    }
+  }
+}
+
+bool ModelFile::has_prediction_weights() const {
+  return std::ranges::count(tensors_, main_layers_, &StoredTensor::layer) > 0;
 }
 
 int ModelFile::media_width() const {
@@ -236,15 +335,17 @@ const StoredTensor* ModelFile::find_tensor(std::string_view name) const {
 }
 
 std::optional<std::string> ModelFile::text(const std::string& key) const {
-  const std::int64_t id = gguf_find_key(metadata(), key.c_str());
-  if (id < 0 || gguf_get_kv_type(metadata(), id) != GGUF_TYPE_STRING) return std::nullopt;
-  return gguf_get_val_str(metadata(), id);
+  return text_in(metadata(), key);
 }
 
 std::optional<bool> ModelFile::flag(const std::string& key) const {
   const std::int64_t id = gguf_find_key(metadata(), key.c_str());
   if (id < 0 || gguf_get_kv_type(metadata(), id) != GGUF_TYPE_BOOL) return std::nullopt;
   return gguf_get_val_bool(metadata(), id);
+}
+
+std::vector<std::int64_t> ModelFile::integers(const std::string& key) const {
+  return integers_in(metadata(), key);
 }
 
 std::optional<std::int64_t> ModelFile::parameter(std::string_view key) const {

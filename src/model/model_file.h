@@ -22,8 +22,18 @@ inline constexpr std::string_view kEmbeddingTensor = "token_embd.weight";
 /// Absent if the embeddings serve as the output layer too.
 inline constexpr std::string_view kOutputTensor = "output.weight";
 
+/// Further embeddings that go into the layers: for each token in Gemma 3n and 4, and for n-grams in
+/// Qwen3.8.
+inline constexpr std::string_view kPerLayerTable = "per_layer_token_embd.weight";
+
 /// BERT's embeddings for the first and the second text of a pair.
 inline constexpr std::string_view kSegmentTensor = "token_types.weight";
+
+/// Whether the weight's rows are looked up by the tokens' ids, as the embeddings are.
+bool is_token_table(std::string_view name);
+
+/// N for a weight named `blk.N.*`.
+std::optional<int> layer_of_weight(std::string_view name);
 
 /// A tensor's description, and where its bytes are.
 struct StoredTensor {
@@ -33,8 +43,7 @@ struct StoredTensor {
 
   std::string_view name() const { return info->name; }
   std::uint64_t bytes() const { return ggml_nbytes(info); }
-  /// N for a tensor named `blk.N.*`.
-  std::optional<int> layer() const;
+  std::optional<int> layer() const { return layer_of_weight(name()); }
 };
 
 /// An open GGUF model: one file, or all its shards. Only the headers are in memory.
@@ -44,6 +53,13 @@ class ModelFile {
   /// `path` may be any of its shards. `pooling` replaces the file's own, or its lack of any.
   explicit ModelFile(const std::filesystem::path& path,
                      std::optional<Pooling> pooling = std::nullopt);
+
+  /// Takes the model's prediction layers from a file of their own. False, with nothing changed, if
+  /// that file is a model by itself. Throws `kBadModel` if it belongs to another model.
+  bool attach_sidecar(const std::filesystem::path& path);
+  /// A sidecar that is a small model of its own, and predicts from the KV caches of this one's last
+  /// two layers, as Gemma 4's do. Null if there is none.
+  const File* assistant() const { return assistant_; }
 
   /// The file, or the first shard.
   const std::filesystem::path& path() const { return shards_.front().file.path(); }
@@ -62,6 +78,7 @@ class ModelFile {
   int layers() const { return layers_; }
   /// The layers that every token goes through. The rest, at the end, predict further tokens.
   int main_layers() const { return main_layers_; }
+  bool has_prediction_weights() const;
   /// The floats in a hidden state.
   int width() const { return static_cast<int>(embedding().info->ne[0]); }
   /// The floats in a row of an image. Some models feed several layers from it.
@@ -72,6 +89,8 @@ class ModelFile {
 
   std::optional<std::string> text(const std::string& key) const;
   std::optional<bool> flag(const std::string& key) const;
+  /// One integer or an array of them. Empty if the key has neither.
+  std::vector<std::int64_t> integers(const std::string& key) const;
   /// The architecture's integer `key`, such as "block_count"; for an array, its largest value.
   std::optional<std::int64_t> parameter(std::string_view key) const;
 
@@ -105,10 +124,12 @@ class ModelFile {
   void open_other_shards(int count);
   void check_model();
   void copy_parameters();
+  void add_parameters_of(const Shard& sidecar);
   void choose_kind(std::optional<Pooling> pooling);
   int required_parameter(std::string_view key, std::int64_t most) const;
 
   std::deque<Shard> shards_;
+  const File* assistant_ = nullptr;
   std::vector<StoredTensor> tensors_;
   gguf_context_ptr parameters_{gguf_init_empty()};
   std::string architecture_;

@@ -6,82 +6,81 @@
 #include <string_view>
 
 #include "base/fail.h"
+#include "llama/runtime.h"
 #include "model/gguf_header.h"
-#include "model/llama_runtime.h"
-#include "model/slice_metadata.h"
+#include "model/lookups.h"
 
 namespace baton {
 namespace {
 
-constexpr std::array<std::string_view, 2> kPredicting = {"qwen35", "qwen35moe"};
-constexpr std::string_view kOutputBias = "output.bias";
-
-/// The smallest type that every back end can read rows of.
-ggml_type blank_type(const ModelFile& model) {
-  for (const ggml_type type : {GGML_TYPE_Q2_K, GGML_TYPE_Q4_0}) {
-    if (model.width() % ggml_blck_size(type) == 0) return type;
+/// The tensor's shape, with `tokens` in place of the vocabulary's size.
+std::vector<std::int64_t> shape_for(const ModelFile& model, const StoredTensor& tensor,
+                                    int tokens) {
+  std::vector<std::int64_t> shape(tensor.info->ne, tensor.info->ne + GGML_MAX_DIMS);
+  const std::string_view name = tensor.name();
+  if (name == "output.bias") shape[0] = tokens;
+  if (name == kOutputTensor || name.ends_with(".nextn.shared_head_head.weight") ||
+      (is_token_table(name) && !is_ngram_table(model, name))) {
+    if (shape[1] == model.vocabulary_size()) shape[1] = tokens;
   }
-  return GGML_TYPE_F16;
+  return shape;
 }
 
-Patchwork cut_out(const ModelFile& model, LayerRange layers, int step_rows, bool ties_output) {
-  const LlamaGuard guard;
+std::uint64_t held_bytes(const ModelFile& model, const StoredTensor& tensor, LayerRange layers) {
+  const std::string_view name = tensor.name();
   const bool is_last = layers.end == model.layers();
   const bool gives_logits = is_last && !model.pools();
-  const int rows = gives_logits ? model.vocabulary_size() : step_rows;
-  GgufHeader header;
-  describe_slice(model, layers, header);
-  header.set_integer(model.architecture() + ".vocab_size", rows);
-
-  std::vector<Patchwork::Patch> patches;
-  const auto keep = [&](const StoredTensor& tensor, std::string_view name) {
-    const std::uint64_t offset =
-        header.add_tensor(std::string(name), tensor.info->type, tensor.info->ne);
-    patches.push_back({offset, tensor.bytes(), tensor.file, tensor.offset});
-  };
-  const auto blank = [&](std::string_view name) {
-    const std::array<std::int64_t, 2> shape = {model.width(), rows};
-    const bool is_bias = name == kOutputBias;
-    header.add_tensor(std::string(name), is_bias ? GGML_TYPE_F32 : blank_type(model),
-                      std::span(shape).last(is_bias ? 1 : 2));
-  };
-  const bool has_output = model.find_tensor(kOutputTensor) != nullptr;
-  for (const StoredTensor& tensor : model.tensors()) {
-    const std::string_view name = tensor.name();
-    if (const std::optional<int> layer = tensor.layer()) {
-      if (*layer >= model.layers()) model.reject(fmt::format("{} is past the last layer", name));
-      if (!layers.contains(*layer)) continue;
-      keep(tensor, fmt::format("blk.{}{}", *layer - layers.begin, name.substr(name.find('.', 4))));
-    } else if (!gives_logits) {
-      if (name == kEmbeddingTensor || name == kOutputTensor || name == kOutputBias) {
-        blank(name);
-      } else if (!name.starts_with("output.") && (is_last || !name.starts_with("cls."))) {
-        keep(tensor, name);
-      }
-    } else if (name == kEmbeddingTensor && has_output && (ties_output || layers.begin > 0)) {
-      if (!ties_output) blank(name);
-    } else {
-      keep(tensor, name == kOutputTensor && ties_output ? kEmbeddingTensor : name);
-    }
+  bool is_held = true;
+  if (name == kEmbeddingTensor) {
+    is_held = gives_logits && (layers.begin == 0 || model.find_tensor(kOutputTensor) == nullptr);
+  } else if (name == kPerLayerTable) {
+    // An image's rows read the first row in place, without a lookup.
+    return layers.begin == 0 ? std::min<std::uint64_t>(tensor.info->nb[1], tensor.bytes()) : 0;
+  } else if (const std::optional<int> layer = tensor.layer()) {
+    if (*layer >= model.layers()) model.reject(fmt::format("{} is past the last layer", name));
+    is_held = layers.contains(*layer) && !is_token_table(name);
+  } else if (name.starts_with("output.")) {
+    is_held = gives_logits;
+  } else if (name.starts_with("cls.")) {
+    is_held = is_last;
   }
+  return is_held ? tensor.bytes() : 0;
+}
+
+Patchwork cut_out(const ModelFile& model, LayerRange layers, int step_rows) {
+  const LlamaGuard guard;
+  const bool gives_logits = layers.end == model.layers() && !model.pools();
+  const int tokens = gives_logits ? model.vocabulary_size() : step_rows;
+  GgufHeader header;
+  gguf_set_kv(header.get(), model.parameters());
+  header.set_text("tokenizer.ggml.model", "no_vocab");
+  header.set_integer(model.architecture() + ".vocab_size", tokens);
+  header.set_integer(model.architecture() + ".block_count", model.layers());
+  if (const StoredTensor* const segments = model.find_tensor(kSegmentTensor); model.pools()) {
+    header.set_integer("tokenizer.ggml.token_type_count",
+                       segments != nullptr ? segments->info->ne[1] : 1);
+  }
+
+  std::vector<std::uint64_t> held;
+  std::vector<Patchwork::Patch> patches;
+  std::uint64_t size = 0;
+  for (const StoredTensor& tensor : model.tensors()) {
+    header.add_tensor(std::string(tensor.name()), tensor.info->type,
+                      shape_for(model, tensor, tokens));
+    const std::uint64_t bytes = held.emplace_back(held_bytes(model, tensor, layers));
+    if (bytes > 0) patches.push_back({size, bytes, tensor.file, tensor.offset});
+    size += round_up(bytes, GGUF_DEFAULT_ALIGNMENT);
+  }
+  gguf_set_arr_data(header.get(), kHeldBytesKey, GGUF_TYPE_UINT64, held.data(), held.size());
   std::string bytes = header.serialize();
   for (Patchwork::Patch& patch : patches) patch.offset += bytes.size();
-  const std::uint64_t size = bytes.size() + header.data_bytes();
+  size += bytes.size();
   return {std::move(bytes), std::move(patches), size};
 }
 
 }  // namespace
 
-bool can_predict(const ModelFile& model) {
-  return model.layers() - model.main_layers() == 1 &&
-         std::ranges::count(kPredicting, model.architecture()) > 0;
-}
-
-std::uint64_t blank_table_bytes(const ModelFile& model, int rows) {
-  return ggml_row_size(blank_type(model), model.width()) * rows;
-}
-
-Slice::Slice(const ModelFile& model, LayerRange layers, int step_rows, bool ties_output)
-    : Patchwork(cut_out(model, layers, step_rows, ties_output)) {}
+Slice::Slice(const ModelFile& model, LayerRange layers, int step_rows)
+    : Patchwork(cut_out(model, layers, step_rows)) {}
 
 }  // namespace baton

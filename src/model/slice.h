@@ -1,34 +1,27 @@
 #pragma once
 
-#include <cstdint>
-
 #include "base/patchwork.h"
 #include "base/types.h"
 #include "model/model_file.h"
 
 namespace baton {
 
-/// Whether the model has a multi-token-prediction layer that libllama can run.
-bool can_predict(const ModelFile& model);
+/// An array in a slice's header: how many bytes of each tensor follow. Absent: all of every tensor.
+inline constexpr const char* kHeldBytesKey = "baton.held_bytes";
 
-/// The size of the table of zeros that stands in for `rows` embeddings.
-std::uint64_t blank_table_bytes(const ModelFile& model, int rows);
-
-/// A range of a model's layers, as the bytes of a small GGUF model of its own. Only the header is
-/// made; the tensors are read from the model's file, which must outlive the slice. Whether it
-/// computes what those layers do in the whole model is for stage/cut_checker.h to say.
+/// What a stage needs of a model: a GGUF header that describes every layer, so that libllama builds
+/// the whole model's graph, followed by the weights of only some layers. Only the header is made;
+/// the weights are read from the model's file, which must outlive the slice.
 ///
-/// The layers are numbered from 0, and there is no tokenizer. A slice that is not the whole model
-/// has no real embeddings, and only the last slice has the real output layer. A model that pools
-/// gets neither: libllama would compute and keep logits for every row.
+/// There is no tokenizer. The tables that are looked up by token are left out, since the head reads
+/// their rows from the file; only the whole model keeps its embeddings.
 class Slice final : public Patchwork {
  public:
-  /// `step_rows` is the most rows in a step: a stage feeds row numbers as token ids.
-  ///
-  /// libllama insists on an embedding table as large as the output layer. With `ties_output`, a
-  /// last slice presents its output layer as tied embeddings, which saves holding a blank table.
-  /// Not every architecture allows that.
-  Slice(const ModelFile& model, LayerRange layers, int step_rows, bool ties_output = false);
+  /// A slice that gives no logits claims a vocabulary of `step_rows` tokens, since libllama keeps
+  /// room for logits regardless, and a stage feeds it row numbers as token ids.
+  Slice(const ModelFile& model, LayerRange layers, int step_rows);
+  /// All the layers.
+  Slice(const ModelFile& model, int step_rows) : Slice(model, {0, model.layers()}, step_rows) {}
 };
 
 }  // namespace baton

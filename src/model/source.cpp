@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/log.h"
 #include "base/machine.h"
 #include "base/sha256.h"
 #include "base/text.h"
@@ -67,8 +68,8 @@ std::pair<std::string, std::string> split_hub_source(const std::string& source,
           colon == std::string::npos ? fallback : source.substr(colon + 1)};
 }
 
-LocalModel resolve(const ModelOptions& options, const ProgressCallback& on_progress) {
-  const std::string source = options.source.empty() ? std::string(kDefaultModel) : options.source;
+LocalModel resolve(const std::string& source, const ModelOptions& options,
+                   const ProgressCallback& on_progress) {
   if (source.starts_with("hf:")) {
     const auto [repository, quantization] = split_hub_source(source, options.quantization);
     const fs::path fetched =
@@ -102,6 +103,20 @@ LocalModel resolve(const ModelOptions& options, const ProgressCallback& on_progr
   return {source, shard ? shard->stem : fs::path(source).stem().string()};
 }
 
+LocalModel resolve_default(const ModelOptions& options, const ProgressCallback& on_progress) {
+  const auto is_cached = [&](std::string_view source) {
+    return is_in_hub_cache(std::string(source.substr(3)), options.quantization);
+  };
+  try {
+    return resolve(std::string(kDefaultModel), options, on_progress);
+  } catch (const Error& error) {
+    if (is_cached(kDefaultModel) || !is_cached(kEarlierDefaultModel)) throw;
+    log::warning("{}; taking the earlier default model, {}, from the cache", error.what(),
+                 kEarlierDefaultModel);
+    return resolve(std::string(kEarlierDefaultModel), options, on_progress);
+  }
+}
+
 template <typename Work>
 auto naming_files(const Work& work) {
   try {
@@ -115,7 +130,10 @@ auto naming_files(const Work& work) {
 }  // namespace
 
 LocalModel resolve_model(const ModelOptions& options, const ProgressCallback& on_progress) {
-  return naming_files([&] { return resolve(options, on_progress); });
+  return naming_files([&] {
+    return options.source.empty() ? resolve_default(options, on_progress)
+                                  : resolve(options.source, options, on_progress);
+  });
 }
 
 fs::path resolve_projector(const std::string& source, const ProgressCallback& on_progress) {

@@ -8,7 +8,10 @@
 
 namespace baton {
 
-inline constexpr std::string_view kDefaultModel = "hf:HuggingFaceTB/SmolLM2-360M-Instruct";
+inline constexpr std::string_view kDefaultModel = "hf:ibm-granite/granite-4.0-350m";
+/// The first release's default. It still serves set-ups that were made for it: those that name only
+/// a draft, which must have its vocabulary, and those that have it cached and cannot download.
+inline constexpr std::string_view kEarlierDefaultModel = "hf:HuggingFaceTB/SmolLM2-360M-Instruct";
 
 struct LocalModel {
   /// A GGUF file.

@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "base/large_stack.h"
 #include "base/text.h"
-#include "model/llama_runtime.h"
+#include "llama/runtime.h"
 
 namespace baton {
 namespace {
@@ -23,6 +23,7 @@ struct ArrayKey {
 constexpr std::array kTypedArrays = {
     ArrayKey{"tokenizer.ggml.scores", GGUF_TYPE_FLOAT32, GGUF_TYPE_INT32},
     ArrayKey{"tokenizer.ggml.token_type", GGUF_TYPE_INT32, GGUF_TYPE_UINT32},
+    ArrayKey{"tokenizer.ggml.suppress_tokens", GGUF_TYPE_INT32, GGUF_TYPE_UINT32},
 };
 
 void check_array_types(const ModelFile& model) {
@@ -77,6 +78,9 @@ Vocabulary::Vocabulary(const ModelFile& model) {
   for (Token token = 0; token < size(); ++token) {
     if (llama_vocab_is_eog(vocab_, token)) end_tokens_.push_back(token);
     longest_piece_ = std::max(longest_piece_, std::strlen(llama_vocab_get_text(vocab_, token)));
+  }
+  for (const std::int64_t token : model.integers("tokenizer.ggml.suppress_tokens")) {
+    if (token >= 0 && token < size()) suppressed_tokens_.push_back(static_cast<Token>(token));
   }
 }
 

@@ -41,6 +41,8 @@ class Vocabulary {
 
   /// The tokens with which the model ends a generation.
   const std::vector<Token>& end_tokens() const { return end_tokens_; }
+  /// The tokens that the model's makers say must never be sampled.
+  const std::vector<Token>& suppressed_tokens() const { return suppressed_tokens_; }
   /// The names of the start and end tokens. Empty for one that the model lacks.
   std::string start_name() const { return name_of(llama_vocab_bos(vocab_)); }
   std::string end_name() const { return name_of(llama_vocab_eos(vocab_)); }
@@ -54,6 +56,7 @@ class Vocabulary {
   const llama_vocab* vocab_ = nullptr;
   std::optional<WordPieces> word_pieces_;
   std::vector<Token> end_tokens_;
+  std::vector<Token> suppressed_tokens_;
   /// No token stands for more bytes than this.
   std::size_t longest_piece_ = 1;
 };

@@ -45,53 +45,27 @@ std::optional<Ranges> cheapest(const std::vector<std::vector<Candidate>>& candid
 
 }  // namespace
 
-bool CutSearch::may_be_legal(LayerRange range) const {
-  // A start that is out of step with the layers' pattern fails at every length from some on.
-  constexpr int kRefusalsToGiveUp = 3;
-  const auto ends = checked_.find(range.begin);
-  if (range.size() == 0 || ends == checked_.end()) return true;
-  if (const auto own = ends->second.find(range.end); own != ends->second.end()) return own->second;
-  int refusals = 0;
-  int shortest = rules_.layers;
-  for (const auto& [end, legal] : ends->second) {
-    refusals = legal ? 0 : refusals + 1;
-    if (refusals == 1) shortest = end;
+std::optional<Ranges> CutSearch::best(int stages, Spares spares, const Cost& cost) const {
+  std::vector<int> ends = {0};
+  for (int layer = 1; stages > 1 && layer < rules_.layers; ++layer) {
+    if (!rules_.objection(layer)) ends.push_back(layer);
   }
-  return refusals < kRefusalsToGiveUp || range.end < shortest;
-}
-
-bool CutSearch::is_legal(LayerRange range) {
-  if (range.size() == 0) return true;
-  std::map<int, bool>& ends = checked_[range.begin];
-  if (!ends.contains(range.end)) ends[range.end] = !rules_.objection(range);
-  return ends[range.end];
-}
-
-std::optional<Ranges> CutSearch::best(int stages, Spares spares, const Cost& cost) {
+  ends.push_back(rules_.layers);
+  const int head = stages - 1;
   std::vector<std::vector<Candidate>> candidates(stages);
-  for (int begin = 0; begin < rules_.layers; ++begin) {
-    for (int end = begin; end <= rules_.layers; ++end) {
-      const LayerRange range{begin, end};
-      const int head = stages - 1;
-      const int first = end == rules_.layers ? head : 0;
+  for (const int begin : std::span(ends).first(ends.size() - 1)) {
+    for (const int end : ends) {
+      if (end < begin || (end == begin && spares == Spares::kNone)) continue;
+      // The head ends the model, and the first stage starts it.
+      const int first = std::max(end == rules_.layers ? head : 0, begin > 0 ? 1 : 0);
       const int last = end == rules_.layers ? head : head - 1;
-      // The first stage starts the model.
-      const int from = std::max(first, begin > 0 ? 1 : 0);
-      if (from > last || (end > begin ? !rules_.is_plausible(range) : spares == Spares::kNone))
-        continue;
-      for (int stage = from; stage <= last; ++stage) {
-        if (const double price = end > begin ? cost(stage, range) : 0; price != kNever)
-          candidates[stage].push_back({range, price});
+      for (int stage = first; stage <= last; ++stage) {
+        if (const double price = end > begin ? cost(stage, {begin, end}) : 0; price != kNever)
+          candidates[stage].push_back({{begin, end}, price});
       }
     }
   }
-  while (true) {
-    for (std::vector<Candidate>& own : candidates)
-      std::erase_if(own, [&](const Candidate& one) { return !may_be_legal(one.range); });
-    std::optional<Ranges> ranges = cheapest(candidates, rules_.layers, spares);
-    if (!ranges || std::ranges::all_of(*ranges, [&](LayerRange one) { return is_legal(one); }))
-      return ranges;
-  }
+  return cheapest(candidates, rules_.layers, spares);
 }
 
 void CutSearch::check_counts(int layers, int workers, std::span<const int> cuts) {
@@ -114,7 +88,7 @@ void CutSearch::check_counts(int layers, int workers, std::span<const int> cuts)
   }
 }
 
-std::string CutSearch::nearest(std::span<const int> cuts) {
+std::string CutSearch::nearest(std::span<const int> cuts) const {
   const int workers = static_cast<int>(cuts.size());
   std::set<std::vector<int>> splits;
   for (const int direction : {-1, 1, 0}) {
@@ -139,12 +113,12 @@ std::string CutSearch::nearest(std::span<const int> cuts) {
   return fmt::format("the nearest legal cuts are {}", fmt::join(names, " or "));
 }
 
-Ranges CutSearch::follow(std::span<const int> cuts) {
+Ranges CutSearch::follow(std::span<const int> cuts) const {
   check_counts(rules_.layers, static_cast<int>(cuts.size()), cuts);
   Ranges ranges;
   for (std::size_t i = 0; i <= cuts.size(); ++i) {
     ranges.push_back({i == 0 ? 0 : cuts[i - 1], i < cuts.size() ? cuts[i] : rules_.layers});
-    if (const std::optional<std::string> reason = rules_.objection(ranges.back())) {
+    if (const auto reason = i < cuts.size() ? rules_.objection(cuts[i]) : std::nullopt) {
       fail(ErrorKind::kInvalidArgument, "the model cannot be split at {}, because {}; {}",
            fmt::join(cuts, ","), *reason, nearest(cuts));
     }

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <limits>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -18,17 +17,14 @@ using Ranges = std::vector<LayerRange>;
 /// Whether a split may leave workers out.
 enum class Spares { kNone, kIfNeeded, kFree };
 
-/// Which ranges of a model's layers can be stages.
+/// Where a model's layers can be cut.
 struct CutRules {
   int layers = 0;
-  /// Quick, and true of every legal range.
-  std::function<bool(LayerRange)> is_plausible;
-  /// Slow. Why the range is not legal, unless it is.
-  std::function<std::optional<std::string>(LayerRange)> objection;
+  /// Why there can be no cut before a layer, unless there can.
+  std::function<std::optional<std::string>(int layer)> objection;
 };
 
-/// Finds the best legal split while asking for few objections: it takes the best of all splits
-/// that are not known to be illegal, checks that one, and tries again if need be.
+/// Finds the best legal split.
 class CutSearch {
  public:
   static constexpr double kNever = std::numeric_limits<double>::infinity();
@@ -38,24 +34,20 @@ class CutSearch {
   explicit CutSearch(CutRules rules) : rules_(std::move(rules)) {}
 
   /// The legal split with the least sum of costs.
-  std::optional<Ranges> best(int stages, Spares spares, const Cost& cost);
+  std::optional<Ranges> best(int stages, Spares spares, const Cost& cost) const;
 
   /// The ranges of a split given by hand. Throws `kInvalidArgument` unless it is legal, with the
   /// reason and the nearest splits that are.
-  Ranges follow(std::span<const int> cuts);
+  Ranges follow(std::span<const int> cuts) const;
 
   /// Throws `kInvalidArgument` unless there can be a layer for each stage, and a cut for each
   /// worker or none.
   static void check_counts(int layers, int workers, std::span<const int> cuts);
 
  private:
-  bool may_be_legal(LayerRange range) const;
-  bool is_legal(LayerRange range);
-  std::string nearest(std::span<const int> cuts);
+  std::string nearest(std::span<const int> cuts) const;
 
   CutRules rules_;
-  /// For each first layer, whether each end that has been checked is legal.
-  std::map<int, std::map<int, bool>> checked_;
 };
 
 }  // namespace baton

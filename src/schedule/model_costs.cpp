@@ -42,11 +42,13 @@ Fit CostModel::place(const Capacity& machine, LayerRange range, int context, int
   fit.ram_bytes = costs_.process_bytes + compute + bytes(fit.on_cpu);
   if (gpu_layers > 0) fit.gpu_bytes = compute + bytes(fit.on_gpu);
   if (is_head) {
-    const double table = range.begin == 0 ? costs_.whole_table_bytes : costs_.split_table_bytes;
-    fit.ram_bytes += costs_.head_bytes + table;
-    if (fit.output_on_gpu && table == 0) fit.ram_bytes += costs_.output_bytes;
+    const double table = costs_.whole_table_bytes == 0 && fit.output_on_gpu
+                             ? costs_.output_bytes
+                             : costs_.whole_table_bytes;
+    fit.ram_bytes += costs_.head_bytes + (range.begin == 0 ? table : 0);
     (fit.output_on_gpu ? fit.gpu_bytes : fit.ram_bytes) += bytes(fit.output);
   }
+  fit.ram_bytes = std::max(fit.ram_bytes, costs_.process_bytes + costs_.start_bytes);
   if (machine.gpu_shares_ram) fit.ram_bytes += fit.gpu_bytes;
   fit.missing_bytes = std::max(0.0, fit.ram_bytes - static_cast<double>(machine.ram_bytes)) +
                       std::max(0.0, fit.gpu_bytes - static_cast<double>(machine.gpu_bytes));

@@ -29,18 +29,19 @@ struct ModelCosts {
   /// The share of the experts that one row goes through.
   double experts_used = 0;
   double bits_per_weight = 0;
-  /// One hidden state.
-  double row_bytes = 0;
+  /// For each main layer, what a row brings across the cut before it.
+  std::vector<double> row_bytes;
   /// In RAM on every stage: the program, steps in flight, and weights that belong to no layer.
   double process_bytes = 0;
   /// In RAM on the head: the tokenizer, logits and remembered answers.
   double head_bytes = 0;
-  /// The embedding table that libllama holds in RAM beside the output layer, on a head that has
-  /// the whole model and on one that has not. 0 if the two are one tensor.
+  /// The embedding table, which only a head that has the whole model holds beside the output layer.
+  /// 0 if the two are one tensor.
   double whole_table_bytes = 0;
-  double split_table_bytes = 0;
   /// What a GPU's copy of that one tensor takes.
   double output_bytes = 0;
+  /// All the layers' recurrent state, which every stage holds for a moment before its weights.
+  double start_bytes = 0;
   /// A step's working memory, and its growth with the KV pool.
   double compute_bytes = 0;
   double compute_cell_bytes = 0;

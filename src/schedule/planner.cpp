@@ -75,7 +75,7 @@ void share_gpus(std::vector<Machine>& machines) {
 
 class Planner {
  public:
-  Planner(ModelCosts costs, CutSearch& search, const PlanRequest& request)
+  Planner(ModelCosts costs, const CutSearch& search, const PlanRequest& request)
       : model_(std::move(costs)), search_(search), request_(request) {}
 
   /// The best plan that fits, if one does.
@@ -91,7 +91,7 @@ class Planner {
       if (is_balanced) return std::pow(typical_seconds(machine, fit), kPower);
       const bool is_alone = range.size() == model_.layers();
       return model_.step_seconds(machine.capacity, fit, 1, 1) +
-             (is_alone ? 0 : link_seconds(machine.from_previous, 1));
+             (is_alone ? 0 : link_seconds(machine.from_previous, range, 1));
     });
     if (!ranges) return std::nullopt;
     Plan plan = lay_out(*ranges, context);
@@ -183,8 +183,8 @@ class Planner {
     return model_.step_seconds(machine.capacity, fit, kTypicalRows, kTypicalRows / 2);
   }
 
-  double link_seconds(const LinkSpeed& link, double rows) const {
-    return link.seconds + (rows * model_.costs().row_bytes / link.bytes_per_second);
+  double link_seconds(const LinkSpeed& link, LayerRange into, double rows) const {
+    return link.seconds + (rows * model_.costs().row_bytes[into.begin] / link.bytes_per_second);
   }
 
   double objective(const Plan& plan) const {
@@ -212,8 +212,8 @@ class Planner {
                                   ? request_.machines[before->machine].from_head
                               : before->machine + 1 == stage.machine ? machine.from_previous
                                                                      : machine.from_head;
-      trip += link_seconds(link, rows);
-      slowest = std::max(slowest, link_seconds(link, rows) - link.seconds);
+      trip += link_seconds(link, stage.layers, rows);
+      slowest = std::max(slowest, link_seconds(link, stage.layers, rows) - link.seconds);
       before = &stage;
     }
     return clients / std::max(trip, groups * slowest);
@@ -291,7 +291,7 @@ class Planner {
   }
 
   CostModel model_;
-  CutSearch& search_;
+  const CutSearch& search_;
   const PlanRequest& request_;
 };
 
@@ -302,7 +302,7 @@ Plan make_plan(const ModelCosts& costs, const CutRules& rules, PlanRequest reque
                           request.split);
   even_out_twins(request.machines);
   share_gpus(request.machines);
-  CutSearch search(rules);
+  const CutSearch search(rules);
   const Planner planner(costs, search, request);
   const int context =
       request.context > 0 ? request.context : std::min(kLeastContext, request.longest_context);

@@ -16,6 +16,8 @@ struct SequenceNeeds {
   std::uint64_t budget_bytes = 0;
   /// The most that there may be.
   int most = 256;
+  /// Each id has a whole KV cache of its own, which `state_bytes` counts.
+  bool has_streams = false;
 };
 
 /// How many sequence ids the stages need.

@@ -1,5 +1,7 @@
 #include "stage/batch.h"
 
+#include "llama/internals.h"
+
 namespace baton {
 
 Batch::Batch(std::span<const Row> rows, bool output_all)
@@ -43,6 +45,7 @@ bool apply_op(llama_context& context, const CacheOp& op, int unused) {
   if (!cut_to(0)) return false;
   // libllama aborts on copying a part of a sequence, or gets it wrong.
   llama_memory_seq_cp(memory, raw(op.source), raw(op.sequence), -1, -1);
+  finish_copies(context);
   return op.kind == CacheOp::Kind::kCopy || cut_to(op.length);
 }
 

@@ -17,6 +17,9 @@ class Batch {
   Batch(const Batch&) = delete;
   Batch& operator=(const Batch&) = delete;
 
+  /// Then no row gives logits.
+  void drop_outputs() { outputs_.assign(outputs_.size(), 0); }
+
   /// Either input may be null. The result is valid while the batch and the inputs are.
   llama_batch with(Token* tokens, float* states);
 

@@ -3,33 +3,42 @@
 #include <fmt/ranges.h>
 #include <ggml-backend.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "base/fail.h"
 #include "base/machine.h"
 #include "base/memory.h"
 #include "kernels/kernels.h"
-#include "model/llama_runtime.h"
+#include "llama/runtime.h"
 
 namespace baton {
 namespace {
 
 std::uint64_t with_headroom(std::uint64_t free_bytes) { return free_bytes / 10 * 9; }
 
-/// As libllama chooses: integrated ones only if there are no others.
+std::string_view id_of(ggml_backend_dev_t device) {
+  ggml_backend_dev_props properties{};
+  ggml_backend_dev_get_props(device, &properties);
+  return properties.device_id != nullptr ? properties.device_id : "";
+}
+
+}  // namespace
+
 std::vector<ggml_backend_dev_t> find_gpus() {
   std::vector<ggml_backend_dev_t> gpus;
   for (const auto type : {GGML_BACKEND_DEVICE_TYPE_GPU, GGML_BACKEND_DEVICE_TYPE_IGPU}) {
     for (std::size_t i = 0; i < ggml_backend_dev_count(); ++i) {
       ggml_backend_device* const device = ggml_backend_dev_get(i);
-      if (ggml_backend_dev_type(device) == type) gpus.push_back(device);
+      if (ggml_backend_dev_type(device) != type) continue;
+      // CUDA and Vulkan both offer an NVIDIA card.
+      if (id_of(device).empty() || std::ranges::count(gpus, id_of(device), id_of) == 0)
+        gpus.push_back(device);
     }
     if (!gpus.empty()) break;
   }
   return gpus;
 }
-
-}  // namespace
 
 int thread_count(const ComputeOptions& options) {
   if (options.threads < 0 || options.threads > GGML_MAX_N_THREADS) {

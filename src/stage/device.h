@@ -1,5 +1,9 @@
 #pragma once
 
+#include <ggml-backend.h>
+
+#include <vector>
+
 #include "base/capacity.h"
 #include "baton/options.h"
 
@@ -21,6 +25,9 @@ struct Offload {
 
 /// Throws `kInvalidArgument` for a number that makes no sense.
 int thread_count(const ComputeOptions& options);
+
+/// The GPUs that libllama would choose: each once, and integrated ones only if there are no others.
+std::vector<ggml_backend_dev_t> find_gpus();
 
 /// What this machine has to offer now, with speeds that are only typical.
 Capacity find_capacity(const ComputeOptions& options);

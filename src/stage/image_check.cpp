@@ -7,7 +7,7 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "stage/llama_private.h"
+#include "llama/internals.h"
 
 namespace baton {
 namespace {

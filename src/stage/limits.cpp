@@ -17,10 +17,13 @@ ggml_type cache_type(std::string_view name) {
        name);
 }
 
-llama_context_params context_params(const StageLimits& limits, const ComputeOptions& compute) {
+llama_context_params context_params(const StageLimits& limits, const ComputeOptions& compute,
+                                    bool has_streams) {
   if (limits.sequences < 1 || limits.sequences > StageLimits::kMaxSequences ||
       limits.step_rows < 1 || limits.step_rows > StageLimits::kMaxStepRows ||
-      limits.context_tokens < 1 || limits.context_tokens > StageLimits::kMaxContextTokens) {
+      limits.context_tokens < 1 ||
+      limits.context_tokens >
+          StageLimits::kMaxContextTokens / (has_streams ? limits.sequences : 1)) {
     fail(ErrorKind::kInvalidArgument,
          "a stage cannot have {} cells, {} sequences and {} rows a step", limits.context_tokens,
          limits.sequences, limits.step_rows);
@@ -30,11 +33,16 @@ llama_context_params context_params(const StageLimits& limits, const ComputeOpti
   params.n_batch = params.n_ubatch = std::max(limits.step_rows, limits.sequences);
   params.n_ctx = std::max<std::uint32_t>(limits.context_tokens, params.n_batch);
   params.n_seq_max = limits.sequences;
-  params.kv_unified = true;
-  // A window's cache then has a cell for each of the pool's, so checkpoints can never fill it.
-  params.swa_full = true;
+  if (has_streams) params.n_ctx *= limits.sequences;
+  params.kv_unified = !has_streams;
+  // A shared window's cache then has a cell for each of the pool's, so checkpoints can never fill
+  // it.
+  params.swa_full = !has_streams;
   params.type_k = cache_type(limits.cache_type_k);
   params.type_v = cache_type(limits.cache_type_v);
+  // Flash attention would round them to F16.
+  if (params.type_k == GGML_TYPE_F32 && params.type_v == GGML_TYPE_F32)
+    params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
   params.n_threads = params.n_threads_batch = thread_count(compute);
   params.no_perf = true;
   // Offloading an operation would copy weights that the kernels have rearranged to a GPU.

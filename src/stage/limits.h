@@ -30,7 +30,8 @@ struct StageLimits {
 /// Throws `kInvalidArgument` unless a KV cache can have the type of that name.
 ggml_type cache_type(std::string_view name);
 
-/// Throws `kInvalidArgument` for limits that are out of range.
-llama_context_params context_params(const StageLimits& limits, const ComputeOptions& compute);
+/// Throws `kInvalidArgument` for limits that are out of range. For `has_streams`, see `Survey`.
+llama_context_params context_params(const StageLimits& limits, const ComputeOptions& compute,
+                                    bool has_streams = false);
 
 }  // namespace baton

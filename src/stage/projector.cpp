@@ -11,7 +11,8 @@
 #include "base/fail.h"
 #include "base/sha256.h"
 #include "kernels/kernels.h"
-#include "model/llama_runtime.h"
+#include "llama/runtime.h"
+#include "llama/versions.h"
 #include "stage/device.h"
 #include "stage/image_check.h"
 
@@ -133,11 +134,10 @@ class Projector::Impl {
   /// For any thread, once the file has passed `check_image`.
   mtmd::input_chunks_ptr divide(const std::string& file) const {
     const LlamaGuard guard;
-    const mtmd::bitmap_ptr pixels(mtmd_helper_bitmap_init_from_buf(
-        context_.get(), reinterpret_cast<const unsigned char*>(file.data()), file.size()));
+    const mtmd::bitmap_ptr pixels = decode_image(*context_, file);
     if (!pixels) fail(ErrorKind::kInvalidArgument, "an image is damaged or cut short");
     mtmd::input_chunks_ptr chunks(mtmd_input_chunks_init());
-    const mtmd_input_text marker{mtmd_default_marker(), false, true};
+    const mtmd_input_text marker = image_prompt();
     const mtmd_bitmap* bitmap = pixels.get();
     try {
       std::int32_t status = 0;
@@ -183,12 +183,5 @@ ImageReading Projector::read(std::string file) const {
 }
 
 std::vector<float> Projector::encode(const ImageTile& tile) { return impl_->encode(tile); }
-
-bool media_can_cross_cuts(const ModelFile& model) {
-  // In libllama's other graphs, only a scale before the first layer asks what kind a batch is.
-  return model.architecture() != "cogvlm" &&
-         model.parameter("embedding_length_per_layer_input").value_or(0) == 0 &&
-         model.architecture() != "gemma3n";
-}
 
 }  // namespace baton

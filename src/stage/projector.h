@@ -48,8 +48,4 @@ class Projector {
   std::unique_ptr<Impl> impl_;
 };
 
-/// False if rows of media take another way through the layers than the tokens with which cuts are
-/// checked.
-bool media_can_cross_cuts(const ModelFile& model);
-
 }  // namespace baton

@@ -5,18 +5,20 @@
 #include <cstdio>
 #include <memory>
 #include <string>
-#include <vector>
+#include <utility>
 
 #include "base/fail.h"
-#include "model/llama_runtime.h"
+#include "base/types.h"
+#include "llama/versions.h"
+#include "model/slice.h"
 
 namespace baton {
 namespace {
 
-/// Presents a `ByteSource` as a `FILE`, which is what libllama reads.
+/// Presents a `ByteSource` as a `FILE`, which is what libllama reads. It claims to be of `size`.
 class SourceStream {
  public:
-  explicit SourceStream(const ByteSource& source) : source_(source), size_(source.size()) {
+  SourceStream(const ByteSource& source, std::uint64_t size) : source_(source), size_(size) {
 #ifdef __APPLE__
     file_.reset(funopen(
         this,
@@ -39,14 +41,14 @@ class SourceStream {
     };
     file_.reset(fopencookie(this, "r", functions));
 #endif
-    if (!file_ || std::setvbuf(file(), buffer_.data(), _IOFBF, buffer_.size()) != 0) {
-      fail(ErrorKind::kInternal, "cannot open a stream over the model");
-    }
+    if (!file_) fail(ErrorKind::kInternal, "cannot open a stream over the model");
   }
 
   std::FILE* file() const { return file_.get(); }
-  /// Why a read failed, if one did.
-  const std::string& problem() const { return problem_; }
+  /// Why a read failed if one did, and else what llama.cpp said.
+  [[noreturn]] void reject(const LlamaGuard& guard) const {
+    throw Error(ErrorKind::kBadModel, problem_.empty() ? guard.reason() : problem_);
+  }
 
  private:
   struct Close {
@@ -56,8 +58,8 @@ class SourceStream {
   static SourceStream& of(void* self) { return *static_cast<SourceStream*>(self); }
 
   ssize_t read(char* out, std::size_t count) noexcept {
-    if (position_ >= size_) return 0;
-    count = std::min<std::uint64_t>(count, size_ - position_);
+    if (position_ >= source_.size()) return 0;
+    count = std::min<std::uint64_t>(count, source_.size() - position_);
     try {
       source_.read(position_, {out, count});
     } catch (const std::exception& error) {
@@ -81,23 +83,70 @@ class SourceStream {
   std::uint64_t size_;
   std::uint64_t position_ = 0;
   std::string problem_;
-  std::vector<char> buffer_ = std::vector<char>(std::size_t{256} * 1024);
   std::unique_ptr<std::FILE, Close> file_;
 };
 
 }  // namespace
 
-llama_model_ptr load_model(const ByteSource& source, llama_model_params params) {
+SliceLoader::SliceLoader(const ByteSource& slice) : slice_(slice) {
   const LlamaGuard guard;
-  const SourceStream stream(source);
-  params.use_mmap = false;
-  params.use_direct_io = false;
+  const SourceStream stream(slice, slice.size());
+  survive_division([&] {
+    header_.reset(gguf_init_from_file_ptr(stream.file(), {.no_alloc = true, .ctx = nullptr}));
+  });
+  if (!header_) stream.reject(guard);
+  const gguf_context* const header = header_.get();
+  // Under the guard, ggml throws for a key that is missing or of another type.
+  const std::string architecture =
+      gguf_get_val_str(header, gguf_find_key(header, "general.architecture"));
+  const std::uint32_t layers =
+      gguf_get_val_u32(header, gguf_find_key(header, (architecture + ".block_count").c_str()));
+  const std::int64_t count = gguf_get_n_tensors(header);
+  const std::int64_t held = gguf_find_key(header, kHeldBytesKey);
+  bool is_sound =
+      layers <= kMaxLayers && (held < 0 || (gguf_get_arr_type(header, held) == GGUF_TYPE_UINT64 &&
+                                            std::cmp_equal(gguf_get_arr_n(header, held), count)));
+  layers_ = static_cast<int>(layers);
+  std::uint64_t offset = full_size_ = gguf_get_data_offset(header);
+  for (std::int64_t i = 0; i < count && is_sound; ++i) {
+    const std::uint64_t all = gguf_get_tensor_size(header, i);
+    const std::uint64_t bytes =
+        held < 0 ? all : static_cast<const std::uint64_t*>(gguf_get_arr_data(header, held))[i];
+    // A plain GGUF file may have another alignment.
+    if (held < 0) offset = gguf_get_data_offset(header) + gguf_get_tensor_offset(header, i);
+    is_sound = bytes <= std::min(all, slice.size()) && offset + bytes <= slice.size();
+    held_bytes_.push_back(bytes);
+    offsets_.push_back(offset);
+    offset += round_up(bytes, GGUF_DEFAULT_ALIGNMENT);
+    full_size_ += round_up(all, GGUF_DEFAULT_ALIGNMENT);
+  }
+  full_size_ = std::max(full_size_, slice.size());
+  if (!is_sound) fail(ErrorKind::kBadModel, "the slice's header does not describe its weights");
+}
+
+llama_model_ptr SliceLoader::load(llama_model_params params, bool predicts) const {
+  const LlamaGuard guard;
+  const SourceStream stream(slice_, full_size_);
+  load_no_weights(params, predicts);
   llama_model_ptr model;
   survive_division([&] { model.reset(llama_model_load_from_file_ptr(stream.file(), params)); });
-  if (!model) {
-    throw Error(ErrorKind::kBadModel, stream.problem().empty() ? guard.reason() : stream.problem());
-  }
+  if (!model) stream.reject(guard);
   return model;
+}
+
+std::size_t SliceLoader::number_of(const ggml_tensor& weight) const {
+  const std::int64_t number = gguf_find_tensor(header_.get(), weight.name);
+  if (number < 0 || gguf_get_tensor_size(header_.get(), number) != ggml_nbytes(&weight))
+    fail(ErrorKind::kBadModel, "llama.cpp wants a weight {} that is not in the file", weight.name);
+  return static_cast<std::size_t>(number);
+}
+
+std::uint64_t SliceLoader::held_bytes(const ggml_tensor& weight) const {
+  return held_bytes_[number_of(weight)];
+}
+
+std::uint64_t SliceLoader::offset_of(const ggml_tensor& weight) const {
+  return offsets_[number_of(weight)];
 }
 
 llama_context_ptr make_context(llama_model& model, const llama_context_params& params) {

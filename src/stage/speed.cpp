@@ -10,8 +10,8 @@
 #include "base/patchwork.h"
 #include "base/sha256.h"
 #include "base/types.h"
+#include "llama/runtime.h"
 #include "model/gguf_header.h"
-#include "model/llama_runtime.h"
 #include "model/model_file.h"
 #include "stage/stage.h"
 

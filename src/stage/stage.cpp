@@ -1,9 +1,6 @@
 #include "stage/stage.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
-#include <array>
 #include <exception>
 #include <numeric>
 #include <optional>
@@ -11,41 +8,28 @@
 #include "base/fail.h"
 #include "base/memory.h"
 #include "kernels/kernels.h"
-#include "model/llama_runtime.h"
-#include "model/model_file.h"
+#include "llama/internals.h"
+#include "llama/versions.h"
+#include "model/lookups.h"
+#include "model/slice.h"
 #include "stage/batch.h"
-#include "stage/boundary.h"
+#include "stage/cuts/boundary.h"
+#include "stage/file_lookups.h"
+#include "stage/offload.h"
 #include "stage/positions.h"
 #include "stage/predictor.h"
-#include "stage/slice_loader.h"
 #include "stage/step_check.h"
 #include "stage/survey.h"
+#include "stage/tensor_memory.h"
+#include "stage/tensor_roles.h"
 
 namespace baton {
 namespace {
 
-llama_model_ptr load_weights(const ByteSource& slice, bool is_last, const StageLimits& limits,
-                             const ComputeOptions& compute) {
-  llama_model_params params =
-      compute.gpu_layers == 0 ? cpu_model_params() : llama_model_default_params();
-  params.n_gpu_layers = std::min(compute.gpu_layers, kMaxLayers + 1);
-  // libllama counts the output layer as one, even if it is blank.
-  if (!is_last && compute.gpu_layers > 0) ++params.n_gpu_layers;
-  params.use_extra_bufts = limits.repacks && !compute.kernels;
-  params.no_host = compute.kernels;
-
-  std::vector<int> layers(std::clamp(compute.cpu_expert_layers, 0, kMaxLayers));
-  std::iota(layers.begin(), layers.end(), 0);
-  const std::string experts = fmt::format(R"(^blk\.({})\.ffn_\w+exps\.)", fmt::join(layers, "|"));
-  const std::array<llama_model_tensor_buft_override, 2> overrides = {
-      {{experts.c_str(), ggml_backend_cpu_buffer_type()}, {nullptr, nullptr}}};
-  if (!layers.empty() && compute.gpu_layers != 0) params.tensor_buft_overrides = overrides.data();
-  return load_model(slice, params);
-}
-
 /// The BLAS back end would claim large products before the kernels see them.
 void unload_blas() {
   static const bool done = [] {
+    const LlamaGuard started;
     if (ggml_backend_reg* const blas = ggml_backend_reg_by_name("BLAS")) ggml_backend_unload(blas);
     return true;
   }();
@@ -63,30 +47,48 @@ int output_size(const llama_model& model, enum llama_pooling_type pooling) {
 
 class Stage::Impl {
  public:
-  Impl(const ByteSource& slice, const Seams& seams, const StageLimits& limits,
-       const ComputeOptions& compute, const ModelFile* predicting)
-      : is_last_(!seams.exit), rules_{limits} {
-    llama_context_params params = context_params(limits, compute);
+  Impl(const ByteSource& bytes, const CutPoints& cuts, const StageLimits& limits,
+       const ComputeOptions& compute, const ModelFile* file, bool predicts)
+      : cuts_(cuts), file_(file), rules_{limits} {
     if (compute.kernels) unload_blas();
-    Survey survey = survey_slice(slice, params, predicting != nullptr);
-    pools_ = params.embeddings = survey.pools;
-    if ((survey.pools || survey.has_encoder) && (seams.entry || seams.exit))
+    const LlamaGuard guard;
+    Survey survey = survey_slice(bytes, context_params(limits, compute), predicts);
+    const SliceLoader slice(bytes);
+    const LayerRange layers{cuts.entry ? cuts.entry->layer : 0,
+                            cuts.exit ? cuts.exit->layer : slice.layers()};
+    const bool is_part = layers.size() < slice.layers();
+    if (layers.size() < 1 || layers.end > slice.layers() || (is_part && !cuts.entry))
+      fail(ErrorKind::kInvalidArgument, "the cuts do not lie within the model");
+    if ((survey.pools || survey.has_encoder) && is_part)
       fail(ErrorKind::kBadModel, "only a model that continues text can be split");
-    if (seams.entry || pools_ || predicting != nullptr) boundary_.emplace(seams, survey.last_state);
+    if (predicts && (survey.last_state_width == 0 || !cuts.entry || file == nullptr))
+      fail(ErrorKind::kBadModel, "llama.cpp {} cannot run its prediction layer", llama_build());
+    if (cuts.entry) boundary_.emplace(*cuts.entry, cuts.exit, survey.last_state_width);
     positions_ = Positions(limits.sequences);
     if (compute.kernels) kernels_.emplace(std::move(survey.packable_weights));
 
-    model_ = load_weights(slice, is_last_, limits, compute);
-    width_ = static_cast<std::size_t>(llama_model_n_embd(model_.get()));
-    if (boundary_ || kernels_) {
+    StageLimits own = limits;
+    // An assistant works on a sequence of its own in this context's cache.
+    if (predicts && file->assistant() != nullptr) ++own.sequences;
+    llama_context_params params = context_params(own, compute, survey.has_streams);
+    params.flash_attn_type = survey.flash_attention;
+    pools_ = params.embeddings = survey.pools;
+    if (boundary_ || kernels_ || (file != nullptr && token_tables(*file).size() > 1)) {
       params.cb_eval = &Impl::on_node;
       params.cb_eval_user_data = this;
     }
+    // ggml would copy the other stages' weights to the GPU too.
+    if (is_part) params.op_offload = false;
+    model_ = load_for_devices(slice, layers, compute, limits.repacks, predicts);
     context_ = make_context(*model_, params);
-    describe_inputs(!pools_ && !survey.has_encoder && predicting == nullptr);
+    if (predicts) keep_last_states(*context_, false);
+    memory_.add_caches(*context_, {layers.begin, cuts.exit ? layers.end : kMaxLayers});
+    load_weights(slice, predicts);
+    describe_inputs(!pools_ && !survey.has_encoder && !predicts);
     output_size_ = output_size(*model_, llama_pooling_type(context_.get()));
-    if (predicting != nullptr) {
-      predictor_.emplace(*model_, params, *predicting, kernels_ ? &*kernels_ : nullptr);
+    if (predicts) {
+      predictor_.emplace(*model_, *context_, memory_, limits, compute, *file,
+                         survey.last_state_width, kernels_ ? &*kernels_ : nullptr);
     }
     warm_up(survey.has_encoder);
     return_freed_memory();
@@ -107,22 +109,44 @@ class Stage::Impl {
   void clear() {
     const LlamaGuard guard;
     llama_memory_clear(llama_get_memory(context_.get()), false);
+    memory_.release_unused();
     positions_ = Positions(rules_.limits.sequences);
     for (int id = 0; predictor_ && id < rules_.limits.sequences; ++id)
       predictor_->apply({CacheOp::Kind::kDrop, SequenceId{id}});
   }
 
-  bool reads_tokens() const { return !boundary_; }
+  const CutPoints& cuts() const { return cuts_; }
   Predictor* predictor() { return predictor_ ? &*predictor_ : nullptr; }
 
  private:
+  void load_weights(const SliceLoader& slice, bool predicts) {
+    // Of the prediction layers, only the first is ever run.
+    const int layers = file_ != nullptr ? file_->main_layers() + (predicts ? 1 : 0) : kMaxLayers;
+    // Embeddings that the head looks up are still needed if they are the output layer too.
+    std::set<const ggml_tensor*> multiplied;
+    const auto sequences = static_cast<int>(llama_n_seq_max(context_.get()));
+    for (const ggml_tensor* node :
+         nodes_of(build_graph(*context_, {sequences, sequences, sequences}))) {
+      if (!is_lookup(*node)) multiplied.insert(node->src[0]);
+    }
+    memory_.load_weights(*model_, slice, [&](const ggml_tensor& weight) {
+      if (weight.name == kEmbeddingTensor) return !boundary_ || multiplied.contains(&weight);
+      return layer_of(weight) < layers;
+    });
+    reserve_working_memory(*context_);
+  }
+
   void describe_inputs(bool takes_media) {
     rules_.has_axes = has_position_axes(*model_);
     rules_.positions = llama_model_n_ctx_train(model_.get());
-    rules_.text_width = boundary_ ? width_ : 0;
-    const auto wide = static_cast<std::size_t>(llama_model_n_embd_inp(model_.get()));
-    if (takes_media && (wide == width_ || !boundary_ || boundary_->enters_at_lookup()))
-      rules_.media_width = wide;
+    rules_.reads_tokens = !cuts_.entry;
+    rules_.takes_media = takes_media;
+    image_width_ = static_cast<std::size_t>(llama_model_n_embd_inp(model_.get()));
+    if (!cuts_.entry) rules_.media_width = image_width_;
+    if (!cuts_.entry || cuts_.entry->in_lockstep) return;
+    rules_.text_width = cuts_.entry->width();
+    if (cuts_.entry->layer == 0 && !cuts_.entry->parts.empty())
+      rules_.media_width = image_width_ + cuts_.entry->width() - cuts_.entry->parts.front().width();
   }
 
   void apply(const CacheOp& op, Step& step) {
@@ -144,15 +168,16 @@ class Stage::Impl {
     if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
     if (status == 1) fail(ErrorKind::kInternal, "the KV cache has no room for a step");
     if (status != 0) fail(ErrorKind::kInternal, "a step failed: {}", guard.reason());
-    if (boundary_) boundary_->check_complete();
+    if (boundary_) step.values = boundary_->finish();
     positions_.follow(step);
-    if (is_last_) collect_outputs(step);
+    if (!cuts_.exit) collect_outputs(step);
     if (!predictor_ || !boundary_) return;
     const std::span<const float> states = boundary_->last_states();
+    const std::size_t width = states.size() / step.rows.size();
     predictor_->follow(step, states);
     for (std::size_t i = 0; i < step.rows.size(); ++i) {
       if (step.rows[i].sampled)
-        std::ranges::copy(states.subspan(i * width_, width_), std::back_inserter(step.states));
+        std::ranges::copy(states.subspan(i * width, width), std::back_inserter(step.states));
     }
   }
 
@@ -160,27 +185,41 @@ class Stage::Impl {
   static bool on_node(ggml_tensor* node, bool asking, void* user) noexcept {
     Impl& self = *static_cast<Impl*>(user);
     try {
-      if (!asking) return !self.callback_error_ && self.boundary_ && self.boundary_->visit(*node);
-      if (self.kernels_) self.kernels_->adopt(*node);
-      return self.boundary_ && self.boundary_->wants(*node);
+      if (!self.callback_error_) return asking ? self.wants(*node) : self.visit(*node);
     } catch (...) {
       self.callback_error_ = std::current_exception();
-      return asking;
     }
+    // Nothing more is computed, since the graph may not have been confined.
+    node->flags &= ~GGML_TENSOR_FLAG_COMPUTE;
+    return false;
+  }
+
+  bool wants(ggml_tensor& node) {
+    const bool is_wanted = boundary_ ? boundary_->wants(node) : claim_lookup(node, false);
+    if (kernels_ && is_computed(node)) kernels_->adopt(node);
+    return is_wanted;
+  }
+
+  bool visit(ggml_tensor& node) {
+    if (boundary_) return boundary_->visit(node);
+    if (file_ == nullptr) fail(ErrorKind::kInternal, "only the head can look {} up", node.name);
+    serve_lookup(*file_, node);
+    return true;
   }
 
   /// Lets the kernels pack the weights, and shows that the slice runs, before any request waits.
   void warm_up(bool has_encoder) {
-    Step step{.ops = {}, .rows = {{SequenceId{0}, Position{0}, true}}, .tokens = {0}, .values = {}};
-    if (boundary_) step.values.assign(width_, 1.0F);
+    const LlamaGuard guard;
+    Step step{.ops = {}, .rows = {{SequenceId{0}, Position{0}, true}}, .tokens = {0}};
     if (has_encoder) step.source = {0};
-    run(step);
-    llama_memory_clear(llama_get_memory(context_.get()), false);
-    if (!predictor_) return;
-    predictor_->begin(step.rows[0], step.states);
-    predictor_->advance(0);
-    predictor_->end();
-    predictor_->apply({CacheOp::Kind::kDrop, step.rows[0].sequence});
+    compute(step, guard);
+    is_warm_ = true;
+    if (predictor_) {
+      predictor_->begin(step.rows[0], step.states);
+      predictor_->advance(0);
+      predictor_->end();
+    }
+    clear();
   }
 
   std::int32_t encode(Step& step) {
@@ -190,26 +229,33 @@ class Stage::Impl {
   }
 
   std::int32_t decode(Step& step) {
-    // The last layer drops the rows that are not outputs, and the next stage needs them all.
-    Batch batch(step.rows, !is_last_ || pools_);
+    Batch batch(step.rows, pools_);
+    if (cuts_.exit) batch.drop_outputs();
     batch.positions = positions_.of(step, rules_.has_axes);
     if (step.media) return decode_media(step, *step.media, batch);
     if (!boundary_) return llama_decode(context_.get(), batch.with(step.tokens.data(), nullptr));
     std::vector<Token> row_numbers(step.rows.size());
     std::iota(row_numbers.begin(), row_numbers.end(), 0);
-    boundary_->begin(step.values, step.rows.size(), false);
+    boundary_->begin(step, 0, !is_warm_);
     return llama_decode(context_.get(), batch.with(row_numbers.data(), nullptr));
   }
 
   /// Only as embeddings do rows get positions on several axes, and escape a scale for tokens.
   std::int32_t decode_media(Step& step, const MediaSpan& media, Batch& batch) {
-    std::vector<float> embeddings = step.values;
-    step.values.resize(step.rows.size() * width_);
-    if (boundary_) boundary_->begin(step.values, step.rows.size(), true);
-    llama_set_causal_attn(context_.get(), media.is_causal);
-    const std::int32_t status =
-        llama_decode(context_.get(), batch.with(nullptr, embeddings.data()));
-    llama_set_causal_attn(context_.get(), true);
+    const bool is_first = !cuts_.entry || cuts_.entry->layer == 0;
+    const std::size_t image_size = step.rows.size() * image_width_;
+    std::vector<float> blank(is_first ? 0 : image_size);
+    if (boundary_) boundary_->begin(step, is_first ? image_size : 0, false);
+    const auto set_causal = [&](bool is_causal) {
+      if (media.is_causal) return;
+      llama_set_causal_attn(context_.get(), is_causal);
+      reserve_working_memory(*context_);
+    };
+    set_causal(false);
+    const std::int32_t status = llama_decode(
+        context_.get(), batch.with(nullptr, is_first ? step.values.data() : blank.data()));
+    llama_synchronize(context_.get());
+    set_causal(true);
     return status;
   }
 
@@ -226,23 +272,29 @@ class Stage::Impl {
     }
   }
 
-  bool is_last_;
+  const CutPoints cuts_;
+  const ModelFile* file_;
   bool pools_ = false;
+  bool is_warm_ = false;
   StepRules rules_;
-  std::size_t width_ = 0;
+  std::size_t image_width_ = 0;
   int output_size_ = 0;
   Positions positions_{0};
   std::optional<Boundary> boundary_;
   std::optional<kernels::Kernels> kernels_;
   std::exception_ptr callback_error_;
+  TensorMemory memory_;
   llama_model_ptr model_;
   llama_context_ptr context_;
   std::optional<Predictor> predictor_;
 };
 
-Stage::Stage(const ByteSource& slice, const Seams& seams, const StageLimits& limits,
-             const ComputeOptions& compute, const ModelFile* predicting)
-    : impl_(std::make_unique<Impl>(slice, seams, limits, compute, predicting)) {}
+Stage::Stage(const ByteSource& slice, const CutPoints& cuts, const StageLimits& limits,
+             const ComputeOptions& compute, const ModelFile* file, bool predicts)
+    : impl_(std::make_unique<Impl>(slice, cuts, limits, compute, file, predicts)) {}
+
+Stage::Stage(const ModelFile& file, const StageLimits& limits, const ComputeOptions& compute)
+    : Stage(Slice(file, limits.step_rows), {}, limits, compute, &file) {}
 
 Stage::~Stage() = default;
 
@@ -252,7 +304,7 @@ void Stage::check(const Step& step) const { impl_->check(step); }
 
 void Stage::clear() { impl_->clear(); }
 
-bool Stage::reads_tokens() const { return impl_->reads_tokens(); }
+const CutPoints& Stage::cuts() const { return impl_->cuts(); }
 
 Predictor* Stage::predictor() { return impl_->predictor(); }
 

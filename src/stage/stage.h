@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "baton/options.h"
+#include "stage/cuts/cut.h"
 #include "stage/limits.h"
-#include "stage/seams.h"
 #include "stage/step.h"
 
 namespace baton {
@@ -16,20 +16,22 @@ class Predictor;
 /// One slice of a model, loaded into libllama, with its KV cache. For one thread at a time.
 class Stage {
  public:
-  /// Reads all of `slice` (see model/slice.h), which is not needed afterwards. A last stage
-  /// also runs the prediction layer of `predicting`, which must outlive it, unless that is null.
-  Stage(const ByteSource& slice, const Seams& seams, const StageLimits& limits,
-        const ComputeOptions& compute, const ModelFile* predicting = nullptr);
+  /// Reads `slice` (see model/slice.h), which is not needed afterwards. Only the head has the
+  /// `file`, which must outlive the stage. A stage needs it to read tokens, and to run the
+  /// prediction layer, as a last stage with an entry does if it `predicts`.
+  Stage(const ByteSource& slice, const CutPoints& cuts, const StageLimits& limits,
+        const ComputeOptions& compute, const ModelFile* file = nullptr, bool predicts = false);
+  /// The whole model, which reads tokens.
+  Stage(const ModelFile& file, const StageLimits& limits, const ComputeOptions& compute);
   ~Stage();
 
-  /// Checks the step, applies it and replaces its values. The first stage reads the tokens'
-  /// embeddings, unless it `reads_tokens` themselves, and the others read hidden states.
+  /// Checks the step, applies it and replaces its values, which are what crosses the stage's entry.
   void run(Step& step);
   /// Throws `kInvalidArgument` for a step that `run` would refuse unseen. For any thread.
   void check(const Step& step) const;
   /// Forgets every sequence.
   void clear();
-  bool reads_tokens() const;
+  const CutPoints& cuts() const;
   /// Null unless it runs a prediction layer, which needs every step's tokens.
   Predictor* predictor();
 

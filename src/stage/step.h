@@ -79,11 +79,13 @@ struct Step {
   std::vector<Row> rows;
   /// One for each row. They never leave the head.
   std::vector<Token> tokens;
+  /// For a model with an n-gram table, the ids of each row's rows in it. They never leave the head.
+  std::vector<std::int32_t> ngram_ids;
   /// For an encoder-decoder model: a prompt to encode first, for these rows and all later ones.
   std::vector<Token> source;
   /// If present, the rows are a run of that tile's, and start as its embeddings.
   std::optional<MediaSpan> media;
-  /// Between stages, each row's hidden state. After the last, each sampled row's logits or, if the
+  /// Between stages, what crosses the `Cut`. After the last, each sampled row's logits or, if the
   /// model pools, its sequence's vector.
   std::vector<float> values;
   /// After the last stage of a model that predicts further tokens itself: each sampled row's last

@@ -14,7 +14,7 @@ void expect_of_step(bool holds, const char* problem) {
 }
 
 void check_media(const MediaSpan& media, std::span<const Row> rows, const StepRules& rules) {
-  expect_of_step(rules.media_width > 0, "has an image, which this stage cannot take");
+  expect_of_step(rules.takes_media, "has an image, which this stage cannot take");
   expect_of_step(media.start >= 0 && media.rows > 0 && media.rows <= rules.positions - media.start,
                  "has an image beyond the model's length");
   expect_of_step(
@@ -50,9 +50,9 @@ void check_step(const Step& step, const StepRules& rules) {
                    "has a position beyond the model's length");
   }
   if (step.media) check_media(*step.media, step.rows, rules);
-  const std::size_t width = step.media ? rules.media_width : rules.text_width;
-  expect_of_step(width > 0 ? step.values.size() == step.rows.size() * width
-                           : step.tokens.size() == step.rows.size(),
+  const std::optional<std::size_t> width = step.media ? rules.media_width : rules.text_width;
+  expect_of_step(width ? step.values.size() == step.rows.size() * *width
+                       : !rules.reads_tokens || step.tokens.size() == step.rows.size(),
                  "does not have one input for each row");
 }
 

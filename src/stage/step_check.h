@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "stage/limits.h"
 #include "stage/step.h"
@@ -12,9 +13,12 @@ struct StepRules {
   StageLimits limits;
   /// The model's length.
   int positions = 0;
-  /// The floats that come with a row of text, or 0 if a token does; and with a row of media.
-  std::size_t text_width = 0;
-  std::size_t media_width = 0;
+  /// The floats that come with a row of text, and with a row of an image. Absent: only the graph
+  /// tells how many, or, for text, tokens come instead.
+  std::optional<std::size_t> text_width;
+  std::optional<std::size_t> media_width;
+  bool reads_tokens = false;
+  bool takes_media = false;
   /// Its positions have several axes.
   bool has_axes = false;
 };

@@ -5,11 +5,12 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "model/embeddings.h"
-#include "model/llama_runtime.h"
+#include "llama/runtime.h"
 #include "stage/batch.h"
+#include "stage/input_rows.h"
 #include "stage/slice_loader.h"
 #include "stage/stage.h"
+#include "stage/survey.h"
 
 namespace baton {
 namespace {
@@ -65,7 +66,9 @@ void Verifier::run_whole() {
   const llama_model_ptr whole(
       llama_model_load_from_file(model_.path().c_str(), cpu_model_params()));
   if (!whole) model_.reject(guard.reason());
-  const llama_context_ptr context = make_context(*whole, context_params(limits_, compute_));
+  const bool has_streams = survey_slice(Slice(model_, kStepRows)).has_streams;
+  const llama_context_ptr context =
+      make_context(*whole, context_params(limits_, compute_, has_streams));
   for (const Step& step : steps_) {
     if (decode_rows(*context, step.rows, step.tokens, false) != 0) model_.reject(guard.reason());
     for (std::size_t i = 0; i < step.rows.size(); ++i) {
@@ -76,12 +79,17 @@ void Verifier::run_whole() {
   }
 }
 
-float Verifier::drift(std::span<const CheckedSlice* const> slices) const {
+float Verifier::drift(std::span<const CheckedSlice> slices, bool kernels) const {
+  ComputeOptions compute = compute_;
+  compute.kernels = kernels;
   std::vector<Step> steps = steps_;
-  for (Step& step : steps) step.values = look_up_embeddings(model_, step.tokens);
-  for (const CheckedSlice* slice : slices) {
-    tell(fmt::format("Running layers [{}, {})", slice->layers.begin, slice->layers.end));
-    Stage stage(slice->bytes, slice->seams, limits_, compute_);
+  for (InputRows input(model_); Step& step : steps) {
+    input.follow(step);
+    input.look_up(step);
+  }
+  for (const CheckedSlice& slice : slices) {
+    tell(fmt::format("Running layers [{}, {})", slice.layers.begin, slice.layers.end));
+    Stage stage(slice.bytes, slice.cuts, limits_, compute);
     for (Step& step : steps) stage.run(step);
   }
   float largest = 0;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "baton/options.h"
-#include "stage/cut_checker.h"
+#include "stage/cuts/cut_checker.h"
 #include "stage/limits.h"
 #include "stage/step.h"
 
@@ -24,8 +24,8 @@ class Verifier {
   std::size_t logits() const { return expected_.size(); }
 
   /// The largest difference from the whole model's logits, as a share of the largest of them. It
-  /// is 0 only if all are equal, and NaN if one is.
-  float drift(std::span<const CheckedSlice* const> slices) const;
+  /// is 0 only if all are equal, and NaN if one is. On Baton's own `kernels` they never are.
+  float drift(std::span<const CheckedSlice> slices, bool kernels = false) const;
 
  private:
   void make_steps(int tokens);

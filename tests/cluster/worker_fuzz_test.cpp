@@ -4,7 +4,7 @@
 #include <cstring>
 #include <limits>
 
-#include "model/llama_runtime.h"
+#include "llama/runtime.h"
 #include "support/raw_head.h"
 
 namespace baton {

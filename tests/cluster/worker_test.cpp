@@ -14,13 +14,14 @@ using testing::HasSubstr;
 
 std::string failure_of(const wire::Report& report) { return report.failure().message(); }
 
-/// Answers every greeting as a worker of another llama.cpp would, if it did not mind the head's.
+/// Answers every greeting as a worker of another release would, if it did not mind the head's.
 class OtherRelease : public wire::Worker::Service {
   grpc::Status Session(grpc::ServerContext* /*context*/,
                        grpc::ServerReaderWriter<wire::Report, wire::Order>* stream) override {
     wire::Report report;
     *report.mutable_welcome()->mutable_version() = this_version();
     report.mutable_welcome()->mutable_version()->set_llama_build("b1");
+    report.mutable_welcome()->mutable_version()->set_protocol(6);
     for (wire::Order order; stream->Read(&order); stream->Write(report))
       EXPECT_TRUE(order.has_hello());
     return grpc::Status::OK;
@@ -38,7 +39,8 @@ TEST(Worker, OfAnotherReleaseIsRefusedWithItsAddressAndBothVersions) {
   EngineOptions options = plain_engine("llama");
   options.workers = {"127.0.0.1:" + std::to_string(port)};
   EXPECT_THAT([&] { Engine{options}; },
-              testing::ThrowsMessage<Error>(AllOf(HasSubstr(options.workers[0]), HasSubstr("b1,"),
+              testing::ThrowsMessage<Error>(AllOf(HasSubstr(options.workers[0]),
+                                                  HasSubstr("protocol 6, llama.cpp b1,"),
                                                   HasSubstr(describe(this_version())))));
 }
 
@@ -48,6 +50,29 @@ TEST(Worker, RefusesAHeadOfAnotherProtocol) {
   old.set_protocol(1);
   EXPECT_THAT(failure_of(RawHead(worker).greet(old)),
               AllOf(HasSubstr(describe(old)), HasSubstr(describe(this_version()))));
+}
+
+TEST(Worker, TakesASliceFromAnotherBuildOnlyIfItsGraphIsTheSame) {
+  const ScratchFolder folder;
+  WorkerOptions options = small_worker();
+  options.cache_dir = folder.path;
+  const Worker worker(options);
+  const OrderedSlice source("llama", 2);
+  const auto answer_to = [&](const std::string& fingerprint) {
+    wire::Version version = this_version();
+    version.set_llama_build("b1");
+    wire::Load load = source.load;
+    load.set_llama_build("b1");
+    load.set_fingerprint(fingerprint);
+    RawHead head(worker);
+    EXPECT_TRUE(head.greet(version).has_welcome());
+    return head.load(load, source);
+  };
+  EXPECT_THAT(
+      failure_of(answer_to(OrderedSlice("qwen2", 2).slice.fingerprint)),
+      AllOf(HasSubstr("llama.cpp b1,"), HasSubstr(std::string(llama_build()) + " computes")));
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path));
+  EXPECT_TRUE(answer_to(source.slice.fingerprint).has_ready());
 }
 
 class LoadedWorker : public testing::Test {

@@ -1,5 +1,10 @@
+import os
+
 import pytest
 from harness import Server, zoo
+
+# Tests share the cores, and GNU's OpenMP, which Debian's llama.cpp uses, never yields as it spins.
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 
 @pytest.fixture(scope="session")

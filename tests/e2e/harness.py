@@ -27,6 +27,20 @@ SANITIZED = "ASAN_OPTIONS" in os.environ
 weighs_memory = pytest.mark.skipif(SANITIZED, reason="a sanitizer's own memory would be weighed")
 
 
+@functools.cache
+def llama_build(program=BATON):
+    """The name of the llama.cpp that the program is built on."""
+    version = subprocess.check_output([program, "--version"], text=True)
+    return re.search(r"llama\.cpp (.*)\)", version)[1]
+
+
+def known(name):
+    """A zoo model, unless this llama.cpp is too old for it."""
+    if "unknown model architecture" in baton("plan", "-m", zoo(name), "-c", 256).stderr:
+        pytest.skip(f"llama.cpp {llama_build()} is too old for {name}")
+    return zoo(name)
+
+
 def zoo(name):
     return BUILD / "zoo" / f"{name}.gguf"
 
@@ -182,8 +196,8 @@ class Process:
 
 
 class Worker(Process):
-    def __init__(self, *flags, port=0, env=None):
-        super().__init__([BATON, "worker", "-t", 1, "--listen", f"127.0.0.1:{port}", *flags], env)
+    def __init__(self, *flags, port=0, env=None, program=BATON):
+        super().__init__([program, "worker", "-t", 1, "--listen", f"127.0.0.1:{port}", *flags], env)
         self.address = self.wait_for_log(r"listening on (\S+),")[1]
 
 
@@ -194,7 +208,8 @@ class LlamaServer(Process):
         port = free_port()
         super().__init__(["llama-server", "-t", 1, "-ngl", 0, "--port", port, *flags])
         self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False)
-        self.wait_for_log("server is listening", 300)
+        self.wait_for_log(r"listening on http", 300)
+        wait_until(lambda: self.http.get("/health").status_code == 200, 300)
         self.killed = True
 
     def post(self, path, **body):

@@ -11,7 +11,8 @@ import tokenizers
 from harness import BUILD, pull
 from tokenizers import normalizers, pre_tokenizers, processors
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+EARLIER_DEFAULT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PROSE = (Path(__file__).parent / "prose.txt").read_text()
 REFERENCE = json.loads((Path(__file__).parent / "encoder_reference.json").read_text())
 LLAMA3_WORDS = (

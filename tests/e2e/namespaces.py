@@ -124,8 +124,8 @@ class Network(ExitStack):
         threading.Thread(target=answer, daemon=True).start()
         (self.folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
 
-    def worker(self, machine, *flags, key=True, wait=True, program=BATON):
-        command = [*self.on(machine), program, "worker", "-t", 1, "--listen", f"0.0.0.0:{PORT}"]
+    def worker(self, machine, *flags, key=True, wait=True):
+        command = [*self.on(machine), BATON, "worker", "-t", 1, "--listen", f"0.0.0.0:{PORT}"]
         command += ["--cache-dir", self.folder / f"cache-{machine}", *flags]
         worker = self.enter_context(Process(command + (["--cluster-key", self.key] if key else [])))
         if wait:

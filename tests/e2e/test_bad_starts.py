@@ -54,7 +54,7 @@ def test_a_model_that_makes_llama_cpp_divide_by_zero(tmp_path):
         (["-m", "/"], "no config.json"),
         (["-m", "hf:nobody"], "hf:owner/name"),
         (["-m", zoo("t5"), "--local-workers", 1], "a split is unsupported for an encoder-decoder"),
-        (["-m", zoo("gemma3"), "--local-workers", 1, "--split", 5], "--split 4 or --split 6"),
+        (["-m", zoo("gemma4"), "--local-workers", 1, "--split", 13], "--split 10"),
         (["-m", zoo("llama"), "--memory", "100M"], "more memory is needed"),
         (["--memory", "0"], "must be above 0"),
         (["--placement", "best"], "--placement"),

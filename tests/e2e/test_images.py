@@ -250,11 +250,13 @@ def test_an_image_that_is_read_at_once_must_fit_in_a_step():
         assert "-ub 16" in server.refusal(CHAT, messages=CHATS[0])
 
 
-def test_a_model_whose_images_cannot_cross_a_cut_serves_only_text(tmp_path):
+def test_a_model_with_other_weights_for_images_is_split_too(tmp_path):
     model = ["-m", make_model("cogvlm", tmp_path / "cog.gguf"), *flags("gemma3")[2:]]
-    with Server(*model, "--local-workers", 1) as server:
-        assert "cannot cross a cut" in server.refusal(CHAT, messages=CHATS[0])
-        assert tokens_of(ask(server, [user("hello")]))
+    with LlamaServer(*model, "-np", 1, "--no-warmup") as peer:
+        expected = ask(peer, CHATS[0])
+    # libllama gives this model the logits of a batch's first row, so the batches must be the same.
+    with Server(*model, "--local-workers", 1, "--chunk", 512) as server:
+        assert_alike(ask(server, CHATS[0]), expected)
 
 
 def test_a_wrong_projector_is_refused_at_the_start(tmp_path):

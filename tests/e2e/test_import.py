@@ -6,7 +6,7 @@ import struct
 
 import pytest
 from harness import Server, pull, refusal
-from hf_models import DEFAULT_MODEL, PROSE, hub_folder, write_tiny_llama
+from hf_models import DEFAULT_MODEL, EARLIER_DEFAULT, PROSE, hub_folder, write_tiny_llama
 from tokenizers import Tokenizer
 from tokenizers.normalizers import NFC
 
@@ -47,7 +47,7 @@ def check_token_ids(folder, *flags):
             assert tokens == reference.encode(text).ids, repr(text)
 
 
-@pytest.mark.parametrize("repository", [DEFAULT_MODEL, "openai-community/gpt2"])
+@pytest.mark.parametrize("repository", [DEFAULT_MODEL, EARLIER_DEFAULT, "openai-community/gpt2"])
 def test_a_real_models_token_ids_equal_hugging_faces(repository):
     check_token_ids(hub_folder(repository), "-hf", repository)
 
@@ -68,6 +68,19 @@ def test_gpt2_continues_a_text_on_two_stages_and_needs_a_prompt():
             "> 1024 maximum"
             in server.http.post("/v1/completions", json={"prompt": [1] * 1025}).text
         )
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"model_type": "granitemoehybrid", "layer_types": ["attention", "mamba"]}, '"mamba"'),
+        ({"model_type": "granitemoehybrid", "num_local_experts": 8}, "num_local_experts = 8"),
+        ({"model_type": "smollm3", "no_rope_layers": [1, 0]}, "every fourth layer"),
+    ],
+)
+def test_a_variant_that_libllama_would_compute_otherwise_is_refused(tmp_path, settings, cause):
+    folder = write_tiny_llama(tmp_path / "model", **settings)
+    assert cause in refusal("pull", folder, "--cache-dir", tmp_path)
 
 
 def test_mistrals_context_ends_where_its_window_would_slide(tmp_path):

@@ -9,6 +9,12 @@ import httpx
 import pytest
 from harness import BUILD, ROOT, Server, zoo
 
+pytestmark = pytest.mark.skipif(
+    re.search("^BATON_LLAMA_PREFIX:PATH=.", (BUILD / "CMakeCache.txt").read_text(), re.M)
+    is not None,
+    reason="only a build on conda-forge's llama.cpp can be installed",
+)
+
 
 def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)

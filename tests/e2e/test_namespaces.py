@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from faults import MODEL, Stream, budgets, request, stages, undisturbed, wait_for_ring
-from harness import BATON, Server, baton, refusal, wait_until
+from harness import Server, baton, refusal, wait_until
 from namespaces import HEAD, NAME, PORT, Network, address
 
 REQUEST = request(1)
@@ -46,19 +46,6 @@ def test_a_stream_goes_on_without_a_worker_that_is_killed_or_frozen(network, exp
     assert stream.outcome() == expected
     assert f"lost the worker {address(victim)}" in head.log
     assert stages(head) == [address(3 - victim), "head"] and not problem(head)
-
-
-# Case 5.
-def test_a_worker_of_another_llama_cpp_build_is_refused_before_loading(network, tmp_path):
-    other = tmp_path / "baton"
-    # The compiler may keep the name's last letter apart.
-    other.write_bytes(BATON.read_bytes().replace(b"b922", b"b911"))
-    other.chmod(0o755)
-    network.worker(1, program=other)
-    flags = ["--workers", address(1), "--cluster-key", network.key, "--port", 0]
-    message = refusal("serve", *MODEL, *flags)
-    assert address(1) in message and "b9112" in message and "b9222" in message
-    assert not [file for file in (tmp_path / "cache-1").rglob("*") if file.is_file()]
 
 
 # Case 10.

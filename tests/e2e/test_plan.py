@@ -1,9 +1,10 @@
 """`baton plan`, and servers that follow it."""
 
 import os
+import re
 
 import pytest
-from harness import Server, Worker, baton, installed, make_model, plan, refusal, zoo
+from harness import Server, Worker, baton, installed, known, make_model, plan, refusal, zoo
 
 
 def test_the_plan_keeps_within_each_budget_loads_nothing_and_is_what_is_served(server, tmp_path):
@@ -50,6 +51,28 @@ def lavapipe():
     return os.environ | variables | {"GALLIVM_PERF": "nopt"}
 
 
+def layers_on_gpu(process):
+    """What llama.cpp says that it did."""
+    return set(map(int, re.findall(r"layer +(\d+) assigned to device Vulkan", process.log)))
+
+
+@pytest.mark.parametrize("name", ["qwen35", "gemma4", "kimi-k3", "glm-dsa"])
+def test_a_split_on_a_gpu_agrees_with_the_whole_model_on_the_cpu(lavapipe, name):
+    flags = ["-m", known(name), "-c", 256, "-np", 2, "-ub", 32, "--chunk", 4, "-t", 1]
+    if name != "glm-dsa":
+        # That turns flash attention off, whose shaders take a minute to compile for each head size.
+        flags += ["-ctk", "f32", "-ctv", "f32"]
+    request = {"prompt": "the quick fox", "max_tokens": 1, "logprobs": 5, "temperature": 0}
+    with Server(*flags, "-ngl", 0) as head:
+        (expected,) = head.complete(**request)["choices"][0]["logprobs"]["top_logprobs"]
+    # Each cut has a GPU on one side or on both.
+    with Worker("-ngl", 2, env=lavapipe) as first, Worker("-v", env=lavapipe) as second:
+        flags += ["--workers", f"{first.address},{second.address}", "--split", "4,7", "-ngl", 2]
+        with Server(*flags, env=lavapipe) as head:
+            (found,) = head.complete(**request)["choices"][0]["logprobs"]["top_logprobs"]
+        assert found == pytest.approx(expected, abs=0.05) and layers_on_gpu(second) == {4, 5, 6}
+
+
 def test_experts_spill_from_a_gpu_to_ram_unless_flags_say_otherwise(lavapipe, tmp_path):
     model = make_model("qwen3moe", tmp_path / "model.gguf", "--set", "expert_used_count=2")
     flags = ["-m", model, "-c", 256, "-ub", 32, "--speculate", "off", "-t", 1]
@@ -72,10 +95,10 @@ def test_experts_spill_from_a_gpu_to_ram_unless_flags_say_otherwise(lavapipe, tm
             Server(*flags, "--workers", worker.address, "--n-cpu-moe", 1, env=lavapipe) as head,
         ):
             assert logprobs(head) == pytest.approx(expected, abs=0.01)
-            # What llama.cpp says that it did. It counts the output layer.
-            assert f"offloaded {on_gpu + 1}/7 layers to GPU" in worker.log
+            assert layers_on_gpu(worker) == set(range(6 - on_gpu, 6))
             assert (
                 worker.log.count("ffn_up_exps.weight (0 MiB f32) buffer type overridden") in spills
             )
-            assert "offloaded 7/7 layers to GPU" in head.log
+            # The last is the output layer.
+            assert layers_on_gpu(head) == set(range(6, 13))
             assert head.log.count("ffn_up_exps.weight (0 MiB f32) buffer type overridden") == 1

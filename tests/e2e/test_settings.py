@@ -195,12 +195,20 @@ def test_every_flag_of_llama_server_is_known():
 
 
 @pytest.mark.parametrize(
-    ("flags", "env", "milliseconds"),
-    [([], {}, 5), (["--local-workers", 1], {}, 1), ([], {"KMP_BLOCKTIME": "7"}, 7)],
+    ("flags", "env", "milliseconds", "turns"),
+    [
+        ([], {}, 5, {300000}),
+        (["--local-workers", 1], {}, 1, {300000, 2000}),
+        ([], {"KMP_BLOCKTIME": "7", "GOMP_SPINCOUNT": "7"}, 7, {7}),
+    ],
 )
-def test_threads_spin_longer_only_with_no_stage_next_door(flags, env, milliseconds, tmp_path):
+def test_threads_spin_longer_only_with_no_stage_next_door(
+    flags, env, milliseconds, turns, tmp_path
+):
     flags = ["-m", zoo("llama"), "-t", 2, "--cache-dir", tmp_path, *flags]
     # OpenMP then prints the settings that it has taken.
-    with Server(*flags, env=env | {"KMP_SETTINGS": "1"}) as server:
+    with Server(*flags, env=env | {"KMP_SETTINGS": "1", "OMP_DISPLAY_ENV": "verbose"}) as server:
         server.fingerprint()
-        assert set(re.findall(r"KMP_BLOCKTIME=(\d+)ms", server.log)) == {str(milliseconds)}
+        # LLVM's counts in time, and GNU's in turns.
+        taken = set(re.findall(r"KMP_BLOCKTIME=(\d+ms)|GOMP_SPINCOUNT = '(\d+)'", server.log))
+        assert taken in ({(f"{milliseconds}ms", "")}, {("", str(count)) for count in turns})

@@ -86,4 +86,36 @@ def test_the_solver_at_hand_is_asked_for_the_build_that_suits_the_machine(checko
     stand_in(checkout, "uname", f'[ "$1" = -s ] && echo {system} || echo {machine}')
     if build == "cuda":
         stand_in(checkout, "nvidia-smi", "echo GPU 0: a card")
-    assert f" llama.cpp=9222={build}* " in make_environment(checkout)
+    assert f" llama.cpp >=9222,<=11669 {build}* " in make_environment(checkout)
+
+
+# It offers b11000 unless b9222 is demanded.
+SOLVER = """case "$*" in *"llama.cpp ==9222 "*) version=9222 ;; *) version=11000 ;; esac
+mkdir -p "$5/conda-meta" && touch "$5/conda-meta/llama.cpp-$version-cpu_0.json"
+"""
+
+
+@pytest.mark.parametrize(("works_on", "taken"), [(11000, 11000), (9222, 9222), (0, None)])
+def test_a_llama_cpp_that_fails_to_build_gives_way_to_the_oldest(checkout, works_on, taken):
+    shutil.copy(ROOT / "run", checkout)
+    stand_in(checkout, "micromamba", SOLVER)
+    stand_in(checkout, "cmake", "true")
+    stand_in(checkout, "ninja", f'ls "{checkout}"/.env/conda-meta/llama.cpp-{works_on}-*')
+    env = {"PATH": f"{checkout}/bin:{os.environ['PATH']}"}
+    first = subprocess.run([checkout / "run", "build"], env=env, capture_output=True, text=True)
+    assert (first.returncode == 0) == (taken is not None)
+    assert ("b11000, or fails its self-test there; taking b9222" in first.stderr) == (
+        taken != 11000
+    )
+    # The choice is remembered only if it helped.
+    assert (checkout / ".env.fallback").exists() == (taken == 9222)
+    if taken:
+        again = subprocess.run([checkout / "run", "build"], env=env, capture_output=True, text=True)
+        assert f"llama.cpp-{taken}-" in again.stderr and "Installing" not in again.stderr
+
+
+def test_a_folder_with_no_llama_cpp_is_refused(checkout):
+    shutil.copy(ROOT / "run", checkout)
+    env = os.environ | {"BATON_LLAMA_BUILD": "nowhere"}
+    done = subprocess.run([checkout / "run", "build"], env=env, capture_output=True, text=True)
+    assert done.returncode == 1 and "debian or a folder, not nowhere" in done.stderr

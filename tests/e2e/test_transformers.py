@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import pull
-from hf_models import DEFAULT_MODEL, PROSE, hub_folder, logits_of, train_tokenizer
+from hf_models import DEFAULT_MODEL, EARLIER_DEFAULT, PROSE, hub_folder, logits_of, train_tokenizer
 from tokenizers import Tokenizer
 
 PYTHON = os.environ.get("BATON_TRANSFORMERS_PYTHON")
@@ -24,6 +24,10 @@ LLAMA3_ROPE = {
     "original_max_position_embeddings": 64,
 }
 GEMMA = {"num_hidden_layers": 7, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 24}
+GRANITE = {"attention_multiplier": 0.1, "embedding_multiplier": 3.0, "residual_multiplier": 0.5}
+GRANITE |= {"logits_scaling": 2.0}
+GRANITE_4 = {"layer_types": ["attention"] * 2, "num_local_experts": 0, "num_experts_per_tok": 0}
+GRANITE_4 |= {"shared_intermediate_size": 128}
 
 pytestmark = pytest.mark.skipif(not PYTHON, reason="BATON_TRANSFORMERS_PYTHON is not set")
 
@@ -38,7 +42,7 @@ def check_logits(folder, scratch):
     assert np.abs(actual - expected).max() < 0.003 * np.abs(expected).max()
 
 
-@pytest.mark.parametrize("repository", [DEFAULT_MODEL, "openai-community/gpt2"])
+@pytest.mark.parametrize("repository", [DEFAULT_MODEL, EARLIER_DEFAULT, "openai-community/gpt2"])
 def test_a_real_model(tmp_path, repository):
     check_logits(hub_folder(repository), tmp_path)
 
@@ -51,6 +55,15 @@ def test_a_real_model(tmp_path, repository):
         {"model_type": "llama", "attention_bias": True, "mlp_bias": True, "head_dim": 32},
         {"model_type": "mistral", "sliding_window": None},
         {"model_type": "mistral", "sliding_window": 96},
+        {"model_type": "smollm3", "num_hidden_layers": 5, "pad_token_id": 0, "bos_token_id": 1},
+        {"model_type": "granite", **GRANITE},
+        {
+            "model_type": "granitemoehybrid",
+            **GRANITE,
+            **GRANITE_4,
+            "position_embedding_type": "rope",
+        },
+        {"model_type": "granitemoehybrid", **GRANITE, **GRANITE_4, "position_embedding_type": None},
         {"model_type": "qwen2", "rope_theta": 1e6},
         {"model_type": "qwen3", "head_dim": 32, "tie_word_embeddings": True},
         {"model_type": "gemma3_text", **GEMMA},

@@ -14,7 +14,7 @@ SamplingOptions unfiltered(float temperature) {
 
 std::vector<double> frequencies(const SamplingOptions& options, const std::vector<float>& logits) {
   constexpr int kDraws = 40000;
-  Sampler sampler(options, {}, 64);
+  Sampler sampler(options, {}, 64, 512);
   std::vector<double> shares(logits.size());
   for (int i = 0; i < kDraws; ++i) shares[sampler.pick(logits, Position{i}).token] += 1.0 / kDraws;
   return shares;
@@ -41,8 +41,8 @@ TEST(Sampler, DrawsFromTheSoftmaxOfWhatTheFiltersKeep) {
 
 TEST(Sampler, ASmallDriftInTheLogitsAlmostNeverChangesAPick) {
   Dice dice(1);
-  Sampler first(unfiltered(1), {}, 64);
-  Sampler second(unfiltered(1), {}, 64);
+  Sampler first(unfiltered(1), {}, 64, 512);
+  Sampler second(unfiltered(1), {}, 64, 512);
   int changed = 0;
   for (int position = 0; position < 500; ++position) {
     std::vector<float> logits(2000);
@@ -57,7 +57,7 @@ TEST(Sampler, ASmallDriftInTheLogitsAlmostNeverChangesAPick) {
 TEST(Sampler, PenaltiesCountThePromptAndTheOutput) {
   SamplingOptions options = unfiltered(0);
   options.presence_penalty = 2;
-  Sampler sampler(options, std::vector<Token>{0}, 64);
+  Sampler sampler(options, std::vector<Token>{0}, 64, 512);
   const std::vector<float> logits = {3, 2.5, 2};
   EXPECT_EQ(sampler.pick(logits, Position{1}).token, 1);
   sampler.accept(1);
@@ -67,7 +67,7 @@ TEST(Sampler, PenaltiesCountThePromptAndTheOutput) {
 }
 
 TEST(Sampler, LogitsThatAreNotNumbersAreAnError) {
-  Sampler sampler({}, {}, 64);
+  Sampler sampler({}, {}, 64, 512);
   const std::vector<float> logits = {1, std::numeric_limits<float>::quiet_NaN()};
   EXPECT_THAT([&] { sampler.pick(logits, Position{0}); },
               fails_with(ErrorKind::kInternal, "not numbers"));

@@ -27,7 +27,13 @@ TEST(Slice, HoldsOnlyItsLayersAndTheLastOneVocabulary) {
     layer += tensor.layer() == 0 ? tensor.bytes() : 0;
   const std::uint64_t vocabulary = model.embedding().bytes();
   EXPECT_LT(Slice(model, {0, 3}, 16).size() - (3 * layer), vocabulary / 10);
-  EXPECT_LT(Slice(model, {10, 12}, 16, true).size() - (2 * layer) - vocabulary, vocabulary / 10);
+  EXPECT_LT(Slice(model, {10, 12}, 16).size() - (2 * layer) - vocabulary, vocabulary / 10);
+}
+
+TEST(Slice, LeavesOutTheTablesThatTokensAreLookedUpIn) {
+  const ModelFile model(zoo_model("gemma4"));
+  const std::uint64_t table = model.find_tensor(kPerLayerTable)->bytes();
+  EXPECT_LT(Slice(model, 16).size(), model.weight_bytes() - (table * 9 / 10));
 }
 
 }  // namespace

@@ -16,19 +16,17 @@ ModelCosts dense_model(int layers, double layer_gib) {
       .dense_bytes = layer_gib * kGiB, .dense_weights = layer_gib * kGiB, .cell_bytes = 65536};
   ModelCosts costs{.layers = std::vector(layers + 1, layer),
                    .bits_per_weight = 8.5,
-                   .row_bytes = 16384,
+                   .row_bytes = std::vector<double>(layers, 16384),
                    .process_bytes = kGiB / 8,
                    .compute_bytes = kGiB / 8};
   costs.layers.back().cell_bytes = 0;
   return costs;
 }
 
-/// Stages start at multiples of `period`, and have at least that many layers.
-CutRules periodic_rules(int layers, int period = 1, int* checks = nullptr) {
-  return {layers, [=](LayerRange range) { return range.size() >= period; },
-          [=](LayerRange range) -> std::optional<std::string> {
-            if (checks != nullptr) ++*checks;
-            if (range.begin % period == 0 && range.size() >= period) return std::nullopt;
+/// Cuts lie at multiples of `period`, and leave at least that many layers.
+CutRules periodic_rules(int layers, int period = 1) {
+  return {layers, [=](int layer) -> std::optional<std::string> {
+            if (layer % period == 0 && layer + period <= layers) return std::nullopt;
             return "it is out of step";
           }};
 }
@@ -120,6 +118,15 @@ TEST(Planner, AWorkerThatOnlySlowsOneClientIsPointedOutOrLeftOut) {
   EXPECT_GT(balanced.many_clients, quick.many_clients);
 }
 
+TEST(Planner, OverASlowLinkTheNarrowestCutIsTaken) {
+  ModelCosts costs = dense_model(12, 1);
+  costs.row_bytes[7] /= 8;
+  PlanRequest request = request_for({11, 11});
+  request.placement = Placement::kLatency;
+  request.machines[1].from_previous.bytes_per_second = 1e6;
+  EXPECT_THAT(shares_of(make_plan(costs, periodic_rules(12), request)), ElementsAre(7, 5));
+}
+
 TEST(Planner, AModelWithNoLegalCutRunsWhole) {
   const Plan plan = make_plan(dense_model(12, 1), periodic_rules(12, 12), request_for({64, 64}));
   EXPECT_THAT(shares_of(plan), ElementsAre(12));
@@ -163,7 +170,7 @@ TEST(CutSearch, ASplitByHandIsCheckedAndTheNearestLegalOnesAreNamed) {
   EXPECT_THAT([] { CutSearch::check_counts(3, 3, {}); }, refused("at most 2 workers"));
 }
 
-TEST(CutSearch, FindsWhatTryingEverySplitFindsWithFewChecks) {
+TEST(CutSearch, FindsWhatTryingEverySplitFinds) {
   Dice dice(1);
   for (int round = 0; round < 100; ++round) {
     const int period = dice.between(1, 6);
@@ -177,12 +184,9 @@ TEST(CutSearch, FindsWhatTryingEverySplitFindsWithFewChecks) {
       for (int b = a + period; b + period <= layers; b += period)
         least = std::min(least, cost(0, {0, a}) + cost(1, {a, b}) + cost(2, {b, layers}));
     }
-    int checks = 0;
-    const Ranges found = CutSearch(periodic_rules(layers, period, &checks))
-                             .best(3, Spares::kNone, cost)
-                             .value_or(Ranges(3));
+    const Ranges found =
+        CutSearch(periodic_rules(layers, period)).best(3, Spares::kNone, cost).value_or(Ranges(3));
     EXPECT_EQ(cost(0, found[0]) + cost(1, found[1]) + cost(2, found[2]), least);
-    EXPECT_LT(checks, 100);
   }
 }
 

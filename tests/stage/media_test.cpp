@@ -3,10 +3,11 @@
 #include <deque>
 #include <numeric>
 
-#include "model/embeddings.h"
-#include "model/llama_runtime.h"
-#include "stage/cut_checker.h"
+#include "llama/runtime.h"
+#include "stage/cuts/cut_checker.h"
+#include "stage/input_rows.h"
 #include "stage/stage.h"
+#include "stage/survey.h"
 #include "support/testing.h"
 
 namespace baton {
@@ -33,8 +34,8 @@ class Media : public testing::TestWithParam<MediaCase> {
     const LlamaGuard quiet;
     const llama_model_ptr whole(
         llama_model_load_from_file(model.path().c_str(), cpu_model_params()));
-    const llama_context_ptr context(
-        llama_init_from_model(whole.get(), context_params(limits, compute)));
+    const llama_context_ptr context(llama_init_from_model(
+        whole.get(), context_params(limits, compute, survey_slice(Slice(model, 1)).has_streams)));
     EXPECT_EQ(llama_decode(context.get(), llama_batch_get_one(before.data(), 3)), 0);
     const int columns = GetParam().columns;
     std::vector<llama_pos> positions(std::size_t{4} * kRows);
@@ -65,7 +66,8 @@ class Media : public testing::TestWithParam<MediaCase> {
     for (int i = 0; i < count; ++i) {
       step.rows.push_back({SequenceId{sequence}, Position{first + i}, first + i == 3 + kRows + 1});
     }
-    if (!step.media) step.values = look_up_embeddings(model, step.tokens);
+    input.follow(step);
+    if (stages.size() > 1) input.look_up(step);
     for (Stage& stage : stages) stage.run(step);
     return step.values;
   }
@@ -76,27 +78,40 @@ class Media : public testing::TestWithParam<MediaCase> {
   std::vector<Token> before = {7, 8, 9};
   std::vector<Token> after = {10, 11};
   std::vector<float> image = std::vector<float>(std::size_t{kRows} * model.media_width());
+  InputRows input{model};
   std::deque<Stage> stages;
 };
 
 TEST_P(Media, CrossesCutsBitForBitAndCanBeForkedAtItsEnd) {
-  CutChecker checker(model, limits.step_rows);
-  for (const LayerRange layers : {LayerRange{0, 4}, {4, 8}, {8, 12}}) {
-    const CheckedSlice& slice = checker.slice(layers);
-    stages.emplace_back(slice.bytes, slice.seams, limits, compute);
+  // Some models still need the image, or rows that were looked up, after the first cut.
+  for (const std::vector<int>& cuts : {std::vector{1, 4}, {4, 8}, {}}) {
+    CutChecker checker(model, limits.step_rows);
+    stages.clear();
+    for (std::size_t i = 0; i <= cuts.size(); ++i) {
+      const CheckedSlice slice = checker.slice(
+          {i == 0 ? 0 : cuts[i - 1], i < cuts.size() ? cuts[i] : model.main_layers()});
+      stages.emplace_back(slice.bytes, slice.cuts, limits, compute,
+                          cuts.empty() ? &model : nullptr);
+    }
+    run(0, 0, 3, {.ops = {{CacheOp::Kind::kDrop, SequenceId{0}}}, .tokens = before});
+    const MediaSpan span{3, kRows, GetParam().columns, GetParam().is_causal};
+    run(0, 3, kRows, {.media = span, .values = image});
+    const CacheOp fork{CacheOp::Kind::kFork, SequenceId{1}, SequenceId{0}, span.end()};
+    EXPECT_EQ(run(1, span.end(), 2, {.ops = {fork}, .tokens = after}), expected());
   }
-  run(0, 0, 3, {.tokens = before});
-  const MediaSpan span{3, kRows, GetParam().columns, GetParam().is_causal};
-  run(0, 3, kRows, {.media = span, .values = image});
-  const CacheOp fork{CacheOp::Kind::kFork, SequenceId{1}, SequenceId{0}, span.end()};
-  EXPECT_EQ(run(1, span.end(), 2, {.ops = {fork}, .tokens = after}), expected());
 }
 
-INSTANTIATE_TEST_SUITE_P(, Media,
-                         testing::Values(MediaCase{"llama", 0, true}, MediaCase{"gemma3", 0, false},
-                                         MediaCase{"qwen2vl", 4, true},
-                                         MediaCase{"qwen3vl", 2, true},
-                                         MediaCase{"qwen35", 6, true}),
+std::vector<MediaCase> media_cases() {
+  std::vector<MediaCase> cases = {
+      {"llama", 0, true},     {"gemma3", 0, false},    {"qwen2vl", 4, true},
+      {"qwen3vl", 2, true},   {"qwen35", 6, true},     {"gemma3n", 0, true},
+      {"gemma4", 0, false},   {"qwen4exp", 4, true},   {"kimi-k3", 0, true},
+      {"glm5-next", 0, true}, {"minimax-m3", 0, true}, {"deepseek4", 0, true}};
+  std::erase_if(cases, [](const MediaCase& one) { return if_known({one.model}).empty(); });
+  return cases;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Media, testing::ValuesIn(media_cases()),
                          [](const auto& one) { return test_name(one.param.model); });
 
 }  // namespace

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <deque>
 
-#include "model/embeddings.h"
-#include "model/llama_runtime.h"
-#include "stage/cut_checker.h"
+#include "llama/runtime.h"
+#include "stage/cuts/cut_checker.h"
+#include "stage/input_rows.h"
 #include "stage/stage.h"
 #include "support/testing.h"
 
@@ -42,14 +42,19 @@ std::vector<float> logits_of_stages(const ModelFile& model, std::vector<int> cut
   std::deque<Stage> stages;
   int begin = 0;
   for (const int end : cuts) {
-    const CheckedSlice& slice = checker.slice({begin, end});
-    stages.emplace_back(slice.bytes, slice.seams, kLimits,
-                        ComputeOptions{.threads = 2, .gpu_layers = 0, .kernels = kernels});
+    const CheckedSlice slice = checker.slice({begin, end});
+    stages.emplace_back(slice.bytes, slice.cuts, kLimits,
+                        ComputeOptions{.threads = 2, .gpu_layers = 0, .kernels = kernels},
+                        end == model.main_layers() ? &model : nullptr);
     begin = end;
   }
   std::vector<float> logits;
-  for (Step& step : interleaved_steps()) {
-    if (stages.size() > 1) step.values = look_up_embeddings(model, std::exchange(step.tokens, {}));
+  for (InputRows input(model); Step& step : interleaved_steps()) {
+    if (stages.size() > 1) {
+      input.follow(step);
+      input.look_up(step);
+      step.tokens.clear();
+    }
     for (Stage& stage : stages) stage.run(step);
     logits.insert(logits.end(), step.values.begin(), step.values.end());
   }
@@ -68,7 +73,10 @@ std::vector<float> logits_of_libllama(const std::filesystem::path& path) {
   params.n_seq_max = kLimits.sequences;
   params.n_batch = params.n_ubatch = kLimits.step_rows;
   params.n_threads = params.n_threads_batch = 2;
-  params.kv_unified = true;
+  // libllama runs these two rightly only with a cache for each sequence.
+  const std::string architecture = ModelFile(path).architecture();
+  params.kv_unified = params.swa_full = architecture != "deepseek4" && architecture != "minimax-m3";
+  if (!params.kv_unified) params.n_ctx *= params.n_seq_max;
   const llama_context_ptr context(llama_init_from_model(model.get(), params));
 
   std::vector<float> logits;
@@ -107,11 +115,12 @@ float drift(const std::vector<float>& actual, const std::vector<float>& expected
   return difference / std::ranges::max(expected);
 }
 
-/// In the middle and at both ends, for two and three stages.
+/// In the middle and at both ends, for two and three stages. Some stages have one layer, and so
+/// only one kind.
 std::vector<std::vector<int>> cuts_of(const ModelFile& model) {
-  const int period =
-      model.architecture() == "gemma3" || model.architecture().starts_with("qwen35") ? 2 : 1;
-  return {{6}, {period}, {12 - period}, {4, 8}, {period, 2 * period}};
+  // Its later layers use the caches of layers 10 and 11.
+  const int last = model.architecture() == "gemma4" ? 10 : 11;
+  return {{6}, {1}, {last}, {4, 7}, {1, 2}};
 }
 
 std::string model_name(const testing::TestParamInfo<std::string>& model) {
@@ -148,15 +157,13 @@ TEST_P(Split, IsExactWithQuantizedWeightsInPanels) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Split,
-                         testing::Values("llama", "llama+tied", "llama+experts", "qwen2", "qwen3",
-                                         "gpt2", "gemma3", "qwen35", "mamba2", "qwen35+mtp",
-                                         "qwen35moe+mtp"),
+                         testing::ValuesIn(if_known(
+                             {"llama",      "llama+tied",    "llama+experts", "qwen2",   "qwen3",
+                              "gpt2",       "gemma3",        "gemma3+27b",    "qwen35",  "mamba2",
+                              "qwen35+mtp", "qwen35moe+mtp", "gemma3n",       "gemma4",  "rwkv7",
+                              "deepseek4",  "qwen4exp",      "glm5-next",     "glm-dsa", "kimi-k3",
+                              "hy_v4",      "minimax-m3"})),
                          model_name);
-
-TEST(Repair, AConstantThatFollowsTheDepthIsRepairedOnTheKernelsToo) {
-  const ModelFile model(zoo_model("gemma3+27b"));
-  EXPECT_EQ(drift(logits_of_stages(model, {24, 42}, true), logits_of_stages(model, {}, true)), 0);
-}
 
 class WholeModel : public testing::TestWithParam<std::string> {};
 
@@ -175,8 +182,7 @@ class Batching : public testing::TestWithParam<std::string> {};
 TEST_P(Batching, DoesNotChangeOneSequencesLogitsOnTheKernels) {
   const ModelFile model(zoo_model(GetParam()));
   const auto logits_in_steps_of = [&](int rows) {
-    Stage stage(Slice(model, {0, model.layers()}, kLimits.step_rows), {}, kLimits,
-                {.threads = 2, .gpu_layers = 0});
+    Stage stage(model, kLimits, {.threads = 2, .gpu_layers = 0});
     std::vector<float> logits;
     for (int first = 0; first < 150; first += rows) {
       Step step;
@@ -199,8 +205,8 @@ INSTANTIATE_TEST_SUITE_P(, Batching, testing::Values("llama", "llama+experts", "
 TEST(Stage, RefusesStepsThatWouldAbortLibllama) {
   const ModelFile model(zoo_model("gpt2"));
   CutChecker checker(model, kLimits.step_rows);
-  const CheckedSlice& slice = checker.slice({0, 2});
-  Stage stage(slice.bytes, slice.seams, kLimits, {.threads = 1});
+  const CheckedSlice slice = checker.slice({0, 2});
+  Stage stage(slice.bytes, slice.cuts, kLimits, {.threads = 1});
   const auto run = [&](int sequence, int position, std::size_t rows, std::size_t values) {
     return [=, &stage] {
       Step step{.rows = std::vector<Row>(rows, {SequenceId{sequence}, Position{position}}),

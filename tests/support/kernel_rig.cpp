@@ -1,11 +1,11 @@
 #include "support/kernel_rig.h"
 
-#include <ggml-cpu.h>
 #include <hwy/targets.h>
 
 #include <cstring>
 
 #include "kernels/kernels.h"
+#include "llama/runtime.h"
 
 namespace baton {
 
@@ -63,8 +63,11 @@ std::vector<float> KernelRig::compute(ggml_tensor* node, int threads) {
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) kernels.adopt(*ggml_graph_node(graph, i));
   EXPECT_EQ(node->op, GGML_OP_CUSTOM) << "the kernels left the node to ggml";
 
-  const ggml_backend_ptr backend(ggml_backend_cpu_init());
-  ggml_backend_cpu_set_n_threads(backend.get(), threads);
+  // The back end may be a plug-in, which starting llama.cpp loads.
+  const LlamaGuard started;
+  const ggml_backend_ptr backend(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
+  reinterpret_cast<ggml_backend_set_n_threads_t>(ggml_backend_reg_get_proc_address(
+      ggml_backend_reg_by_name("CPU"), "ggml_backend_set_n_threads"))(backend.get(), threads);
   EXPECT_EQ(ggml_backend_graph_compute(backend.get(), graph), GGML_STATUS_SUCCESS);
   const auto* const result = static_cast<const float*>(node->data);
   return {result, result + ggml_nelements(node)};

@@ -5,7 +5,8 @@
 #include <string>
 
 #include "cluster/transport.h"
-#include "stage/cut_checker.h"
+#include "llama/versions.h"
+#include "stage/cuts/cut_checker.h"
 #include "support/engines.h"
 
 namespace baton {
@@ -18,7 +19,16 @@ struct OrderedSlice {
       : model(zoo_model(name)), slice(CutChecker(model, 8).slice({0, layers})) {
     const Patchwork* const bytes = &slice.bytes;
     const Manifest manifest = DigestMemo(kCacheDir).list(model, {&bytes, 1}, {}).front();
-    encode(LoadOrder{slice.layers, manifest, slice.seams, {64, 4, 8}}, load);
+    encode(LoadOrder{slice.layers,
+                     manifest,
+                     slice.cuts,
+                     {64, 4, 8},
+                     {},
+                     {},
+                     model.main_layers(),
+                     slice.fingerprint,
+                     std::string(llama_build())},
+           load);
     load.set_ticket(kTicket);
   }
 

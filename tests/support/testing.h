@@ -8,15 +8,27 @@
 #include <filesystem>
 #include <random>
 #include <string>
+#include <vector>
 
 #include "base/machine.h"
 #include "baton/error.h"
+#include "llama/runtime.h"
 
 namespace baton {
 
 /// A random-weight model that tests/CMakeLists.txt has had made. Token 5 + b is the byte b.
 inline std::filesystem::path zoo_model(const std::string& name) {
   return std::filesystem::path(BATON_ZOO_DIR) / (name + ".gguf");
+}
+
+/// Those of the zoo's models whose architecture the linked llama.cpp knows.
+inline std::vector<std::string> if_known(std::vector<std::string> names) {
+  std::erase_if(names, [](const std::string& name) {
+    const LlamaGuard guard;
+    return !load_without_weights(zoo_model(name)) &&
+           guard.reason().find("unknown model architecture") != std::string::npos;
+  });
+  return names;
 }
 
 /// An empty folder, which is removed with all in it.

@@ -5,7 +5,7 @@
 
 #include <iostream>
 
-#include "model/slice.h"
+#include "model/model_file.h"
 #include "stage/stage.h"
 
 int main(int argc, char** argv) try {
@@ -18,8 +18,7 @@ int main(int argc, char** argv) try {
   }
   const int count = static_cast<int>(step.rows.size());
   const ModelFile model(argv[1]);
-  Stage stage(Slice(model, {0, model.layers()}, count), {},
-              {.context_tokens = count, .sequences = 1, .step_rows = count},
+  Stage stage(model, {.context_tokens = count, .sequences = 1, .step_rows = count},
               {.gpu_layers = 0, .kernels = std::string_view(argv[2]) == "on"});
   stage.run(step);
   std::cout.write(reinterpret_cast<const char*>(step.values.data()),

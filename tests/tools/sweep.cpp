@@ -17,25 +17,24 @@ void sweep(const ModelFile& model) {
   constexpr int kTokens = 36;
   const int layers = model.main_layers();
   if (model.kind() != ModelKind::kDecoder) return;
-  survey_slice(Slice(model, {0, model.layers()}, Verifier::kStepRows));
+  survey_slice(Slice(model, Verifier::kStepRows));
   const Verifier verifier(model, kTokens, 1);
   CutChecker checker(model, Verifier::kStepRows);
   const auto attempt = [&](std::vector<int> cuts, bool tells_refusal) {
     const std::string name = fmt::format("{}", fmt::join(cuts, ","));
-    cuts.push_back(layers);
-    std::vector<const CheckedSlice*> slices;
-    for (int begin = 0; const int end : cuts) {
-      if (const auto reason = checker.objection({begin, end})) {
-        if (tells_refusal) std::cout << name << " refused " << *reason << '\n';
-        return false;
-      }
-      slices.push_back(&checker.slice({std::exchange(begin, end), end}));
+    if (const auto reason = checker.objection(cuts.back())) {
+      if (tells_refusal) std::cout << name << " refused " << *reason << '\n';
+      return false;
     }
+    cuts.push_back(layers);
+    std::vector<CheckedSlice> slices;
+    for (int begin = 0; const int end : cuts)
+      slices.push_back(checker.slice({std::exchange(begin, end), end}));
     std::cout << name << " drift " << verifier.drift(slices) << '\n';
     return true;
   };
   for (int cut = 1; cut < layers; ++cut) {
-    attempt({cut}, true);
+    if (!attempt({cut}, true)) continue;
     const int middle = (cut + layers) / 2;
     for (int i = 0; i <= layers; ++i) {
       const int second = middle + (i % 2 == 0 ? -i / 2 : (i + 1) / 2);

@@ -5,6 +5,7 @@
     make_model.py qwen35 out.gguf              a 12-layer F32 model of that architecture
     make_model.py gemma3 out.gguf --layers 62  the same, deeper
     make_model.py qwen35 out.gguf --mtp        with a multi-token-prediction layer after them
+    make_model.py qwen35 out.gguf --sidecar mtp.gguf   with that layer in a file of its own
     make_model.py bench out.gguf               1B parameters, Q4_0, Llama shape: for timing
     make_model.py bench-moe out.gguf           the same with 16 experts, of which 2 are used
     make_model.py quick out.gguf               a tiny Llama, for where the answer does not matter
@@ -24,7 +25,9 @@ from pathlib import Path
 import numpy as np
 
 ALIGNMENT = 32
-F32, Q4_0 = 0, 2
+F32, Q4_0, I32 = 0, 2, 26
+# libllama reads these as 64-bit numbers.
+WIDE_KEYS = ("ple.layer_multipliers", "ple.head_offsets", "ple.head_vocab_sizes")
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -38,6 +41,8 @@ def encode(value: object) -> tuple[int, bytes]:
         return 7, struct.pack("<?", value)
     if isinstance(value, np.int32):
         return 5, struct.pack("<i", value)
+    if isinstance(value, np.uint64):
+        return 10, struct.pack("<Q", value)
     if isinstance(value, int):
         return 4, struct.pack("<I", value)
     if isinstance(value, float):
@@ -70,7 +75,7 @@ def vocabulary(size: int) -> dict[str, object]:
     }
 
 
-def weights(name: str, shape: list[int], kind: int) -> bytes:
+def weights(name: str, shape: list[int], kind: int, architecture: object) -> bytes:
     """Values large enough that every layer changes the output."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     count = math.prod(shape)
@@ -79,9 +84,15 @@ def weights(name: str, shape: list[int], kind: int) -> bytes:
         scales = rng.choice([-1, 1], (count // 32, 1)) * 0.2 / math.sqrt(shape[0])
         blocks[:, :2] = scales.astype(np.float16).view(np.uint8)
         return blocks.tobytes()
+    if kind == I32:
+        # Each token's experts, of which the zoo's models have four.
+        return rng.random((shape[1], 4)).argsort()[:, : shape[0]].astype(np.int32).tobytes()
     noise = rng.standard_normal(count, dtype=np.float32)
     if name.endswith("ssm_a"):
         values = -0.5 - np.abs(noise)
+    elif "attn_k_norm" in name and architecture in ("gemma3n", "gemma4"):
+        # Their attention has no scale of its own, and would magnify every rounding.
+        values = (1 + 0.05 * noise) / math.sqrt(shape[0])
     elif name.endswith(".bias"):
         values = 0.05 * noise
     elif "norm" in name or re.search(r"[._]ln\d?\.", name) or "rope_f" in name or "scale" in name:
@@ -97,7 +108,7 @@ def write_gguf(path: Path, metadata: dict[str, object], shapes: Shapes, quantize
     kinds = {
         name: Q4_0 if quantize and len(shape) > 1 and "ffn_gate_inp" not in name else F32
         for name, shape in shapes.items()
-    }
+    } | {name: I32 for name in shapes if "tid2eid" in name}
     with path.open("wb") as out:
         out.write(b"GGUF" + struct.pack("<IQQ", 3, len(shapes), len(metadata)))
         for key, value in metadata.items():
@@ -112,7 +123,7 @@ def write_gguf(path: Path, metadata: dict[str, object], shapes: Shapes, quantize
             offset += size + -size % ALIGNMENT
         for name, shape in shapes.items():
             out.write(bytes(-out.tell() % ALIGNMENT))
-            out.write(weights(name, shape, kinds[name]))
+            out.write(weights(name, shape, kinds[name], metadata["general.architecture"]))
         out.write(bytes(-out.tell() % ALIGNMENT))
 
 
@@ -190,9 +201,53 @@ def resized(per_layer: list, count: int) -> list:
     return values[:count]
 
 
-def prediction_layer(attention_layer: Shapes, width: int) -> Shapes:
-    norms = {f"nextn.{name}.weight": [width] for name in ("enorm", "hnorm", "shared_head_norm")}
-    return attention_layer | norms | {"nextn.eh_proj.weight": [2 * width, width]}
+def with_prediction_layer(hparams: dict, model: dict) -> dict:
+    longer = {key: [*hparams[key], value] for key, value in model["mtp"]["metadata"].items()}
+    return hparams | longer | {"block_count": hparams["block_count"] + 1, "nextn_predict_layers": 1}
+
+
+def write_assistant(path: Path, hparams: dict) -> None:
+    """Gemma 4's sidecar: narrow layers that attend to the main model's last two caches."""
+    width, outer, windows = 64, hparams["embedding_length"], [1, 1, 1, 0]
+    own = hparams | {
+        "block_count": len(windows),
+        "nextn_predict_layers": len(windows),
+        "embedding_length": width,
+        "embedding_length_out": outer,
+        "attention.sliding_window_pattern": windows,
+    }
+    shapes = {
+        "token_embd.weight": [width, hparams["vocab_size"]],
+        "output_norm.weight": [width],
+        "rope_freqs.weight": [hparams["attention.key_length"] // 2],
+        "nextn.pre_projection.weight": [2 * outer, width],
+        "nextn.post_projection.weight": [width, outer],
+    }
+    for index, has_window in enumerate(windows):
+        head = hparams["attention.key_length_swa" if has_window else "attention.key_length"]
+        heads, hidden = head * hparams["attention.head_count"], hparams["feed_forward_length"]
+        layer = {f"{name}_norm": [width] for name in ("attn", "post_attention", "ffn", "post_ffw")}
+        layer |= {"attn_q": [width, heads], "attn_q_norm": [head], "attn_output": [heads, width]}
+        layer |= {
+            "ffn_gate": [width, hidden],
+            "ffn_up": [width, hidden],
+            "ffn_down": [hidden, width],
+        }
+        layer["layer_output_scale"] = [1]
+        shapes |= {f"blk.{index}.{name}.weight": shape for name, shape in layer.items()}
+    write_gguf(path, metadata_of({"architecture": "gemma4-assistant"}, own), shapes, quantize=False)
+
+
+def metadata_of(model: dict, hparams: dict) -> dict[str, object]:
+    architecture = model["architecture"]
+    wide = {key: list(np.array(hparams[key], np.uint64)) for key in WIDE_KEYS if key in hparams}
+    metadata = {"general.architecture": architecture, "general.name": "random"}
+    for key, value in (hparams | wide).items():
+        if key.startswith("tokenizer."):
+            metadata[key] = list(np.array(value, np.int32))
+        else:
+            metadata[f"{architecture}.{key}"] = value
+    return metadata | model.get("extra", {}) | vocabulary(hparams["vocab_size"])
 
 
 def main() -> None:
@@ -210,7 +265,9 @@ def main() -> None:
         metavar="KEY=JSON",
         help="change a hyperparameter, such as attention.sliding_window_pattern=6",
     )
-    parser.add_argument("--mtp", action="store_true", help="for qwen35 and qwen35moe")
+    parser.add_argument("--mtp", action="store_true", help="for a layout that has such a layer")
+    parser.add_argument("--sidecar", type=Path)
+    parser.add_argument("--assistant", type=Path, help="also write Gemma 4's sidecar there")
     parser.add_argument("--list", action="store_true")
     args = parser.parse_args()
     if args.list:
@@ -229,21 +286,22 @@ def main() -> None:
             hparams[key] = resized(value, depth)
     hparams |= {key: json.loads(text) for key, text in (s.split("=", 1) for s in args.set)}
 
-    if args.mtp:
-        hparams |= {"block_count": depth + 1, "nextn_predict_layers": 1}
-
-    architecture = model["architecture"]
-    metadata = {"general.architecture": architecture, "general.name": "random"}
-    metadata |= {f"{architecture}.{key}": value for key, value in hparams.items()}
-    metadata |= model.get("extra", {}) | vocabulary(hparams["vocab_size"])
     shapes = dict(model["tensors"])
     if "position_embd.weight" in shapes:
         shapes["position_embd.weight"] = [hparams["embedding_length"], hparams["context_length"]]
     for index, kind in enumerate(resized(model["layers"], depth)):
         shapes |= {f"blk.{index}.{name}": s for name, s in model["layer_kinds"][kind].items()}
+    if args.assistant:
+        write_assistant(args.assistant, hparams)
+    if args.mtp or args.sidecar:
+        layer = {f"blk.{depth}.{name}": s for name, s in model["mtp"]["tensors"].items()}
+        longer = with_prediction_layer(hparams, model)
+    if args.sidecar:
+        shared = {name: shapes[name] for name in ("token_embd.weight", "output.weight")}
+        write_gguf(args.sidecar, metadata_of(model, longer), shared | layer, quantize=False)
     if args.mtp:
-        layer = prediction_layer(model["layer_kinds"][-1], hparams["embedding_length"])
-        shapes |= {f"blk.{depth}.{name}": shape for name, shape in layer.items()}
+        hparams, shapes = longer, shapes | layer
+    metadata = metadata_of(model, hparams)
     write_gguf(args.out, metadata, shapes, quantize=args.name.startswith("bench"))
 
 

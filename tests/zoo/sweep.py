@@ -62,6 +62,8 @@ def sweep(name: str, *options: str) -> Sweep:
             result.faults.append(line)
     if run.returncode == 1 and not run.stdout and "not supported" in run.stderr:
         result.unsupported = run.stderr.strip().removeprefix("error: ")
+    elif "unknown model architecture" in run.stderr:
+        result.unsupported = "this llama.cpp is too old"
     elif run.returncode != 0:
         result.faults.append(f"status {run.returncode}: {run.stderr[-300:]}")
     return result

@@ -34,7 +34,7 @@ class DraftProposer final : public Proposer {
         is_alone_(options.workers.empty()),
         head_(head),
         reply_(std::move(reply)),
-        stage_(Slice(draft, {0, draft.layers()}, limits.step_rows), {}, limits, options.compute),
+        stage_(draft, limits, options.compute),
         pool_(pool) {}
 
   /// With workers, it drafts while the last token is on its way.
@@ -200,9 +200,10 @@ std::unique_ptr<Proposer> make_draft_proposer(const ModelFile& draft, int vocabu
                                               StageLimits limits, const EngineOptions& options,
                                               HeadStage& head, Proposer::Reply reply) {
   return draft.naming([&] {
-    const Survey survey = survey_slice(Slice(draft, {0, draft.layers()}, limits.step_rows));
+    const Survey survey = survey_slice(Slice(draft, limits.step_rows));
     PoolLimits pool = plan_sequences({options.parallel, options.prefix_cache, !survey.can_truncate,
-                                      survey.state_bytes, options.checkpoint_bytes / 4});
+                                      survey.sequence_bytes(limits.context_tokens),
+                                      options.checkpoint_bytes / 4});
     pool.cells = limits.context_tokens;
     pool.can_truncate = survey.can_truncate;
     limits.sequences = pool.sequences;

@@ -11,7 +11,8 @@ Hint guess_from_logits(const Subject& subject, std::span<const Token> tokens,
   constexpr std::array<double, kGrades - 1> kLeastLeads = {0.25, 0.5, 1, 1.5, 2, 3, 4, 6};
   const int length = static_cast<int>(tokens.size());
   const Sampler::Pick pick =
-      Sampler(subject.sampling, tokens, length).pick(logits, Position{length});
+      Sampler(subject.sampling, tokens, length, static_cast<int>(logits.size()))
+          .pick(logits, Position{length});
   const auto grade = std::ranges::upper_bound(kLeastLeads, pick.lead) - kLeastLeads.begin();
   return {pick.token, static_cast<int>(grade)};
 }

@@ -25,14 +25,22 @@ void check_speculation(const SpeculationOptions& options) {
   }
 }
 
-std::unique_ptr<ModelFile> open_draft_model(const EngineOptions& options,
+std::unique_ptr<ModelFile> open_draft_model(EngineOptions& options, ModelFile& model,
                                             const Vocabulary& vocabulary) {
-  const SpeculationOptions& speculation = options.speculation;
-  if (speculation.draft_model.empty() || !uses(speculation, SpeculationMode::kDraft))
-    return nullptr;
+  SpeculationOptions& speculation = options.speculation;
+  const bool drafts = uses(speculation, SpeculationMode::kDraft);
+  const bool lacks_layer =
+      speculation.mode == SpeculationMode::kMtp && !model.has_prediction_weights();
+  if (speculation.draft_model.empty() || (!drafts && !lacks_layer)) return nullptr;
   const ModelOptions source{.source = speculation.draft_model,
                             .cache_dir = options.model.cache_dir};
-  auto draft = std::make_unique<ModelFile>(resolve_model(source, options.on_progress).path);
+  const std::filesystem::path path = resolve_model(source, options.on_progress).path;
+  if (model.attach_sidecar(path)) {
+    if (speculation.mode == SpeculationMode::kDraft) speculation.mode = SpeculationMode::kMtp;
+    return nullptr;
+  }
+  if (!drafts) return nullptr;
+  auto draft = std::make_unique<ModelFile>(path);
   if (draft->kind() != ModelKind::kDecoder) draft->reject("a draft must be able to continue text");
   if (const std::optional<std::string> difference =
           Vocabulary(*draft).difference_from(vocabulary)) {

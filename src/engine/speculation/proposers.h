@@ -12,8 +12,10 @@ namespace baton {
 /// Throws `kInvalidArgument` for settings that contradict one another.
 void check_speculation(const SpeculationOptions& options);
 
-/// Gets the draft model, if one is used. Throws unless it has the same vocabulary.
-std::unique_ptr<ModelFile> open_draft_model(const EngineOptions& options,
+/// Gets the draft model, if one is used. Throws unless it has the same vocabulary. If the file
+/// holds the prediction layers of `model` instead, they are attached to that, and the options
+/// follow.
+std::unique_ptr<ModelFile> open_draft_model(EngineOptions& options, ModelFile& model,
                                             const Vocabulary& vocabulary);
 
 /// The proposers that the options call for. `draft` may be null.

@@ -102,6 +102,65 @@ Description describe_qwen(const Json& config, const GgufHeader& header) {
   return description;
 }
 
+/// Refuses a list with a value for each layer unless all are `wanted(layer, value)`.
+void require_of_layers(const Json& config, std::string_view key, const auto& wanted,
+                       std::string_view supported) {
+  for (std::int64_t layer = 0; const Json& value : member(config, key)) {
+    if (!wanted(layer++, value)) {
+      fail(ErrorKind::kBadModel,
+           "config.json has {} in {}, but only {} can be imported; use a GGUF file of the model",
+           value.dump(), key, supported);
+    }
+  }
+}
+
+/// Granite 4's type covers Mamba layers and experts too, but its small models have neither.
+Description describe_granite(const Json& config, const GgufHeader& header) {
+  const bool is_fourth = config.at("model_type") != "granite";
+  require(config, "hidden_act", "silu");
+  require(config, "num_local_experts", 0);
+  if (is_fourth && member(config, "layer_types").empty())
+    fail(ErrorKind::kBadModel,
+         "config.json has no layer_types, so all its layers are Mamba's; use a GGUF file of the "
+         "model");
+  require_of_layers(
+      config, "layer_types",
+      [](std::int64_t /*layer*/, const Json& type) {
+        return type == "attention" || type == "full_attention";
+      },
+      "attention layers");
+  Description description = describe_decoder("granite", config, header);
+  describe_rope("granite", config, rope_of(config), header, description);
+  if (is_fourth) {
+    header.set_integer("granite.feed_forward_length",
+                       count(config, "shared_intermediate_size", 1024));
+    // libllama's switch for RoPE.
+    header.set_flag("granite.rope.scaling.finetuned",
+                    member(config, "position_embedding_type") == "rope");
+  }
+  for (const auto& [key, setting] : {std::pair("attention.scale", "attention_multiplier"),
+                                     {"embedding_scale", "embedding_multiplier"},
+                                     {"residual_scale", "residual_multiplier"},
+                                     {"logit_scale", "logits_scaling"}}) {
+    header.set_real(fmt::format("granite.{}", key), member_or(config, setting, 1.0));
+  }
+  return description;
+}
+
+Description describe_smollm3(const Json& config, const GgufHeader& header) {
+  require(config, "hidden_act", "silu");
+  require(config, "use_sliding_window", false);
+  require(config, "no_rope_layer_interval", 4);
+  require_of_layers(
+      config, "no_rope_layers",
+      [](std::int64_t layer, const Json& has_rope) { return has_rope == (layer % 4 == 3 ? 0 : 1); },
+      "models with every fourth layer without RoPE");
+  Description description = describe_decoder("smollm3", config, header);
+  description.tied_embeddings = member_or(config, "tie_word_embeddings", true);
+  describe_rope("smollm3", config, rope_of(config), header, description);
+  return description;
+}
+
 /// How often a layer attends to everything.
 std::int64_t gemma_period(const Json& config) {
   const Json& types = member(config, "layer_types");
@@ -184,6 +243,11 @@ constexpr auto kLlamaRules = std::to_array<TensorRule>({
     {"layers.#.self_attn.k_proj", "blk.#.attn_k", Change::kRotaryPairs},
 });
 
+constexpr auto kGraniteRules = std::to_array<TensorRule>({
+    {"layers.#.shared_mlp.input_linear", "blk.#.ffn_gate", Change::kHalves, "blk.#.ffn_up"},
+    {"layers.#.shared_mlp.output_linear", "blk.#.ffn_down"},
+});
+
 constexpr auto kQwen3Rules = std::to_array<TensorRule>({
     {"layers.#.self_attn.q_norm", "blk.#.attn_q_norm"},
     {"layers.#.self_attn.k_norm", "blk.#.attn_k_norm"},
@@ -216,6 +280,9 @@ constexpr auto kGpt2Rules = std::to_array<TensorRule>({
 constexpr auto kFamilies = std::to_array<Family>({
     {"llama", {kLlamaRules, kDecoderRules}, describe_llama},
     {"mistral", {kLlamaRules, kDecoderRules}, describe_llama},
+    {"smollm3", {kLlamaRules, kDecoderRules}, describe_smollm3},
+    {"granite", {kLlamaRules, kDecoderRules}, describe_granite},
+    {"granitemoehybrid", {kGraniteRules, kLlamaRules, kDecoderRules}, describe_granite},
     {"qwen2", {kDecoderRules}, describe_qwen},
     {"qwen3", {kQwen3Rules, kDecoderRules}, describe_qwen},
     {"gemma3", {kGemma3Rules, kDecoderRules}, describe_gemma3},

@@ -24,6 +24,9 @@ enum class Change {
   kAddOne,
   /// It is multiplied by `Description::output_scale`.
   kOutputScale,
+  /// Granite stacks a layer's gate on its up projection. `TensorRule::second_target` takes the
+  /// second half of the rows.
+  kHalves,
 };
 
 /// Maps a module of transformers to a GGUF tensor. `#` stands for a layer's number.
@@ -32,6 +35,7 @@ struct TensorRule {
   /// Empty for a buffer that is not a weight.
   std::string_view target;
   Change change = Change::kNone;
+  std::string_view second_target;
 };
 
 /// What a model's config.json adds to its tensors.
@@ -52,7 +56,7 @@ struct Family {
   /// config.json's `model_type`.
   std::string_view model_type;
   /// The first rule that matches counts.
-  std::array<std::span<const TensorRule>, 2> rules;
+  std::array<std::span<const TensorRule>, 3> rules;
   /// Writes the architecture and its parameters, or throws for a variant that would be wrong.
   /// sentence-transformers' pooling, if there is any, is the config's member "pooling".
   Description (*describe)(const Json& config, const GgufHeader& header);

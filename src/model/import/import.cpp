@@ -10,10 +10,10 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "base/types.h"
+#include "llama/runtime.h"
 #include "model/import/families.h"
 #include "model/import/safetensors.h"
 #include "model/import/tokenizer.h"
-#include "model/llama_runtime.h"
 #include "model/model_file.h"
 
 namespace baton {
@@ -28,6 +28,10 @@ struct Planned {
   /// A vector is a column here, so that its entries are reordered as a matrix's rows are.
   std::int64_t rows = 0;
   std::int64_t columns = 1;
+  /// Of the source's rows.
+  std::int64_t first_row = 0;
+  /// The name of the tensor that takes the rest of them, if one does.
+  std::string second_name;
 };
 
 const TensorRule* find_rule(const Family& family, std::string_view module) {
@@ -67,10 +71,15 @@ std::optional<Planned> apply_rules(const Family& family, const std::string& sour
   // The first BERT models have TensorFlow's names for a norm's two vectors.
   std::string_view part = name.substr(last_dot);
   if (part == ".gamma" || part == ".beta") part = part == ".gamma" ? ".weight" : ".bias";
-  std::string target = std::string(rule->target) + std::string(part);
-  if (const std::size_t mark = target.find('#'); mark != std::string::npos)
-    target.replace(mark, 1, layer);
-  return Planned{.name = target, .change = rule->change};
+  const auto named = [&](std::string_view pattern) {
+    std::string target = std::string(pattern) + std::string(part);
+    if (const std::size_t mark = target.find('#'); mark != std::string::npos)
+      target.replace(mark, 1, layer);
+    return target;
+  };
+  return Planned{.name = named(rule->target),
+                 .change = rule->change,
+                 .second_name = named(rule->second_target)};
 }
 
 /// Tables that are added rather than multiplied, so that rounding errors would not average out, and
@@ -89,7 +98,8 @@ std::vector<Planned> plan_tensors(const Family& family, const Description& descr
     if (!description.classifies && tensor->name.starts_with("cls.")) continue;
     const std::vector<std::int64_t>& shape = source.shape;
     if (shape.empty() || shape.size() > 2 || std::ranges::min(shape) < 1 ||
-        (tensor->change == Change::kRotaryPairs && shape[0] % description.head_size != 0)) {
+        (tensor->change == Change::kRotaryPairs && shape[0] % description.head_size != 0) ||
+        (tensor->change == Change::kHalves && shape[0] % 2 != 0)) {
       fail(ErrorKind::kBadModel, "the shape of {} does not fit config.json", source_name);
     }
     source.check_type();
@@ -100,6 +110,12 @@ std::vector<Planned> plan_tensors(const Family& family, const Description& descr
       if (tensor->change == Change::kTranspose) std::swap(tensor->rows, tensor->columns);
       tensor->type = tensor->columns % ggml_blck_size(type) == 0 ? type : GGML_TYPE_F16;
       if (stays_exact(tensor->name)) tensor->type = GGML_TYPE_F32;
+    }
+    if (tensor->change == Change::kHalves) {
+      tensor->rows /= 2;
+      plan.push_back(*tensor);
+      tensor->name = tensor->second_name;
+      tensor->first_row = tensor->rows;
     }
     plan.push_back(*tensor);
   }
@@ -125,7 +141,7 @@ std::vector<float> read_rows(const Planned& tensor, const Description& descripti
                           std::span(values).subspan(r * tensor.columns, tensor.columns));
     }
   } else {
-    tensor.source->read(first * tensor.columns, values);
+    tensor.source->read((tensor.first_row + first) * tensor.columns, values);
   }
   if (tensor.change == Change::kAddOne) {
     for (float& value : values) ++value;

@@ -27,12 +27,14 @@ struct WordSplitter {
   bool ignores_merges;
 };
 
+constexpr std::string_view kLlama3Steps =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+;ByteLevel;)";
+
 constexpr auto kWordSplitters = std::to_array<WordSplitter>({
     {"gpt-2", "ByteLevel+regex;", false},
     {"smollm", "Digits+individual;ByteLevel+regex;", false},
-    {"llama-bpe",
-     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+;ByteLevel;)",
-     true},
+    {"llama-bpe", kLlama3Steps, true},
+    {"dbrx", kLlama3Steps, false},
     {"qwen2",
      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+;ByteLevel;)",
      false},
@@ -54,7 +56,10 @@ std::vector<const Json*> steps_of(const Json& part, std::string_view list) {
 
 std::string describe_step(const Json& step) {
   auto text = step.at("type").get<std::string>();
-  if (text == "Split" && member(step, "behavior") == "Isolated" && member(step, "invert") != true) {
+  // To drop what lies between the matches is the same, for the patterns that match everything.
+  const bool keeps_matches =
+      member(step, "behavior") == (member(step, "invert") == true ? "Removed" : "Isolated");
+  if (text == "Split" && keeps_matches) {
     return member_or<std::string>(member(step, "pattern"), "Regex", text);
   }
   if (text == "ByteLevel" && member_or(step, "use_regex", true)) text += "+regex";
@@ -154,9 +159,10 @@ class TokenizerImport {
     for (const Json* step : steps_of(member(tokenizer_, "pre_tokenizer"), "pretokenizers")) {
       steps += describe_step(*step) + ';';
     }
-    const auto* const splitter = std::ranges::find(kWordSplitters, steps, &WordSplitter::steps);
-    if (splitter == kWordSplitters.end() ||
-        splitter->ignores_merges != member_or(model, "ignore_merges", false)) {
+    const auto* const splitter = std::ranges::find_if(kWordSplitters, [&](const WordSplitter& one) {
+      return one.steps == steps && one.ignores_merges == member_or(model, "ignore_merges", false);
+    });
+    if (splitter == kWordSplitters.end()) {
       unsupported(fmt::format("the pre-tokenizer '{}'", steps));
     }
     header_.set_text("tokenizer.ggml.model", "gpt2");

@@ -5,12 +5,8 @@
 #include <filesystem>
 #include <functional>
 #include <string>
-#include <string_view>
 
 namespace baton {
-
-/// The llama.cpp build whose behaviour Baton relies on. Stages of different builds do not mix.
-inline constexpr std::string_view kLlamaBuild = "b9222";
 
 /// Surrounds a call that hands llama.cpp something that it may reject. While a guard lives on
 /// this thread, a failed assertion throws instead of aborting, and logged errors are kept for

@@ -1,4 +1,4 @@
-#include "model/llama_runtime.h"
+#include "llama/runtime.h"
 
 #include <unistd.h>
 
@@ -11,6 +11,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "llama/versions.h"
 
 namespace baton {
 namespace {
@@ -47,7 +48,7 @@ void LlamaGuard::start_llama() {
     }
     log::error("llama.cpp is aborting: {}", message);
   });
-  llama_backend_init();
+  init_llama();
 }
 
 llama_model_params cpu_model_params() {
@@ -60,8 +61,7 @@ llama_model_params cpu_model_params() {
 
 llama_model_ptr load_without_weights(const std::filesystem::path& path) {
   llama_model_params params = cpu_model_params();
-  params.no_alloc = true;
-  params.use_mmap = false;
+  load_no_weights(params, false);
   llama_model_ptr model;
   survive_division([&] { model.reset(llama_model_load_from_file(path.c_str(), params)); });
   return model;
@@ -117,8 +117,10 @@ LlamaGuard::~LlamaGuard() { current_guard = outer_; }
 
 std::string LlamaGuard::reason() const {
   if (first_error_.find("unknown model architecture") != std::string::npos) {
-    return fmt::format("{}; it is newer than this release's llama.cpp {}, so take another model",
-                       first_error_, kLlamaBuild);
+    return fmt::format(
+        "{}; it is newer than llama.cpp {}, so build Baton on a later one (see BATON_LLAMA_BUILD) "
+        "or take another model",
+        first_error_, llama_build());
   }
   return first_error_.empty() ? "llama.cpp gave no reason" : first_error_;
 }
