@@ -28,6 +28,7 @@ void sweep(const ModelFile& model) {
     }
     cuts.push_back(layers);
     std::vector<CheckedSlice> slices;
+    slices.reserve(cuts.size());
     for (int begin = 0; const int end : cuts)
       slices.push_back(checker.slice({std::exchange(begin, end), end}));
     std::cout << name << " drift " << verifier.drift(slices) << '\n';

@@ -119,10 +119,11 @@ Description describe_granite(const Json& config, const GgufHeader& header) {
   const bool is_fourth = config.at("model_type") != "granite";
   require(config, "hidden_act", "silu");
   require(config, "num_local_experts", 0);
-  if (is_fourth && member(config, "layer_types").empty())
+  if (is_fourth && member(config, "layer_types").empty()) {
     fail(ErrorKind::kBadModel,
          "config.json has no layer_types, so all its layers are Mamba's; use a GGUF file of the "
          "model");
+  }
   require_of_layers(
       config, "layer_types",
       [](std::int64_t /*layer*/, const Json& type) {

@@ -128,7 +128,7 @@ Anatomy::Anatomy(const ByteSource& slice, int layers) {
   const Dataflow& flow = samples[1].flow;
   std::size_t end = flow.nodes().size();
   for (int layer = layers; layer-- > 0;) {
-    Place* const place = std::get_if<Place>(&places_[layer]);
+    auto* const place = std::get_if<Place>(&places_[layer]);
     if (place == nullptr) continue;
     const std::size_t begin = flow.place_before(layer).value_or(0);
     // The window decides the values in a mask, which no graph shows.
