@@ -28,7 +28,6 @@ class OtherRelease : public wire::Worker::Service {
   }
 };
 
-// Case 5.
 TEST(Worker, OfAnotherReleaseIsRefusedWithItsAddressAndBothVersions) {
   OtherRelease service;
   int port = 0;
@@ -159,7 +158,6 @@ std::optional<int> health_of(const std::string& address, const Dialer& dialer = 
   return status.ok() ? std::optional<int>(answer.protocol()) : std::nullopt;
 }
 
-// Case 7.
 TEST(Worker, WithAKeyAnswersStrangersOnlyOnItsHealthPort) {
   const ScratchFolder folder;
   const ClusterKey key = ClusterKey::generate();

@@ -32,7 +32,6 @@ def entries(folder):
     return sorted((folder / "layers" / "v1").glob("?" * 64), key=lambda path: -path.stat().st_size)
 
 
-# Case 3.
 def test_a_second_start_sends_and_hashes_nothing_and_a_new_split_only_what_is_missing(
     start, tmp_path
 ):
@@ -44,7 +43,6 @@ def test_a_second_start_sends_and_hashes_nothing_and_a_new_split_only_what_is_mi
         assert start([first, second], "5,9") == layers(2, 1)
 
 
-# Case 4.
 def test_the_cache_stays_under_its_cap_and_keeps_the_layers_in_use(start, tmp_path):
     cap, folder = int(6.1 * LAYER_BYTES), tmp_path / "small"
     with Worker("--cache-dir", folder, "--cache-size", cap) as small, Worker() as other:

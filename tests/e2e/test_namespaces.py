@@ -36,7 +36,6 @@ def problem(head):
     return health.text if health.status_code == 503 else ""
 
 
-# Cases 1 and 2.
 @pytest.mark.parametrize(("how", "victim"), [(signal.SIGKILL, 2), (signal.SIGSTOP, 1)])
 def test_a_stream_goes_on_without_a_worker_that_is_killed_or_frozen(network, expected, how, victim):
     workers = {machine: network.worker(machine) for machine in (1, 2)}
@@ -48,7 +47,6 @@ def test_a_stream_goes_on_without_a_worker_that_is_killed_or_frozen(network, exp
     assert stages(head) == [address(3 - victim), "head"] and not problem(head)
 
 
-# Case 10.
 def test_a_worker_that_restarts_at_once_appears_once(network, expected):
     first, _ = network.worker(1), network.worker(2)
     head = network.head(*SLOW, *TWO)
@@ -62,7 +60,6 @@ def test_a_worker_that_restarts_at_once_appears_once(network, expected):
     assert known == [(address(1), "serving"), (address(2), "serving")]
 
 
-# Case 11.
 def test_a_stage_that_does_not_attach_is_named_and_requests_do_not_hang(network, expected):
     network.worker(1), network.worker(2)
     network.cut(HEAD, 2)
@@ -76,7 +73,6 @@ def test_a_stage_that_does_not_attach_is_named_and_requests_do_not_hang(network,
     assert head.text(**REQUEST) == expected
 
 
-# Case 7.
 def test_strangers_are_turned_away_and_the_head_is_still_served(network, expected, tmp_path):
     worker = network.worker(1)
     stranger = ["serve", *MODEL, "--port", 0, "--workers", address(1)]

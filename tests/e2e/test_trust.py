@@ -37,7 +37,6 @@ def test_a_damaged_key_is_named(tmp_path, cause, damage):
         assert cause in message and str(key) in message
 
 
-# Case 30.
 def test_with_a_key_no_link_shows_what_it_carries(tmp_path, server):
     key, windows = make_key(tmp_path / "key"), tmp_path / "windows"
     windows.write_bytes(b"\xef\xbb\xbf" + key.read_bytes().replace(b"\n", b"\r\n"))

@@ -54,7 +54,6 @@ TEST(Planner, EqualMachinesGetEqualWorkCountingTheOutputLayer) {
               ElementsAre(11, 11, 8));
 }
 
-// Case 9.
 TEST(Planner, TheFasterMachineGetsMoreLayers) {
   PlanRequest request = request_for({64, 64});
   request.machines[0].capacity.cpu = {3e10, 3e11};
@@ -63,7 +62,6 @@ TEST(Planner, TheFasterMachineGetsMoreLayers) {
               ElementsAre(24, 16));
 }
 
-// Case 8.
 TEST(Planner, AModelThatNearlyFillsUnevenMachinesFitsEverywhereOrTheShortfallIsStated) {
   const std::vector<double> budgets = {128, 128, 256, 24};
   const Plan plan = make_plan(dense_model(60, 8.3), periodic_rules(60), request_for(budgets));
