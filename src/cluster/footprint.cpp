@@ -37,11 +37,13 @@ struct ContextSizes {
   double allocated = 0;
 };
 
-/// From the graphs for two sizes of pool and one sequence. `params` count only for their batches.
+/// From the graphs for two sizes of pool and few sequences, since each may allocate a state.
 ContextSizes size_context(llama_model& model, llama_context_params params, const Survey& survey) {
   // A compressed cache of a stream is no smaller than that for 32,768 cells.
   const int cells = survey.has_streams ? 32768 : StageLimits::kMaxStepRows;
-  const double sequences = std::exchange(params.n_seq_max, 1);
+  // A graph may also gather the cells of all the streams in a batch.
+  const int built = survey.has_streams ? std::min(static_cast<int>(params.n_seq_max), 8) : 1;
+  const double more = static_cast<double>(std::exchange(params.n_seq_max, built)) / built;
   ContextSizes sizes;
   for (const int times : {1, 2}) {
     // The line through the two points.
@@ -49,19 +51,19 @@ ContextSizes size_context(llama_model& model, llama_context_params params, const
       load.other_bytes += times == 1 ? 2 * bytes : -bytes;
       load.cell_bytes += (times == 1 ? -bytes : bytes) / cells;
     };
-    params.n_ctx = times * cells;
+    params.n_ctx = times * cells * built;
     const llama_context_ptr context = make_context(model, params);
-    ggml_cgraph& graph = build_graph(*context, {static_cast<int>(params.n_ubatch), 1, 1});
+    ggml_cgraph& graph = build_graph(*context, {static_cast<int>(params.n_ubatch), built, built});
     for (const ggml_tensor* cache : caches_used(graph)) {
       const bool is_shared = params.kv_unified && std::cmp_equal(cache->ne[1], params.n_ctx);
-      const double bytes = static_cast<double>(ggml_nbytes(cache)) * (is_shared ? 1 : sequences);
+      const double bytes = static_cast<double>(ggml_nbytes(cache)) * (is_shared ? 1 : more);
       add(sizes.layers.at(layer_of(*cache).value_or(0)), bytes);
       if (times == 1 && cache->data != nullptr) sizes.allocated += bytes;
     }
     const ggml_gallocr_ptr allocator(ggml_gallocr_new(ggml_backend_cpu_buffer_type()));
     std::size_t bytes = 0;
     ggml_gallocr_reserve_n_size(allocator.get(), &graph, nullptr, nullptr, &bytes);
-    add(sizes.compute, static_cast<double>(bytes));
+    add(sizes.compute, static_cast<double>(bytes) * (survey.has_streams ? more : 1));
   }
   sizes.compute.other_bytes = std::max(0.0, sizes.compute.other_bytes);
   sizes.compute.cell_bytes = std::max(0.0, sizes.compute.cell_bytes);

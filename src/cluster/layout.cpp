@@ -83,24 +83,16 @@ Layout shared_layout(const ModelFile& model, const EngineOptions& options) {
   // The context has not been planned yet, unless it was given.
   const int cells = options.context_tokens > 0 ? options.context_tokens
                                                : std::min(32768, model.trained_context());
-  SequenceNeeds needs{options.parallel,
-                      options.prefix_cache,
-                      guesses && !whole.can_truncate,
-                      whole.sequence_bytes(cells),
-                      options.checkpoint_bytes,
-                      StageLimits::kMaxSequences - (layout.predicts ? 1 : 0),
-                      whole.has_streams};
-  if (whole.has_streams) {
-    needs.most =
-        most_streams(all, {.sequences = plan_sequences(needs).sequences, .step_rows = step_rows});
-    if (needs.most < needs.running) {
-      fail(ErrorKind::kInvalidArgument,
-           "llama.cpp can run only about {} requests of a {} model at once; lower -np", needs.most,
-           model.architecture());
-    }
+  layout.pool = plan_pool(model, whole, step_rows,
+                          {options.parallel, options.prefix_cache, guesses && !whole.can_truncate,
+                           whole.sequence_bytes(cells), options.checkpoint_bytes,
+                           StageLimits::kMaxSequences - (layout.predicts ? 1 : 0)});
+  if (model.parameter("attention.indexer.top_k") && !whole.has_indexer) {
+    log::warning(
+        "llama.cpp {} lets this model attend to every token, though it was trained to pick some; "
+        "for long texts build Baton on a later one (see BATON_LLAMA_BUILD)",
+        llama_build());
   }
-  layout.pool = plan_sequences(needs);
-  layout.pool.can_truncate = whole.can_truncate;
   // A step's inputs all end with it, and their ids are free only after the next.
   if (model.pools())
     layout.pool.sequences = std::min(2 * options.parallel, StageLimits::kMaxSequences);
@@ -137,6 +129,24 @@ void even_out_pools(std::vector<Machine>& machines) {
 }
 
 }  // namespace
+
+PoolLimits plan_pool(const ModelFile& model, const Survey& survey, int step_rows,
+                     SequenceNeeds needs) {
+  needs.has_streams = survey.has_streams;
+  if (survey.has_streams) {
+    needs.most =
+        most_streams(Slice(model, step_rows),
+                     {.sequences = plan_sequences(needs).sequences, .step_rows = step_rows});
+    if (needs.most < needs.running) {
+      fail(ErrorKind::kInvalidArgument,
+           "llama.cpp can run only about {} requests of a {} model at once; lower -np", needs.most,
+           model.architecture());
+    }
+  }
+  PoolLimits pool = plan_sequences(needs);
+  pool.can_truncate = survey.can_truncate;
+  return pool;
+}
 
 CutRules rules_of(const ModelFile& model, CutChecker& checker) {
   return {model.main_layers(), [&](int layer) -> std::optional<std::string> {

@@ -9,7 +9,9 @@
 #include "model/model_file.h"
 #include "schedule/kv_pool.h"
 #include "schedule/planner.h"
+#include "schedule/sequences.h"
 #include "stage/cuts/cut_checker.h"
+#include "stage/survey.h"
 
 namespace baton {
 
@@ -84,6 +86,10 @@ Dialer dialer_of(const EngineOptions& options);
 /// Claims the workers, plans as `Placer::place_first` does, and releases them.
 Layout lay_out_ring(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
                     bool afresh = false);
+
+/// The sequence ids for those needs, within what libllama can give the model.
+PoolLimits plan_pool(const ModelFile& model, const Survey& survey, int step_rows,
+                     SequenceNeeds needs);
 
 /// The rules of `checker`, which must outlive them.
 CutRules rules_of(const ModelFile& model, CutChecker& checker);

@@ -235,10 +235,6 @@ void ModelFile::add_parameters_of(const Shard& sidecar) {
   }
 }
 
-bool ModelFile::has_prediction_weights() const {
-  return std::ranges::count(tensors_, main_layers_, &StoredTensor::layer) > 0;
-}
-
 int ModelFile::media_width() const {
   const std::int64_t fed = parameter("n_deepstack_layers").value_or(0);
   return width() * (1 + static_cast<int>(std::clamp<std::int64_t>(fed, 0, layers_)));

@@ -78,7 +78,6 @@ class ModelFile {
   int layers() const { return layers_; }
   /// The layers that every token goes through. The rest, at the end, predict further tokens.
   int main_layers() const { return main_layers_; }
-  bool has_prediction_weights() const;
   /// The floats in a hidden state.
   int width() const { return static_cast<int>(embedding().info->ne[0]); }
   /// The floats in a row of an image. Some models feed several layers from it.

@@ -16,6 +16,12 @@ namespace {
 
 constexpr int kSurveyCells = 512;
 
+bool uses_weight(ggml_cgraph& graph, std::string_view part_of_name) {
+  return std::ranges::any_of(weights_used(graph), [&](const ggml_tensor* weight) {
+    return std::string_view(weight->name).find(part_of_name) != std::string_view::npos;
+  });
+}
+
 /// Whether a second sequence changes more than the size of the recurrent states.
 bool needs_streams(llama_model& model, llama_context_params params, ggml_cgraph& alone) {
   params.n_batch = params.n_ubatch = params.n_seq_max = 2;
@@ -46,10 +52,7 @@ void survey_predictor(llama_model& model, llama_context_params params, Survey& s
   const llama_context_ptr layer = make_context(model, params);
   ggml_cgraph& graph = build_graph(*layer, {});
   // For some architectures libllama builds the main graph once more.
-  survey.has_prediction_layer =
-      std::ranges::any_of(weights_used(graph), [](const ggml_tensor* weight) {
-        return std::string_view(weight->name).find(".nextn.") != std::string_view::npos;
-      });
+  survey.has_prediction_layer = uses_weight(graph, ".nextn.");
   if (survey.has_prediction_layer) survey.packable_weights.merge(kernels::packable_weights(graph));
 } catch (const Error& error) {
   log::write(log::Level::kDebug, error.what());
@@ -99,6 +102,7 @@ Survey survey_slice(const ByteSource& slice, llama_context_params params, bool p
   for (const std::string& name : std::set(survey.packable_weights)) {
     if (name.starts_with("dec.")) survey.packable_weights.insert("enc." + name.substr(4));
   }
+  survey.has_indexer = uses_weight(graph, ".index");
   survey.has_streams = !survey.pools && needs_streams(*model, params, graph);
   for (const ggml_tensor* cache : caches_used(graph)) {
     if (cache->ne[1] != kSurveyCells) {

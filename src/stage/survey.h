@@ -23,6 +23,8 @@ struct Survey {
   /// What each sequence id costs, used or not: its recurrent state, and each cell of its stream.
   std::uint64_t state_bytes = 0;
   std::uint64_t stream_cell_bytes = 0;
+  /// Its graph has the weights that pick the cells for a sparse attention.
+  bool has_indexer = false;
   /// As it was asked for, unless the model needs it: without, MiniMax M3's attention is not sparse.
   llama_flash_attn_type flash_attention = LLAMA_FLASH_ATTN_TYPE_AUTO;
   /// It must encode a prompt before it can decode.

@@ -79,6 +79,8 @@ def test_a_prediction_layer_in_a_file_of_its_own_guesses_as_it_does_within_the_m
             outcomes.append((reply["choices"][0]["text"], reply["timings"]["draft_n_accepted"]))
     assert outcomes[0] == outcomes[1]
     assert "for another model" in refusal("plan", "-m", zoo("llama"), "-md", sidecar)
+    with_own = ["-m", zoo("qwen35+mtp"), "--speculate", "mtp", "-md", zoo("gemma4+assistant")]
+    assert "another model" in refusal("plan", *with_own)
     assert "give that to -md" in refusal("plan", "-m", model, "--speculate", "mtp")
 
 

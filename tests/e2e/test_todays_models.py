@@ -8,8 +8,10 @@ from harness import (
     LlamaServer,
     Server,
     Worker,
+    baton,
     byte_token,
     known,
+    llama_build,
     make_model,
     plan,
     refusal,
@@ -105,3 +107,14 @@ def test_a_model_with_a_cache_for_each_request_runs_few_at_once_and_plans_for_th
     assert "lower -np" in refusal("plan", "-m", zoo("minimax-m3"), "-np", 200, "-c", 256)
     few, many = planned("--memory", "2G"), planned("--memory", "2G", "-np", 17)
     assert few["context_tokens"] > many["context_tokens"]
+
+
+def test_such_a_model_can_be_a_draft():
+    with Server("-m", zoo("llama"), "-md", known("minimax-m3"), "-c", 512) as server:
+        assert server.fingerprint()
+
+
+@pytest.mark.parametrize("name", ["glm-dsa", "deepseek4", "glm5-next", "hy_v4", "minimax-m3"])
+def test_a_llama_cpp_that_leaves_a_sparse_attention_out_is_pointed_out(name):
+    log = baton("plan", "-m", known(name), "-c", 256).stderr
+    assert ("attend to every token" in log) == (llama_build() == "b9222")

@@ -9,6 +9,7 @@
 #include "base/channel.h"
 #include "base/fail.h"
 #include "base/log.h"
+#include "cluster/layout.h"
 #include "engine/speculation/model_guess.h"
 #include "model/slice.h"
 #include "schedule/sequences.h"
@@ -201,11 +202,11 @@ std::unique_ptr<Proposer> make_draft_proposer(const ModelFile& draft, int vocabu
                                               HeadStage& head, Proposer::Reply reply) {
   return draft.naming([&] {
     const Survey survey = survey_slice(Slice(draft, limits.step_rows));
-    PoolLimits pool = plan_sequences({options.parallel, options.prefix_cache, !survey.can_truncate,
-                                      survey.sequence_bytes(limits.context_tokens),
-                                      options.checkpoint_bytes / 4});
+    PoolLimits pool =
+        plan_pool(draft, survey, limits.step_rows,
+                  {options.parallel, options.prefix_cache, !survey.can_truncate,
+                   survey.sequence_bytes(limits.context_tokens), options.checkpoint_bytes / 4});
     pool.cells = limits.context_tokens;
-    pool.can_truncate = survey.can_truncate;
     limits.sequences = pool.sequences;
     return std::make_unique<DraftProposer>(draft, vocabulary_size, limits, pool, options, head,
                                            std::move(reply));

@@ -29,9 +29,8 @@ std::unique_ptr<ModelFile> open_draft_model(EngineOptions& options, ModelFile& m
                                             const Vocabulary& vocabulary) {
   SpeculationOptions& speculation = options.speculation;
   const bool drafts = uses(speculation, SpeculationMode::kDraft);
-  const bool lacks_layer =
-      speculation.mode == SpeculationMode::kMtp && !model.has_prediction_weights();
-  if (speculation.draft_model.empty() || (!drafts && !lacks_layer)) return nullptr;
+  if (speculation.draft_model.empty() || (!drafts && speculation.mode != SpeculationMode::kMtp))
+    return nullptr;
   const ModelOptions source{.source = speculation.draft_model,
                             .cache_dir = options.model.cache_dir};
   const std::filesystem::path path = resolve_model(source, options.on_progress).path;
