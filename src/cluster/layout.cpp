@@ -87,7 +87,10 @@ Layout shared_layout(const ModelFile& model, const EngineOptions& options) {
                           {options.parallel, options.prefix_cache, guesses && !whole.can_truncate,
                            whole.sequence_bytes(cells), options.checkpoint_bytes,
                            StageLimits::kMaxSequences - (layout.predicts ? 1 : 0)});
-  if (model.parameter("attention.indexer.top_k") && !whole.has_indexer) {
+  const auto is_indexer = [](const StoredTensor& tensor) {
+    return tensor.name().find(".indexer.") != std::string_view::npos;
+  };
+  if (!whole.has_indexer && std::ranges::any_of(model.tensors(), is_indexer)) {
     log::warning(
         "llama.cpp {} lets this model attend to every token, though it was trained to pick some; "
         "for long texts build Baton on a later one (see BATON_LLAMA_BUILD)",

@@ -114,7 +114,7 @@ def test_such_a_model_can_be_a_draft():
         assert server.fingerprint()
 
 
-@pytest.mark.parametrize("name", ["glm-dsa", "deepseek4", "glm5-next", "hy_v4", "minimax-m3"])
+@pytest.mark.parametrize("name", ["glm-dsa", "deepseek4", "glm5-next", "minimax-m3", "llama"])
 def test_a_llama_cpp_that_leaves_a_sparse_attention_out_is_pointed_out(name):
     log = baton("plan", "-m", known(name), "-c", 256).stderr
-    assert ("attend to every token" in log) == (llama_build() == "b9222")
+    assert ("attend to every token" in log) == ((name, llama_build()) == ("glm-dsa", "b9222"))
