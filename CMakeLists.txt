@@ -14,8 +14,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# Quick to build. src/CMakeLists.txt asks for more where a token's time goes.
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(BATON_WARNINGS_AS_ERRORS)
@@ -45,22 +44,24 @@ find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(CURL REQUIRED)
 find_package(OpenSSL REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc)
 find_package(opentelemetry-cpp CONFIG REQUIRED COMPONENTS sdk exporters_otlp_grpc exporters_otlp_http)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_library(XXHASH xxhash REQUIRED)
 find_library(UTF8PROC utf8proc REQUIRED)
 include(cmake/llama.cmake)
 
-# Parsing headers is most of what the compiler and clang-tidy do, so they get a target's sources a
-# few at a time. Names in anonymous namespaces must therefore differ within a folder. Clang's
-# analyzer looks into included sources only if the file that includes them is called UnifiedSource.
-function(baton_compile_together target)
+# Parsing headers is most of what the compiler and clang-tidy do, so they get a target's sources in
+# a few groups. Names in anonymous namespaces must therefore differ within a folder. A file's group
+# follows from its name alone, so a new file moves no other. Clang's analyzer looks into included
+# sources only if the file that includes them is called UnifiedSource.
+function(baton_compile_together target groups)
   get_target_property(sources ${target} SOURCES)
-  list(FILTER sources INCLUDE REGEX "\\.(cpp|cc)$")
-  set(index 0)
   foreach(source ${sources})
-    math(EXPR group "${index} / 9")
-    math(EXPR index "${index} + 1")
+    cmake_path(GET source FILENAME name)
+    string(MD5 digest ${name})
+    string(SUBSTRING ${digest} 0 6 digest)
+    math(EXPR group "0x${digest} % ${groups}")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP UnifiedSource${group})
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

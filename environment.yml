@@ -1,6 +1,6 @@
-# Everything that Baton needs to build, run and test. `./run` installs it into .env, and swaps
-# llama.cpp's `cpu*` build for `cuda*` or `mps*` where the machine calls for it. The range is from
-# b9222, to which `./run` falls back, to 0.7.0.
+# Everything that Baton needs to build, run and test. `./run serve` installs the first two groups
+# into .env, and `./run test` the rest. They swap llama.cpp's `cpu*` build for `cuda*` or `mps*`
+# where the machine calls for it. Its range is from b9222, to which `./run` falls back, to 0.7.0.
 name: baton
 channels:
   - conda-forge
@@ -18,6 +18,7 @@ dependencies:
   - fmt=12.1
   - libcurl=8
   - openssl=3
+  - icu
   - zstd
   - xxhash=0.8
   - libutf8proc=2

@@ -1,25 +1,46 @@
-# One library for each folder. Each may use only those before it.
+# baton_library(FOLDER [USES folder...] [GROUPS count] [PUBLIC library...] [PRIVATE library...])
+# One library for each folder. A folder may use only folders before it, and the build fails if it
+# includes a header of any that it does not link.
 function(baton_library name)
+  cmake_parse_arguments(arg "" GROUPS "USES;PUBLIC;PRIVATE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(baton_${name} STATIC ${sources})
   target_include_directories(baton_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-  target_link_libraries(baton_${name} ${ARGN})
-  # Highway compiles a kernel's file once for each target, by including it again.
-  if(NOT name STREQUAL kernels)
-    baton_compile_together(baton_${name})
+  target_link_libraries(baton_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  set(folders ${name})
+  foreach(used ${arg_USES})
+    if(NOT folders_of_${used})
+      message(FATAL_ERROR "${name}/ cannot use ${used}/, which comes after it")
+    endif()
+    target_link_libraries(baton_${name} PUBLIC baton_${used})
+    list(APPEND folders ${folders_of_${used}})
+  endforeach()
+  list(REMOVE_DUPLICATES folders)
+  set(folders_of_${name} ${folders} PARENT_SCOPE)
+  list(JOIN folders | allowed)
+  add_custom_command(TARGET baton_${name} PRE_LINK VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/${name} "-DALLOWED=baton|web|${allowed}"
+      -P ${PROJECT_SOURCE_DIR}/cmake/check_includes.cmake)
+  if(arg_GROUPS)
+    baton_compile_together(baton_${name} ${arg_GROUPS})
   endif()
 endfunction()
 
-baton_library(base PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog OpenSSL::Crypto CURL::libcurl)
+baton_library(base GROUPS 2 PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE spdlog::spdlog OpenSSL::Crypto CURL::libcurl ICU::uc)
 target_compile_definitions(baton_base PUBLIC BATON_VERSION="${PROJECT_VERSION}")
 
-baton_library(llama PUBLIC baton_base baton::llama)
+baton_library(llama GROUPS 1 USES base PUBLIC baton::llama)
 target_compile_definitions(baton_llama PRIVATE ${llama_definitions})
 
-baton_library(model PUBLIC baton_llama PRIVATE nlohmann_json::nlohmann_json ${UTF8PROC})
+baton_library(jinja GROUPS 2 USES base PRIVATE ${UTF8PROC})
+baton_library(grammar GROUPS 2 USES llama)
+baton_library(model GROUPS 2 USES llama PRIVATE ${UTF8PROC})
 
-baton_library(kernels PUBLIC baton_base ggml::ggml hwy::hwy)
+# In no groups, since Highway compiles a kernel's file once for each target, by including it again.
+baton_library(kernels USES base PUBLIC ggml::ggml hwy::hwy)
+target_compile_options(baton_kernels PRIVATE $<$<AND:$<CONFIG:Development>,$<NOT:$<BOOL:${BATON_SANITIZE}>>>:-O2>)
 # The kernels keep vectors in arrays, which rules out SVE and RVV. The other targets that are left
 # out add nothing that the kernels use.
 target_compile_definitions(baton_kernels PUBLIC
@@ -31,22 +52,18 @@ if(BATON_SANITIZE)
   set_source_files_properties(kernels/panel_product.cpp PROPERTIES COMPILE_DEFINITIONS BATON_UNROLL=)
 endif()
 
-baton_library(stage PUBLIC baton_model baton_kernels)
-baton_library(schedule PUBLIC baton_base)
-baton_library(cluster PUBLIC baton_stage baton_schedule PRIVATE baton_proto ${XXHASH})
-baton_library(chat PUBLIC baton_model nlohmann_json::nlohmann_json)
-baton_library(telemetry PUBLIC baton_base PRIVATE nlohmann_json::nlohmann_json
-  opentelemetry-cpp::trace opentelemetry-cpp::otlp_grpc_exporter opentelemetry-cpp::otlp_http_exporter)
-baton_library(engine PUBLIC baton_cluster baton_chat baton_telemetry)
+baton_library(schedule GROUPS 1 USES base)
+baton_library(stage GROUPS 2 USES model kernels schedule)
+baton_library(placement GROUPS 1 USES stage)
+baton_library(rpc GROUPS 1 USES stage PRIVATE baton_proto)
+baton_library(worker GROUPS 1 USES placement rpc PRIVATE baton_proto ${XXHASH})
+baton_library(head GROUPS 1 USES placement rpc PRIVATE baton_proto)
+baton_library(chat GROUPS 1 USES jinja grammar model)
+baton_library(telemetry GROUPS 1 USES base
+  PRIVATE opentelemetry-cpp::trace opentelemetry-cpp::otlp_grpc_exporter opentelemetry-cpp::otlp_http_exporter)
+baton_library(engine GROUPS 2 USES head chat telemetry)
 
-foreach(name base kernels stage schedule engine)
-  if(NOT BATON_SANITIZE)
-    target_compile_options(baton_${name} PRIVATE $<$<CONFIG:Release>:-O2>)
-  endif()
-endforeach()
-
-baton_library(http PUBLIC baton_engine
-  PRIVATE httplib::httplib nlohmann_json::nlohmann_json prometheus-cpp::core)
+baton_library(http GROUPS 3 USES engine PRIVATE httplib::httplib prometheus-cpp::core)
 foreach(name index.html dashboard.js dashboard.css)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/web/${name})
   file(READ ${PROJECT_SOURCE_DIR}/web/${name} text)
@@ -54,14 +71,14 @@ foreach(name index.html dashboard.js dashboard.css)
 endforeach()
 target_include_directories(baton_http PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-baton_library(cli PUBLIC baton_http PRIVATE tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json)
+baton_library(cli GROUPS 2 USES http worker PRIVATE tomlplusplus::tomlplusplus)
 
 # The library. Its users see only include/baton, and so need none of the packages above to build.
 add_library(baton_shared SHARED)
-foreach(name base llama model kernels stage schedule cluster chat telemetry engine http)
+foreach(name worker ${folders_of_http})
   target_sources(baton_shared PRIVATE $<TARGET_OBJECTS:baton_${name}>)
 endforeach()
-target_link_libraries(baton_shared PRIVATE baton_http)
+target_link_libraries(baton_shared PRIVATE baton_http baton_worker)
 target_compile_features(baton_shared PUBLIC cxx_std_20)
 target_include_directories(baton_shared PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)

@@ -46,15 +46,15 @@ endforeach()
 add_custom_target(zoo ALL DEPENDS ${zoo_models})
 
 add_executable(baton_schema tools/schema.cpp)
-target_link_libraries(baton_schema PRIVATE baton_chat)
+target_link_libraries(baton_schema PRIVATE baton_grammar)
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp)
 add_executable(baton_tests ${sources})
 target_include_directories(baton_tests PRIVATE .)
 target_compile_definitions(baton_tests PRIVATE BATON_ZOO_DIR="${zoo_dir}")
-target_link_libraries(baton_tests PRIVATE baton_engine baton_proto GTest::gmock GTest::gtest_main)
+target_link_libraries(baton_tests PRIVATE baton_engine baton_worker baton_proto GTest::gmock GTest::gtest_main)
 add_dependencies(baton_tests zoo)
-baton_compile_together(baton_tests)
+baton_compile_together(baton_tests 4)
 # OpenMP's idle threads otherwise spin, and starve the test next door.
 gtest_discover_tests(baton_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
   PROPERTIES TIMEOUT 300 ENVIRONMENT OMP_WAIT_POLICY=passive)
@@ -65,4 +65,4 @@ foreach(tool logits sweep)
 endforeach()
 
 add_executable(baton_render tools/render.cpp)
-target_link_libraries(baton_render PRIVATE baton_chat)
+target_link_libraries(baton_render PRIVATE baton_jinja)

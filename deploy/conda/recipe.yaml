@@ -29,6 +29,7 @@ requirements:
     - fmt 12.1.*
     - libcurl 8.*
     - openssl 3.*
+    - icu
     - zlib
     - zstd
     - xxhash 0.8.*

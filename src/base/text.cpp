@@ -107,19 +107,6 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   return value;
 }
 
-bool json_nests_too_deep(std::string_view json) {
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < json.size() && depth <= kMaxJsonDepth; ++i) {
-    const char c = json[i];
-    if (c == '"') in_string = !in_string;
-    if (in_string && c == '\\') ++i;
-    if (!in_string && (c == '[' || c == '{')) ++depth;
-    if (!in_string && (c == ']' || c == '}')) --depth;
-  }
-  return depth > kMaxJsonDepth;
-}
-
 std::optional<std::uint64_t> parse_bytes(std::string_view text) {
   text = trim(text);
   const std::string_view number = text.substr(0, text.find_first_not_of("0123456789."));

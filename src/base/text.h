@@ -29,11 +29,6 @@ std::vector<std::string> split_trimmed(std::string_view text, char separator);
 /// The value of a decimal integer that makes up all of `text`.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 
-inline constexpr int kMaxJsonDepth = 128;
-
-/// True past `kMaxJsonDepth`. Copying or printing a parsed value recurses, so ask before parsing.
-bool json_nests_too_deep(std::string_view json);
-
 /// A size as people write it: `8G`, `8GiB`, `1.5 GB`, `800m`. Every unit is a power of 1,024.
 std::optional<std::uint64_t> parse_bytes(std::string_view text);
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "chat/history.h"
-#include "chat/jinja/template.h"
+#include "jinja/template.h"
 
 namespace baton {
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/json_scanner.h"
+
 namespace baton {
 namespace {
 
@@ -88,23 +90,6 @@ class PatternMatcher {
 };
 
 }  // namespace
-
-std::size_t JsonScanner::scan(std::string_view bytes) {
-  std::size_t length = 0;
-  while (length < bytes.size() && !is_done_) {
-    const char c = bytes[length++];
-    if (in_string_) {
-      in_string_ = is_escaped_ || c != '"';
-      is_escaped_ = !is_escaped_ && c == '\\';
-    } else {
-      in_string_ = c == '"';
-      if (c == '{' || c == '[') ++depth_;
-      if (c == '}' || c == ']') --depth_;
-    }
-    is_done_ = depth_ <= 0 && !in_string_;
-  }
-  return length;
-}
 
 PatternMatch match_pattern(std::string_view pattern, std::string_view text, bool is_whole) {
   return PatternMatcher(text, is_whole).run(pattern, {});

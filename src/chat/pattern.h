@@ -16,20 +16,6 @@ namespace baton {
 //   $id       a word that is ignored
 //   $json     the call's arguments, where they come before its name
 
-/// Finds where a JSON object, array or string ends, without checking it.
-class JsonScanner {
- public:
-  /// Returns how many of the bytes belong to the value, which starts with the first byte of all.
-  std::size_t scan(std::string_view bytes);
-  bool is_done() const { return is_done_; }
-
- private:
-  int depth_ = 0;
-  bool in_string_ = false;
-  bool is_escaped_ = false;
-  bool is_done_ = false;
-};
-
 enum class Fit { kNo, kMaybe, kYes };
 
 struct PatternMatch {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "chat/images.h"
-#include "chat/marked_text.h"
+#include "jinja/marked_text.h"
 #include "model/vocabulary.h"
 
 namespace baton {

@@ -6,10 +6,10 @@
 #include <map>
 
 #include "base/fail.h"
-#include "chat/free_text.h"
-#include "chat/grammar_check.h"
 #include "chat/pattern.h"
-#include "chat/schema/schema.h"
+#include "grammar/free_text.h"
+#include "grammar/grammar_check.h"
+#include "grammar/schema.h"
 
 namespace baton {
 namespace {
@@ -287,7 +287,7 @@ ReplyGrammar make_reply_grammar(const ReplyShape& shape, const std::optional<Out
   ReplyGrammar grammar = ReplyGrammarWriter(shape, true).write(schema);
   if (shape.tools.empty() || grammar.text.empty()) return grammar;
   try {
-    check_grammar(grammar.text, vocabulary);
+    check_grammar(grammar.text, *vocabulary.get());
   } catch (const Error& error) {
     grammar = ReplyGrammarWriter(shape, false).write(schema);
     grammar.unenforced.push_back(fmt::format("the tools' schemas ({})", error.what()));

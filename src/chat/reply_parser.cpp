@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "base/json_scanner.h"
 #include "base/text.h"
 #include "chat/pattern.h"
 

@@ -9,7 +9,7 @@
 namespace baton::cli {
 namespace {
 
-Json parse_reply(std::string_view text) {
+SortedJson parse_reply(std::string_view text) {
   try {
     return parse_model_json(text, "the server's reply");
   } catch (const Error& error) {
@@ -19,15 +19,15 @@ Json parse_reply(std::string_view text) {
 
 /// The message in an error's envelope, or else the start of the text.
 std::string refusal_message(const std::string& text) {
-  const Json body = Json::parse(text, nullptr, false);
-  const Json& message = member(member(body, "error"), "message");
+  const SortedJson body = SortedJson::parse(text, nullptr, false);
+  const SortedJson& message = member(member(body, "error"), "message");
   return message.is_string() ? message.get<std::string>() : text.substr(0, 300);
 }
 
-ChatClient::Piece read_piece(const Json& event) {
+ChatClient::Piece read_piece(const SortedJson& event) {
   ChatClient::Piece piece;
-  for (const Json& choice : member(event, "choices")) {
-    const Json& delta = member(choice, "delta");
+  for (const SortedJson& choice : member(event, "choices")) {
+    const SortedJson& delta = member(choice, "delta");
     piece.text += member_or<std::string>(delta, "content", "");
     piece.reasoning +=
         member_or(delta, "reasoning_content", member_or<std::string>(delta, "reasoning", ""));
@@ -36,11 +36,11 @@ ChatClient::Piece read_piece(const Json& event) {
   return piece;
 }
 
-void read_event(const Json& event, std::chrono::duration<double> elapsed, TimedReply& reply) {
+void read_event(const SortedJson& event, std::chrono::duration<double> elapsed, TimedReply& reply) {
   const ChatClient::Piece piece = read_piece(event);
   reply.text += piece.text;
   if (!piece.text.empty() || !piece.reasoning.empty()) reply.arrivals.push_back(elapsed);
-  if (const Json& usage = member(event, "usage"); !usage.is_null()) {
+  if (const SortedJson& usage = member(event, "usage"); !usage.is_null()) {
     reply.prompt_tokens = member_or(usage, "prompt_tokens", 0);
     reply.generated_tokens = member_or(usage, "completion_tokens", 0);
     reply.cached_tokens = member_or(member(usage, "prompt_tokens_details"), "cached_tokens", 0);
@@ -66,7 +66,7 @@ void ChatClient::call(const std::string& route, const std::string& body, const O
                         .body = body,
                         .refusal = &refusal,
                         .should_stop = should_stop});
-  } catch (const Json::exception& error) {
+  } catch (const SortedJson::exception& error) {
     fail(ErrorKind::kUnavailable, "{}{} does not answer as OpenAI's API does: {}", url_, route,
          error.what());
   } catch (const Error& error) {
@@ -96,7 +96,7 @@ void ChatClient::call_chat(Body body, std::span<const ChatMessage> messages,
       if (!unread.starts_with("data:")) continue;
       const std::string_view text = trim(std::string_view(unread).substr(5, end - 5));
       if (text == "[DONE]") continue;
-      const Json event = parse_reply(text);
+      const SortedJson event = parse_reply(text);
       if (!member(event, "error").is_null())
         fail(ErrorKind::kUnavailable, "the stream failed: {}", refusal_message(std::string(text)));
       on_event(event);
@@ -113,7 +113,7 @@ ChatClient::ChatClient(std::string url, std::string api_key, std::string model)
   if (!model_.empty()) return;
   std::string listing;
   call("/models", "", [&](std::string_view data) { listing += data; });
-  const Json models = member(parse_reply(listing), "data");
+  const SortedJson models = member(parse_reply(listing), "data");
   if (!models.is_array() || models.empty() || !member(models[0], "id").is_string()) {
     fail(ErrorKind::kUnavailable, "{}/models lists no model; name one with --model-name", url_);
   }
@@ -122,12 +122,12 @@ ChatClient::ChatClient(std::string url, std::string api_key, std::string model)
 
 TimedReply ChatClient::chat(std::span<const ChatMessage> messages, int max_tokens,
                             bool ignore_eos) const {
-  Json body = {{"max_tokens", max_tokens}, {"stream_options", {{"include_usage", true}}}};
+  SortedJson body = {{"max_tokens", max_tokens}, {"stream_options", {{"include_usage", true}}}};
   if (ignore_eos) body["ignore_eos"] = true;
   TimedReply reply;
   const Clock::time_point start = Clock::now();
   call_chat(std::move(body), messages,
-            [&](const Json& event) { read_event(event, Clock::now() - start, reply); });
+            [&](const SortedJson& event) { read_event(event, Clock::now() - start, reply); });
   if (reply.generated_tokens == 0) reply.generated_tokens = static_cast<int>(reply.arrivals.size());
   return reply;
 }
@@ -136,7 +136,7 @@ void ChatClient::stream(std::span<const ChatMessage> messages,
                         const std::function<void(const Piece&)>& on_piece,
                         const std::function<bool()>& should_stop) const {
   call_chat(
-      Json::object(), messages, [&](const Json& event) { on_piece(read_piece(event)); },
+      SortedJson::object(), messages, [&](const SortedJson& event) { on_piece(read_piece(event)); },
       should_stop);
 }
 

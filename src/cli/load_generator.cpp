@@ -60,9 +60,9 @@ std::vector<TimedReply> converse(const ChatClient& client, const Workload& workl
 }
 
 /// In milliseconds, by nearest rank.
-Json percentiles(std::vector<double> seconds) {
+SortedJson percentiles(std::vector<double> seconds) {
   std::ranges::sort(seconds);
-  Json found = Json::object();
+  SortedJson found = SortedJson::object();
   for (const std::size_t percent : {50, 90, 99}) {
     if (!seconds.empty()) {
       found[fmt::format("p{}", percent)] =
@@ -72,7 +72,7 @@ Json percentiles(std::vector<double> seconds) {
   return found;
 }
 
-Json summarize(const std::vector<TimedReply>& replies, double seconds) {
+SortedJson summarize(const std::vector<TimedReply>& replies, double seconds) {
   std::int64_t prompt = 0;
   std::int64_t cached = 0;
   std::int64_t generated = 0;
@@ -97,7 +97,7 @@ Json summarize(const std::vector<TimedReply>& replies, double seconds) {
           {"inter_token_ms", percentiles(gaps)}};
 }
 
-std::string describe(const Json& result) {
+std::string describe(const SortedJson& result) {
   const auto number = [&](const char* key) { return result.at(key).get<double>(); };
   const auto spread = [&](const char* key) {
     std::string text;
@@ -140,7 +140,7 @@ std::string run_load_test(const LoadSettings& settings) {
   std::vector<TimedReply> replies;
   for (auto& running : clients) std::ranges::move(running.get(), std::back_inserter(replies));
 
-  Json result = summarize(replies, in_seconds(Clock::now() - start));
+  SortedJson result = summarize(replies, in_seconds(Clock::now() - start));
   result["model"] = client.model();
   return settings.as_json ? result.dump(2) + '\n' : describe(result);
 }

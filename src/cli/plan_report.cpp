@@ -6,8 +6,8 @@
 
 #include "base/fail.h"
 #include "base/text.h"
-#include "cluster/layout.h"
 #include "engine/served_model.h"
+#include "head/layout.h"
 
 namespace baton::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "cluster/layout.h"
 #include "engine/served_model.h"
+#include "head/layout.h"
 #include "model/source.h"
 #include "model/vocabulary.h"
 #include "stage/survey.h"

@@ -23,7 +23,7 @@ Job::Job(Request request, int second_text, const JobRules& rules,
       text_(request_.stop),
       reader_(std::move(reader)),
       summary_{.prompt_tokens = static_cast<int>(request_.prompt.size())} {
-  if (!request_.grammar.empty()) grammar_.emplace(vocabulary_, request_.grammar);
+  if (!request_.grammar.empty()) grammar_.emplace(*vocabulary_.get(), request_.grammar);
   if (request_.reasoning) reasoning_.emplace(*request_.reasoning);
   if (Steerer::is_needed(rules.hooks) && !rules.pools) {
     steerer_.emplace(rules.hooks, vocabulary_);

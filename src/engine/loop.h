@@ -9,11 +9,11 @@
 #include <variant>
 
 #include "base/channel.h"
-#include "cluster/cluster.h"
 #include "engine/fast_hits.h"
 #include "engine/job.h"
 #include "engine/served_model.h"
 #include "engine/speculation/speculator.h"
+#include "head/pipeline.h"
 #include "schedule/scheduler.h"
 
 namespace baton {

@@ -9,7 +9,7 @@
 
 #include "base/types.h"
 #include "baton/generation.h"
-#include "chat/grammar.h"
+#include "grammar/grammar.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "baton/observers.h"
-#include "chat/grammar.h"
+#include "grammar/grammar.h"
 #include "model/vocabulary.h"
 
 namespace baton {

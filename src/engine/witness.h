@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "stage/step.h"
+#include "schedule/step.h"
 #include "telemetry/observers.h"
 
 namespace baton {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "chat/json.h"
+#include "base/json.h"
 
 namespace baton::http {
 namespace {

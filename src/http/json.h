@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/json.h"
 #include "baton/generation.h"
-#include "chat/json.h"
 
 namespace baton::http {
 

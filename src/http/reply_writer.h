@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/json.h"
 #include "baton/chat.h"
 #include "baton/error.h"
-#include "chat/json.h"
 
 namespace baton::http {
 

@@ -125,4 +125,16 @@ std::string LlamaGuard::reason() const {
   return first_error_.empty() ? "llama.cpp gave no reason" : first_error_;
 }
 
+std::string token_piece(const llama_vocab& vocabulary, llama_token token, bool special) {
+  std::string bytes(15, '\0');
+  const auto attempt = [&] {
+    return llama_token_to_piece(&vocabulary, token, bytes.data(),
+                                static_cast<std::int32_t>(bytes.size()), 0, special);
+  };
+  const std::int32_t length = attempt();
+  bytes.resize(static_cast<std::size_t>(std::abs(length)));
+  if (length < 0) attempt();
+  return bytes;
+}
+
 }  // namespace baton

@@ -49,4 +49,7 @@ void exit_if_llama_divides_by_zero();
 /// llama.cpp had allocated is leaked, so `call` must be one call into it and nothing else.
 void survive_division(const std::function<void()>& call);
 
+/// The token's bytes. A special token has its name if `special`, and otherwise none.
+std::string token_piece(const llama_vocab& vocabulary, llama_token token, bool special);
+
 }  // namespace baton

@@ -207,7 +207,7 @@ class Repository {
   }
 
   /// `next_page` gets the address at which the answer goes on, or nothing.
-  Json ask(const std::string& url, std::string& next_page) const {
+  SortedJson ask(const std::string& url, std::string& next_page) const {
     constexpr std::size_t kMaxReplyBytes = std::size_t{32} << 20;
     std::string body;
     const auto collect = [&](long /*status*/, std::span<const char> data) {
@@ -235,14 +235,14 @@ class Repository {
         fail(ErrorKind::kUnavailable, "{} gave a bad commit id", endpoint_);
       next = api + "tree/" + commit_ + "?recursive=true";
       for (int page = 0; page < kMostPages && !next.empty(); ++page) {
-        for (const Json& entry : ask(std::string(next), next)) {
+        for (const SortedJson& entry : ask(std::string(next), next)) {
           if (member(entry, "type") != "file") continue;
-          const Json& stored = entry.contains("lfs") ? entry.at("lfs") : entry;
+          const SortedJson& stored = entry.contains("lfs") ? entry.at("lfs") : entry;
           files_[entry.at("path").get<std::string>()] = {stored.at("oid").get<std::string>(),
                                                          stored.at("size").get<std::uint64_t>()};
         }
       }
-    } catch (const Json::exception& error) {
+    } catch (const SortedJson::exception& error) {
       fail(ErrorKind::kUnavailable, "{} does not answer as the Hub does: {}", endpoint_,
            error.what());
     }

@@ -183,24 +183,12 @@ std::vector<Token> Vocabulary::tokenize_here(const std::string& text,
   }
 }
 
-std::string Vocabulary::spell(Token token, bool special) const {
-  std::string bytes(15, '\0');
-  const auto attempt = [&] {
-    return llama_token_to_piece(vocab_, token, bytes.data(),
-                                static_cast<std::int32_t>(bytes.size()), 0, special);
-  };
-  const std::int32_t length = attempt();
-  bytes.resize(static_cast<std::size_t>(std::abs(length)));
-  if (length < 0) attempt();
-  return bytes;
-}
-
 std::string Vocabulary::detokenize(std::span<const Token> tokens) const {
   // llama_detokenize would drop spaces before punctuation for some tokenizers.
   std::string bytes;
   for (const Token token : tokens) {
     check(token, "the tokens");
-    bytes += spell(token, true);
+    bytes += spelled(token);
   }
   return bytes;
 }

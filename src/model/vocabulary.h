@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "baton/engine.h"
+#include "llama/runtime.h"
 #include "model/model_file.h"
 #include "model/word_pieces.h"
 
@@ -30,9 +31,9 @@ class Vocabulary {
   /// Throws `kContextLength` for a huge text that cannot fit, which would take seconds to tokenize.
   void check_may_fit(std::string_view text, int context_tokens) const;
   /// The token's bytes, which may be part of a character. A special token has none.
-  std::string piece(Token token) const { return spell(token, false); }
+  std::string piece(Token token) const { return token_piece(*vocab_, token, false); }
   /// The same, but a special token has its name.
-  std::string spelled(Token token) const { return spell(token, true); }
+  std::string spelled(Token token) const { return token_piece(*vocab_, token, true); }
   /// The tokens' bytes, with special tokens spelled out.
   std::string detokenize(std::span<const Token> tokens) const;
 
@@ -50,7 +51,6 @@ class Vocabulary {
  private:
   std::vector<Token> tokenize_here(const std::string& text, TokenizeOptions options) const;
   std::string name_of(Token token) const { return token == LLAMA_TOKEN_NULL ? "" : spelled(token); }
-  std::string spell(Token token, bool special) const;
 
   llama_model_ptr model_;
   const llama_vocab* vocab_ = nullptr;

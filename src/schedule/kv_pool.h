@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "schedule/prefix_tree.h"
-#include "stage/step.h"
+#include "schedule/step.h"
 
 namespace baton {
 

@@ -4,7 +4,7 @@
 #include <deque>
 #include <vector>
 
-#include "stage/step.h"
+#include "schedule/step.h"
 
 namespace baton {
 

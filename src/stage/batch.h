@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "stage/step.h"
+#include "schedule/step.h"
 
 namespace baton {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "model/lookups.h"
-#include "stage/step.h"
+#include "schedule/step.h"
 
 namespace baton {
 

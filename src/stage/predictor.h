@@ -10,8 +10,8 @@
 
 #include "kernels/kernels.h"
 #include "model/model_file.h"
+#include "schedule/step.h"
 #include "stage/limits.h"
-#include "stage/step.h"
 #include "stage/tensor_memory.h"
 
 namespace baton {

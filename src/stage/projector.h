@@ -6,7 +6,7 @@
 
 #include "baton/options.h"
 #include "model/model_file.h"
-#include "stage/step.h"
+#include "schedule/step.h"
 
 namespace baton {
 

@@ -4,9 +4,9 @@
 
 #include "base/file.h"
 #include "baton/options.h"
+#include "schedule/step.h"
 #include "stage/cuts/cut.h"
 #include "stage/limits.h"
-#include "stage/step.h"
 
 namespace baton {
 

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <optional>
 
+#include "schedule/step.h"
 #include "stage/limits.h"
-#include "stage/step.h"
 
 namespace baton {
 

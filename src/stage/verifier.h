@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "baton/options.h"
+#include "schedule/step.h"
 #include "stage/cuts/cut_checker.h"
 #include "stage/limits.h"
-#include "stage/step.h"
 
 namespace baton {
 

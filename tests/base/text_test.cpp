@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include "base/json_scanner.h"
 #include "support/testing.h"
 
 namespace baton {
@@ -24,12 +25,15 @@ TEST(Text, SizesAreReadAsPeopleWriteThem) {
     EXPECT_EQ(parse_bytes(text), std::nullopt) << text;
 }
 
-TEST(Text, BracketsInStringsAreNotNesting) {
-  const std::string deep(kMaxJsonDepth + 1, '[');
-  EXPECT_TRUE(json_nests_too_deep(deep));
-  EXPECT_FALSE(json_nests_too_deep(deep.substr(1)));
-  EXPECT_FALSE(json_nests_too_deep(R"(["\")" + deep + R"("])"));
-  EXPECT_TRUE(json_nests_too_deep(R"(["\\",)" + deep));
+TEST(JsonScanner, BracketsInStringsAreNotNesting) {
+  const auto depth_of = [](std::string_view text) {
+    JsonScanner scanner;
+    scanner.scan(text);
+    return scanner.deepest();
+  };
+  EXPECT_EQ(depth_of("[[{}],[]]"), 3);
+  EXPECT_EQ(depth_of(R"(["\"[[["])"), 1);
+  EXPECT_EQ(depth_of(R"(["\\",[[[)"), 4);
 }
 
 }  // namespace

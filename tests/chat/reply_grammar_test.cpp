@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "chat/grammar.h"
 #include "chat/reply_parser.h"
+#include "grammar/grammar.h"
 #include "support/testing.h"
 
 namespace baton {
@@ -15,7 +15,7 @@ class ReplyGrammarTest : public testing::Test {
   static Token byte_token(char byte) { return 5 + static_cast<unsigned char>(byte); }
 
   Grammar grammar() const {
-    return {vocabulary_, make_reply_grammar(shape_, std::nullopt, vocabulary_).text};
+    return {*vocabulary_.get(), make_reply_grammar(shape_, std::nullopt, vocabulary_).text};
   }
 
   bool accepts(std::string_view text) const {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "cluster/transport.h"
 #include "llama/versions.h"
+#include "rpc/transport.h"
 #include "stage/cuts/cut_checker.h"
 #include "support/engines.h"
 

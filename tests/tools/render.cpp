@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "chat/jinja/template.h"
+#include "jinja/template.h"
 
 namespace baton {
 namespace {

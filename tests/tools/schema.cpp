@@ -1,7 +1,7 @@
 // Reads one JSON Schema from each line, and answers each with a line of JSON: `grammar` and
 // `unenforced`, or `error`.
 
-#include "chat/schema/schema.h"
+#include "grammar/schema.h"
 
 #include <iostream>
 

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "baton/options.h"
-#include "cluster/head_stage.h"
 #include "engine/speculation/proposer.h"
+#include "head/head_stage.h"
 
 namespace baton {
 

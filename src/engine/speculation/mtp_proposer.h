@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "cluster/head_stage.h"
 #include "engine/speculation/proposer.h"
+#include "head/head_stage.h"
 
 namespace baton {
 

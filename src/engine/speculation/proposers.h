@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "baton/options.h"
-#include "cluster/head_stage.h"
 #include "engine/speculation/speculator.h"
+#include "head/head_stage.h"
 #include "model/vocabulary.h"
 
 namespace baton {

@@ -9,7 +9,7 @@
 namespace baton {
 namespace {
 
-Description describe_t5(const Json& config, const GgufHeader& header) {
+Description describe_t5(const SortedJson& config, const GgufHeader& header) {
   // libllama has these built in, and tells the two kinds of feed-forward layer by their tensors.
   require(config, "relative_attention_max_distance", 128);
   if (member(config, "feed_forward_proj") != "gated-gelu")
@@ -37,7 +37,7 @@ Description describe_t5(const Json& config, const GgufHeader& header) {
           .output_scale = is_tied ? 1 / std::sqrt(static_cast<float>(width)) : 1};
 }
 
-enum llama_pooling_type pooling_of(const Json& pooling) {
+enum llama_pooling_type pooling_of(const SortedJson& pooling) {
   static const std::map<std::string, enum llama_pooling_type> kModes = {
       {"mean", LLAMA_POOLING_TYPE_MEAN},
       {"mean_tokens", LLAMA_POOLING_TYPE_MEAN},
@@ -57,12 +57,12 @@ enum llama_pooling_type pooling_of(const Json& pooling) {
   return kModes.at(mode);
 }
 
-Description describe_bert(const Json& config, const GgufHeader& header) {
+Description describe_bert(const SortedJson& config, const GgufHeader& header) {
   require(config, "hidden_act", "gelu");
   require(config, "position_embedding_type", "absolute");
   require(config, "is_decoder", false);
   const bool classifies =
-      member(config, "architectures") == Json::array({"BertForSequenceClassification"});
+      member(config, "architectures") == SortedJson::array({"BertForSequenceClassification"});
   if (classifies && member(config, "id2label").size() != 1)
     fail(ErrorKind::kBadModel, "it has several labels, and a model that reranks has one score");
   header.set_text("general.architecture", "bert");

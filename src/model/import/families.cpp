@@ -12,7 +12,8 @@ namespace baton {
 namespace {
 
 /// Llama 3.1's long context: each rotary frequency is divided by a factor from 1 to `factor`.
-std::vector<float> llama3_rope_factors(const Json& rope, double base, std::int64_t head_size) {
+std::vector<float> llama3_rope_factors(const SortedJson& rope, double base,
+                                       std::int64_t head_size) {
   const double factor = member_or(rope, "factor", 8.0);
   const double low = member_or(rope, "low_freq_factor", 1.0);
   const double high = member_or(rope, "high_freq_factor", 4.0);
@@ -30,14 +31,14 @@ std::vector<float> llama3_rope_factors(const Json& rope, double base, std::int64
 }
 
 /// transformers 5 moved the base and the scaling into rope_parameters.
-const Json& rope_of(const Json& config) {
-  const Json& parameters = member(config, "rope_parameters");
+const SortedJson& rope_of(const SortedJson& config) {
+  const SortedJson& parameters = member(config, "rope_parameters");
   return parameters.is_null() ? member(config, "rope_scaling") : parameters;
 }
 
-void describe_rope(const std::string& architecture, const Json& config, const Json& rope,
-                   const GgufHeader& header, Description& description) {
-  for (const Json* part : {&config, &rope}) require(*part, "partial_rotary_factor", 1);
+void describe_rope(const std::string& architecture, const SortedJson& config,
+                   const SortedJson& rope, const GgufHeader& header, Description& description) {
+  for (const SortedJson* part : {&config, &rope}) require(*part, "partial_rotary_factor", 1);
   const double base = member_or(rope, "rope_theta", member_or(config, "rope_theta", 10000.0));
   header.set_real(architecture + ".rope.freq_base", base);
   header.set_integer(architecture + ".rope.dimension_count", description.head_size);
@@ -55,7 +56,7 @@ void describe_rope(const std::string& architecture, const Json& config, const Js
 }
 
 /// What the families that are shaped like Llama share.
-Description describe_decoder(const std::string& architecture, const Json& config,
+Description describe_decoder(const std::string& architecture, const SortedJson& config,
                              const GgufHeader& header) {
   const std::int64_t width = count(config, "hidden_size");
   const std::int64_t heads = count(config, "num_attention_heads");
@@ -82,7 +83,7 @@ Description describe_decoder(const std::string& architecture, const Json& config
   return description;
 }
 
-Description describe_llama(const Json& config, const GgufHeader& header) {
+Description describe_llama(const SortedJson& config, const GgufHeader& header) {
   require(config, "hidden_act", "silu");
   Description description = describe_decoder("llama", config, header);
   describe_rope("llama", config, rope_of(config), header, description);
@@ -93,7 +94,7 @@ Description describe_llama(const Json& config, const GgufHeader& header) {
   return description;
 }
 
-Description describe_qwen(const Json& config, const GgufHeader& header) {
+Description describe_qwen(const SortedJson& config, const GgufHeader& header) {
   require(config, "hidden_act", "silu");
   require(config, "use_sliding_window", false);
   const auto architecture = config.at("model_type").get<std::string>();
@@ -103,9 +104,9 @@ Description describe_qwen(const Json& config, const GgufHeader& header) {
 }
 
 /// Refuses a list with a value for each layer unless all are `wanted(layer, value)`.
-void require_of_layers(const Json& config, std::string_view key, const auto& wanted,
+void require_of_layers(const SortedJson& config, std::string_view key, const auto& wanted,
                        std::string_view supported) {
-  for (std::int64_t layer = 0; const Json& value : member(config, key)) {
+  for (std::int64_t layer = 0; const SortedJson& value : member(config, key)) {
     if (!wanted(layer++, value)) {
       fail(ErrorKind::kBadModel,
            "config.json has {} in {}, but only {} can be imported; use a GGUF file of the model",
@@ -115,7 +116,7 @@ void require_of_layers(const Json& config, std::string_view key, const auto& wan
 }
 
 /// Granite 4's type covers Mamba layers and experts too, but its small models have neither.
-Description describe_granite(const Json& config, const GgufHeader& header) {
+Description describe_granite(const SortedJson& config, const GgufHeader& header) {
   const bool is_fourth = config.at("model_type") != "granite";
   require(config, "hidden_act", "silu");
   require(config, "num_local_experts", 0);
@@ -126,7 +127,7 @@ Description describe_granite(const Json& config, const GgufHeader& header) {
   }
   require_of_layers(
       config, "layer_types",
-      [](std::int64_t /*layer*/, const Json& type) {
+      [](std::int64_t /*layer*/, const SortedJson& type) {
         return type == "attention" || type == "full_attention";
       },
       "attention layers");
@@ -148,13 +149,15 @@ Description describe_granite(const Json& config, const GgufHeader& header) {
   return description;
 }
 
-Description describe_smollm3(const Json& config, const GgufHeader& header) {
+Description describe_smollm3(const SortedJson& config, const GgufHeader& header) {
   require(config, "hidden_act", "silu");
   require(config, "use_sliding_window", false);
   require(config, "no_rope_layer_interval", 4);
   require_of_layers(
       config, "no_rope_layers",
-      [](std::int64_t layer, const Json& has_rope) { return has_rope == (layer % 4 == 3 ? 0 : 1); },
+      [](std::int64_t layer, const SortedJson& has_rope) {
+        return has_rope == (layer % 4 == 3 ? 0 : 1);
+      },
       "models with every fourth layer without RoPE");
   Description description = describe_decoder("smollm3", config, header);
   description.tied_embeddings = member_or(config, "tie_word_embeddings", true);
@@ -163,11 +166,11 @@ Description describe_smollm3(const Json& config, const GgufHeader& header) {
 }
 
 /// How often a layer attends to everything.
-std::int64_t gemma_period(const Json& config) {
-  const Json& types = member(config, "layer_types");
+std::int64_t gemma_period(const SortedJson& config) {
+  const SortedJson& types = member(config, "layer_types");
   if (!types.is_array()) return count(config, "sliding_window_pattern", 6);
   const std::int64_t period =
-      1 + (std::ranges::find(types, Json("full_attention")) - types.begin());
+      1 + (std::ranges::find(types, SortedJson("full_attention")) - types.begin());
   for (std::int64_t layer = 0; layer < std::ssize(types); ++layer) {
     if ((types[layer] == "full_attention") != ((layer + 1) % period == 0))
       fail(ErrorKind::kBadModel, "layer_types in config.json do not repeat evenly");
@@ -175,12 +178,12 @@ std::int64_t gemma_period(const Json& config) {
   return period;
 }
 
-Description describe_gemma3(const Json& whole, const GgufHeader& header) {
+Description describe_gemma3(const SortedJson& whole, const GgufHeader& header) {
   // The models that also see images leave out what transformers assumes.
-  Json config = {{"num_attention_heads", 8}, {"num_key_value_heads", 4},
-                 {"head_dim", 256},          {"query_pre_attn_scalar", 256},
-                 {"rope_theta", 1e6},        {"max_position_embeddings", 131072},
-                 {"sliding_window", 4096},   {"tie_word_embeddings", true}};
+  SortedJson config = {{"num_attention_heads", 8}, {"num_key_value_heads", 4},
+                       {"head_dim", 256},          {"query_pre_attn_scalar", 256},
+                       {"rope_theta", 1e6},        {"max_position_embeddings", 131072},
+                       {"sliding_window", 4096},   {"tie_word_embeddings", true}};
   config.update(member(whole, "text_config").is_object() ? whole.at("text_config") : whole);
   require(config, "hidden_activation", "gelu_pytorch_tanh");
   require(config, "attn_logit_softcapping", nullptr);
@@ -192,8 +195,8 @@ Description describe_gemma3(const Json& whole, const GgufHeader& header) {
               ? count(config, "hidden_size") / count(config, "num_attention_heads")
               : description.head_size);
 
-  const Json& rope = rope_of(config);
-  const Json& local = member(rope, "sliding_attention");
+  const SortedJson& rope = rope_of(config);
+  const SortedJson& local = member(rope, "sliding_attention");
   require(local, "rope_type", "default");
   describe_rope("gemma3", config, local.is_null() ? rope : member(rope, "full_attention"), header,
                 description);
@@ -207,7 +210,7 @@ Description describe_gemma3(const Json& whole, const GgufHeader& header) {
   return description;
 }
 
-Description describe_gpt2(const Json& config, const GgufHeader& header) {
+Description describe_gpt2(const SortedJson& config, const GgufHeader& header) {
   require(config, "activation_function", "gelu_new");
   require(config, "scale_attn_weights", true);
   require(config, "scale_attn_by_inverse_layer_idx", false);
@@ -293,8 +296,8 @@ constexpr auto kFamilies = std::to_array<Family>({
 
 }  // namespace
 
-std::int64_t count(const Json& config, std::string_view key, std::int64_t fallback) {
-  const Json& value = member(config, key);
+std::int64_t count(const SortedJson& config, std::string_view key, std::int64_t fallback) {
+  const SortedJson& value = member(config, key);
   const std::int64_t number = value.is_number_integer() ? value.get<std::int64_t>() : 0;
   if (value.is_null() && fallback > 0) return fallback;
   if (number < 1 || number > (1 << 30)) {
@@ -303,15 +306,15 @@ std::int64_t count(const Json& config, std::string_view key, std::int64_t fallba
   return number;
 }
 
-void require(const Json& config, std::string_view key, const Json& supported) {
-  const Json& value = member(config, key);
+void require(const SortedJson& config, std::string_view key, const SortedJson& supported) {
+  const SortedJson& value = member(config, key);
   if (!value.is_null() && value != supported) {
     fail(ErrorKind::kBadModel, "config.json has {} = {}, but only {} is supported", key,
          value.dump(), supported.dump());
   }
 }
 
-const Family& find_family(const Json& config) {
+const Family& find_family(const SortedJson& config) {
   const auto type = member_or<std::string>(config, "model_type", "");
   std::string known;
   for (const auto families : {std::span<const Family>(kFamilies), encoder_families()}) {

@@ -59,17 +59,17 @@ struct Family {
   std::array<std::span<const TensorRule>, 3> rules;
   /// Writes the architecture and its parameters, or throws for a variant that would be wrong.
   /// sentence-transformers' pooling, if there is any, is the config's member "pooling".
-  Description (*describe)(const Json& config, const GgufHeader& header);
+  Description (*describe)(const SortedJson& config, const GgufHeader& header);
   /// What its matrices become unless the user says otherwise.
   ggml_type usual_type = GGML_TYPE_Q8_0;
 };
 
 /// A config's positive integer. `fallback`, unless it is 0, stands in for an absent one.
-std::int64_t count(const Json& config, std::string_view key, std::int64_t fallback = 0);
+std::int64_t count(const SortedJson& config, std::string_view key, std::int64_t fallback = 0);
 /// Refuses a setting that libllama's graph for the family does not follow.
-void require(const Json& config, std::string_view key, const Json& supported);
+void require(const SortedJson& config, std::string_view key, const SortedJson& supported);
 
 /// Throws `kBadModel`, listing the families, if the config belongs to none.
-const Family& find_family(const Json& config);
+const Family& find_family(const SortedJson& config);
 
 }  // namespace baton

@@ -183,11 +183,11 @@ void check_converted(const File& out) {
 }
 
 /// config.json, with the pooling of sentence-transformers as its member "pooling".
-Json read_config(const std::filesystem::path& folder) {
-  Json config = read_json_object(folder / "config.json");
+SortedJson read_config(const std::filesystem::path& folder) {
+  SortedJson config = read_json_object(folder / "config.json");
   const std::filesystem::path modules = folder / "modules.json";
   if (!std::filesystem::exists(modules)) return config;
-  for (const Json& module : parse_model_json(read_text(modules), modules.string())) {
+  for (const SortedJson& module : parse_model_json(read_text(modules), modules.string())) {
     const auto type = module.at("type").get<std::string>();
     if (type.ends_with(".Pooling")) {
       config["pooling"] = read_json_object(folder / "1_Pooling" / "config.json");
@@ -200,7 +200,7 @@ Json read_config(const std::filesystem::path& folder) {
 
 void convert(const std::filesystem::path& folder, const std::string& name, ggml_type type,
              const File& out, const ProgressCallback& on_progress) {
-  const Json config = read_config(folder);
+  const SortedJson config = read_config(folder);
   const Family& family = find_family(config);
   GgufHeader header;
   const Description description = family.describe(config, header);
@@ -242,7 +242,7 @@ void naming_folder(const std::filesystem::path& folder, const Work& work) {
   const LlamaGuard guard;
   try {
     work();
-  } catch (const Json::exception& error) {
+  } catch (const SortedJson::exception& error) {
     fail(ErrorKind::kBadModel,
          "cannot import {}: a JSON file there is not as transformers writes it: {}",
          folder.string(), error.what());
@@ -265,7 +265,7 @@ ggml_type import_type(std::string_view name) {
 ggml_type check_importable(const std::filesystem::path& folder) {
   const Family* family = nullptr;
   naming_folder(folder, [&] {
-    const Json config = read_config(folder);
+    const SortedJson config = read_config(folder);
     family = &find_family(config);
     if (family->describe(config, GgufHeader()).generates && config.contains("pooling"))
       fail(ErrorKind::kBadModel, "it embeds, but is not a BERT model; use a GGUF file of it");

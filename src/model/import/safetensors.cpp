@@ -64,9 +64,9 @@ void SourceTensor::read(std::int64_t first, std::span<float> out) const {
 
 std::vector<std::string> Safetensors::file_names(const std::filesystem::path& folder) {
   if (!std::filesystem::exists(folder / kIndexFile)) return {"model.safetensors"};
-  const Json index = read_json_object(folder / kIndexFile);
+  const SortedJson index = read_json_object(folder / kIndexFile);
   std::set<std::string> names;
-  for (const Json& name : member(index, "weight_map")) {
+  for (const SortedJson& name : member(index, "weight_map")) {
     if (!name.is_string() || name.get<std::string>().find('/') != std::string::npos) {
       fail(ErrorKind::kBadModel, "{} names a file outside its folder",
            (folder / kIndexFile).string());
@@ -89,7 +89,7 @@ Safetensors::Safetensors(const std::filesystem::path& folder) {
 void Safetensors::add_file(const File& file) {
   const std::string header = read_header(file);
   const std::uint64_t data_start = sizeof(std::uint64_t) + header.size();
-  const Json entries = parse_model_json(header, "the header of " + file.path().string());
+  const SortedJson entries = parse_model_json(header, "the header of " + file.path().string());
   for (const auto& [name, entry] : entries.items()) {
     if (name == "__metadata__") continue;
     const auto begin = entry.at("data_offsets").at(0).get<std::uint64_t>();

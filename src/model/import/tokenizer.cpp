@@ -46,15 +46,15 @@ constexpr auto kWordSplitters = std::to_array<WordSplitter>({
 }
 
 /// The steps of a normalizer, pre-tokenizer or post-processor, which may be one or a sequence.
-std::vector<const Json*> steps_of(const Json& part, std::string_view list) {
+std::vector<const SortedJson*> steps_of(const SortedJson& part, std::string_view list) {
   if (part.is_null()) return {};
   if (member(part, "type") != "Sequence") return {&part};
-  std::vector<const Json*> steps;
-  for (const Json& step : member(part, list)) steps.push_back(&step);
+  std::vector<const SortedJson*> steps;
+  for (const SortedJson& step : member(part, list)) steps.push_back(&step);
   return steps;
 }
 
-std::string describe_step(const Json& step) {
+std::string describe_step(const SortedJson& step) {
   auto text = step.at("type").get<std::string>();
   // To drop what lies between the matches is the same, for the patterns that match everything.
   const bool keeps_matches =
@@ -69,8 +69,8 @@ std::string describe_step(const Json& step) {
   return text;
 }
 
-Json read_if_present(const std::filesystem::path& path) {
-  return std::filesystem::exists(path) ? read_json_object(path) : Json();
+SortedJson read_if_present(const std::filesystem::path& path) {
+  return std::filesystem::exists(path) ? read_json_object(path) : SortedJson();
 }
 
 class TokenizerImport {
@@ -83,8 +83,8 @@ class TokenizerImport {
         texts_(static_cast<std::size_t>(size)),
         types_(texts_.size(), LLAMA_TOKEN_TYPE_UNUSED) {}
 
-  void run(const Json& config) {
-    const Json& model = member(tokenizer_, "model");
+  void run(const SortedJson& config) {
+    const SortedJson& model = member(tokenizer_, "model");
     // Older files do not name the model's type.
     const bool has_word_pieces = member(model, "continuing_subword_prefix") == "##";
     const bool has_scores = member(model, "vocab").is_array();
@@ -104,7 +104,7 @@ class TokenizerImport {
   }
 
  private:
-  void place(const std::string& text, const Json& id, llama_token_type type) {
+  void place(const std::string& text, const SortedJson& id, llama_token_type type) {
     const auto index = id.get<std::size_t>();
     if (index >= texts_.size()) {
       fail(ErrorKind::kBadModel,
@@ -116,15 +116,15 @@ class TokenizerImport {
     ids_[text] = index;
   }
 
-  void read_tokens(const Json& model) {
-    const Json& vocabulary = model.at("vocab");
+  void read_tokens(const SortedJson& model) {
+    const SortedJson& vocabulary = model.at("vocab");
     if (vocabulary.is_array()) {
       for (std::size_t id = 0; id < vocabulary.size(); ++id)
         place(vocabulary[id].at(0).get<std::string>(), id, LLAMA_TOKEN_TYPE_NORMAL);
     } else {
       for (const auto& [text, id] : vocabulary.items()) place(text, id, LLAMA_TOKEN_TYPE_NORMAL);
     }
-    for (const Json& added : member(tokenizer_, "added_tokens")) {
+    for (const SortedJson& added : member(tokenizer_, "added_tokens")) {
       const auto text = added.at("content").get<std::string>();
       const bool is_special = member(added, "special") == true;
       // Gemma's text models share a tokenizer with those that have tokens for images.
@@ -140,9 +140,9 @@ class TokenizerImport {
   }
 
   /// Each merge as its two halves with a space between.
-  static std::vector<std::string> merges_of(const Json& model) {
+  static std::vector<std::string> merges_of(const SortedJson& model) {
     std::vector<std::string> merges;
-    for (const Json& merge : model.at("merges")) {
+    for (const SortedJson& merge : model.at("merges")) {
       merges.push_back(merge.is_string()
                            ? merge.get<std::string>()
                            : merge.at(0).get<std::string>() + ' ' + merge.at(1).get<std::string>());
@@ -150,13 +150,13 @@ class TokenizerImport {
     return merges;
   }
 
-  void write_byte_level(const Json& model) {
-    for (const Json* step : steps_of(member(tokenizer_, "normalizer"), "normalizers")) {
+  void write_byte_level(const SortedJson& model) {
+    for (const SortedJson* step : steps_of(member(tokenizer_, "normalizer"), "normalizers")) {
       // libllama does not compose characters, but nearly all text has them composed already.
       if (member(*step, "type") != "NFC") unsupported("a normalizer");
     }
     std::string steps;
-    for (const Json* step : steps_of(member(tokenizer_, "pre_tokenizer"), "pretokenizers")) {
+    for (const SortedJson* step : steps_of(member(tokenizer_, "pre_tokenizer"), "pretokenizers")) {
       steps += describe_step(*step) + ';';
     }
     const auto* const splitter = std::ranges::find_if(kWordSplitters, [&](const WordSplitter& one) {
@@ -173,10 +173,11 @@ class TokenizerImport {
   /// Whether a space is put before the text. The other steps only spell spaces as U+2581.
   bool adds_space_prefix() const {
     bool adds = false;
-    std::vector<const Json*> steps = steps_of(member(tokenizer_, "normalizer"), "normalizers");
+    std::vector<const SortedJson*> steps =
+        steps_of(member(tokenizer_, "normalizer"), "normalizers");
     std::ranges::copy(steps_of(member(tokenizer_, "pre_tokenizer"), "pretokenizers"),
                       std::back_inserter(steps));
-    for (const Json* step : steps) {
+    for (const SortedJson* step : steps) {
       const auto type = step->at("type").get<std::string>();
       // By then no space is left to split at.
       if (type == "Split" && member(member(*step, "pattern"), "String") == " ") continue;
@@ -189,7 +190,7 @@ class TokenizerImport {
   }
 
   /// libllama merges the pair whose result has the best score, so a score is a merge's rank.
-  void write_sentencepiece(const Json& model) {
+  void write_sentencepiece(const SortedJson& model) {
     constexpr float kNever = -1e9F;
     std::vector<float> scores(texts_.size(), kNever);
     float score = 0;
@@ -209,14 +210,14 @@ class TokenizerImport {
                       scores.size());
   }
 
-  void write_unigram(const Json& model) {
+  void write_unigram(const SortedJson& model) {
     if (member(model, "byte_fallback") == true) unsupported("Unigram with byte fallback");
     std::vector<float> scores;
-    for (const Json& entry : model.at("vocab")) scores.push_back(entry.at(1).get<float>());
+    for (const SortedJson& entry : model.at("vocab")) scores.push_back(entry.at(1).get<float>());
     scores.resize(texts_.size());
     gguf_set_arr_data(header_.get(), "tokenizer.ggml.scores", GGUF_TYPE_FLOAT32, scores.data(),
                       scores.size());
-    for (const Json* step : steps_of(member(tokenizer_, "normalizer"), "normalizers")) {
+    for (const SortedJson* step : steps_of(member(tokenizer_, "normalizer"), "normalizers")) {
       // These two only trim spaces and join runs of them.
       if (member(*step, "type") == "Replace" || member(*step, "type") == "Strip") continue;
       const auto table = decode_base64(member_or<std::string>(*step, "precompiled_charsmap", "?"));
@@ -232,8 +233,8 @@ class TokenizerImport {
     header_.set_integer("tokenizer.ggml.unknown_token_id", unknown);
   }
 
-  void write_word_pieces(const Json& model) {
-    const Json& normalizer = member(tokenizer_, "normalizer");
+  void write_word_pieces(const SortedJson& model) {
+    const SortedJson& normalizer = member(tokenizer_, "normalizer");
     if (member(normalizer, "type") != "BertNormalizer" ||
         member(normalizer, "clean_text") == false ||
         member(normalizer, "handle_chinese_chars") == false ||
@@ -259,20 +260,20 @@ class TokenizerImport {
     }
   }
 
-  std::optional<std::size_t> id_of(const Json& token) const {
-    const Json& text = token.is_object() ? member(token, "content") : token;
+  std::optional<std::size_t> id_of(const SortedJson& token) const {
+    const SortedJson& text = token.is_object() ? member(token, "content") : token;
     const auto found = text.is_string() ? ids_.find(text.get<std::string>()) : ids_.end();
     return found == ids_.end() ? std::nullopt : std::optional(found->second);
   }
 
   /// The token that tokenizer_config.json names as `kind`, and then those that configs number.
   std::vector<std::size_t> special_ids(const std::string& kind,
-                                       std::initializer_list<const Json*> configs) const {
+                                       std::initializer_list<const SortedJson*> configs) const {
     std::vector<std::size_t> ids;
     if (const auto named = id_of(member(settings_, kind + "_token"))) ids.push_back(*named);
-    for (const Json* config : configs) {
+    for (const SortedJson* config : configs) {
       // A number iterates as itself, and null as nothing.
-      for (const Json& id : member(*config, kind + "_token_id")) {
+      for (const SortedJson& id : member(*config, kind + "_token_id")) {
         const bool usable = id.is_number_unsigned() && id.get<std::size_t>() < texts_.size();
         if (usable && std::ranges::count(ids, id.get<std::size_t>()) == 0)
           ids.push_back(id.get<std::size_t>());
@@ -281,12 +282,12 @@ class TokenizerImport {
     return ids;
   }
 
-  void write_special_tokens(const Json& config) {
+  void write_special_tokens(const SortedJson& config) {
     const auto write = [&](std::string_view kind, std::size_t id) {
       header_.set_integer(fmt::format("tokenizer.ggml.{}_token_id", kind),
                           static_cast<std::int64_t>(id));
     };
-    const Json generation = read_if_present(folder_ / "generation_config.json");
+    const SortedJson generation = read_if_present(folder_ / "generation_config.json");
     const std::vector<std::size_t> ends = special_ids("eos", {&generation, &config});
     // Without these, libllama would take an ordinary token for the start and the end.
     if (ends.empty()) fail(ErrorKind::kBadModel, "config.json names no eos_token_id");
@@ -299,8 +300,8 @@ class TokenizerImport {
 
     std::optional<std::size_t> before;
     std::optional<std::size_t> after;
-    for (const Json* step : steps_of(member(tokenizer_, "post_processor"), "processors")) {
-      const Json& single = member(*step, "single");
+    for (const SortedJson* step : steps_of(member(tokenizer_, "post_processor"), "processors")) {
+      const SortedJson& single = member(*step, "single");
       if (!single.is_array() || single.empty()) continue;
       before = id_of(member(member(single.front(), "SpecialToken"), "id"));
       after = id_of(member(member(single.back(), "SpecialToken"), "id"));
@@ -311,9 +312,9 @@ class TokenizerImport {
   }
 
   void write_chat_template() const {
-    const Json& given = member(settings_, "chat_template");
+    const SortedJson& given = member(settings_, "chat_template");
     std::string text = given.is_string() ? given.get<std::string>() : "";
-    for (const Json& named : given) {
+    for (const SortedJson& named : given) {
       if (member(named, "name") == "default") text = named.at("template").get<std::string>();
       if (member(named, "name") == "tool_use") {
         header_.set_text("tokenizer.chat_template.tool_use",
@@ -327,8 +328,8 @@ class TokenizerImport {
 
   const std::filesystem::path& folder_;
   const GgufHeader& header_;
-  Json tokenizer_;
-  Json settings_;
+  SortedJson tokenizer_;
+  SortedJson settings_;
   std::vector<std::string> texts_;
   std::vector<std::int32_t> types_;
   std::unordered_map<std::string, std::size_t> ids_;
@@ -336,8 +337,8 @@ class TokenizerImport {
 
 }  // namespace
 
-void import_tokenizer(const std::filesystem::path& folder, const Json& config, std::int64_t size,
-                      const GgufHeader& header) {
+void import_tokenizer(const std::filesystem::path& folder, const SortedJson& config,
+                      std::int64_t size, const GgufHeader& header) {
   TokenizerImport(folder, size, header).run(config);
 }
 

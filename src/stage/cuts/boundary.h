@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/types.h"
+#include "schedule/step.h"
 #include "stage/cuts/cut.h"
-#include "stage/step.h"
 
 namespace baton {
 

@@ -1,0 +1,207 @@
+#include "grammar/schema.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "grammar/exclusions.h"
+#include "grammar/plans.h"
+#include "grammar/scalars.h"
+
+namespace baton {
+namespace schema {
+namespace {
+
+/// Takes three passes, none of which recurses into the schema: plan each schema that can be
+/// reached, find those that some finite value meets, and write their rules.
+class Compiler {
+ public:
+  explicit Compiler(Document& document)
+      : document_(document), rules_(document.rules()), shapes_(document) {}
+
+  std::string compile(Node schema) {
+    enlist({schema});
+    // Planning adds to the list.
+    for (std::size_t planned = 0; planned < values_.size();) plan(values_[planned++]);
+    find_met();
+    if (!is_met_[0]) document_.refuse(cause_of_failure(), "cannot be met by any value");
+    const auto order = post_order(values_.size(), [&](ValueId id) { return parts_of(id); });
+    return add_graph(rules_, "v", order, [&](ValueId id, const NameOf& name_of) {
+      return write(values_[id], name_of);
+    });
+  }
+
+ private:
+  struct Value {
+    Node place = nullptr;
+    const std::vector<Way>* ways = nullptr;
+    std::vector<std::string> scalars;
+    std::vector<ArrayPlan> arrays;
+    std::vector<ObjectPlan> objects;
+    /// The values that have it as an item or a property.
+    std::vector<ValueId> holders;
+    ValueId id = 0;
+  };
+
+  ValueId enlist(const Conjunction& schemas) {
+    const auto [found, is_new] = ids_.try_emplace(shapes_.ways_of(schemas), values_.size());
+    if (is_new) {
+      values_.push_back({.place = schemas.empty() ? nullptr : schemas.front(),
+                         .ways = &found->first,
+                         .id = found->second});
+    }
+    return found->second;
+  }
+
+  void plan(Value& value) {
+    if (std::ranges::find(*value.ways, Way{}) != value.ways->end()) {
+      value.scalars = {any_value(rules_)};
+      return;
+    }
+    std::vector<Shape> listed;
+    std::vector<std::string> texts;
+    for (const Way& way : *value.ways) {
+      Shape shape = shapes_.shape_of(way);
+      // A schema with `properties` and no `type` is surely meant for objects, and so on.
+      if (!shape.literals && shape.types == kAnyType && shape.constrained != 0)
+        shape.types = shape.constrained;
+      apply_exclusions(shapes_, shape);
+      shapes_.name_unenforceable(shape);
+      if (!shape.literals) {
+        plan_types(value, shape);
+        continue;
+      }
+      shape.types = 0;
+      for (const auto& [identity, literal] : literals_of(shapes_, shape)) {
+        texts.push_back(serialize(*literal));
+        shape.types |= type_of(*literal);
+      }
+      listed.push_back(std::move(shape));
+    }
+    if (!texts.empty()) plan_literals(value, std::move(texts), listed);
+    // A number can start in up to 25 ways, and libllama follows each.
+    constexpr std::size_t kMaxScalars = 150;
+    constexpr std::size_t kMaxContainers = 300;
+    if (std::set(value.scalars.begin(), value.scalars.end()).size() > kMaxScalars ||
+        value.arrays.size() + value.objects.size() > kMaxContainers) {
+      document_.refuse(value.place, "has too many alternatives");
+    }
+  }
+
+  void plan_literals(Value& value, std::vector<std::string> texts,
+                     const std::vector<Shape>& listed) {
+    if (const auto expression = any_text_of(rules_, std::move(texts))) {
+      value.scalars.push_back(*expression);
+      return;
+    }
+    for (Shape shape : listed) {
+      for (const std::string_view name : {"enum", "const"}) name_all(document_, shape, name);
+      if ((shape.types & kFraction) != 0) shape.types |= kInteger;
+      for (const auto& [owner, taken] : shape.exclusions)
+        document_.name_unenforced(owner, taken ? "oneOf" : "not");
+      plan_types(value, shape);
+    }
+  }
+
+  void plan_types(Value& value, const Shape& shape) {
+    const Enlist enlist_part = [&](const Conjunction& schemas) {
+      const ValueId id = enlist(schemas);
+      std::vector<ValueId>& holders = values_[id].holders;
+      if (holders.empty() || holders.back() != value.id) holders.push_back(value.id);
+      return id;
+    };
+    const auto has = [&](Types types) { return (shape.types & types) != 0; };
+    if (has(kNull)) value.scalars.emplace_back(R"("null")");
+    if (has(kBoolean)) value.scalars.push_back(rules_.add("boolean", R"("true" | "false")"));
+    if (has(kNumber)) value.scalars.push_back(numbers_of(document_, shape));
+    if (has(kString)) value.scalars.push_back(strings_of(document_, shape));
+    std::erase(value.scalars, "");
+    if (has(kArray)) value.arrays.push_back(plan_array(shapes_, shape, enlist_part));
+    if (has(kObject)) value.objects.push_back(plan_object(shapes_, shape, enlist_part));
+  }
+
+  void find_met() {
+    is_met_.resize(values_.size());
+    const auto possible = [&](const auto& plan) { return is_possible(plan, is_met_); };
+    std::set<ValueId> waiting;
+    for (const Value& value : values_) waiting.insert(value.id);
+    while (!waiting.empty()) {
+      const Value& value = values_[waiting.extract(std::prev(waiting.end())).value()];
+      if (is_met_[value.id]) continue;
+      document_.spend(1 + (parts_of(value.id, true).size() / 4));
+      is_met_[value.id] = !value.scalars.empty() || std::ranges::any_of(value.arrays, possible) ||
+                          std::ranges::any_of(value.objects, possible);
+      if (is_met_[value.id]) waiting.insert(value.holders.begin(), value.holders.end());
+    }
+    for (Value& value : values_) {
+      if (!is_met_[value.id]) continue;
+      std::erase_if(value.arrays, std::not_fn(possible));
+      std::erase_if(value.objects, std::not_fn(possible));
+    }
+  }
+
+  std::vector<ValueId> parts_of(ValueId id, bool unmet_too = false) const {
+    std::vector<ValueId> parts;
+    for (const ArrayPlan& plan : values_[id].arrays) {
+      parts.insert(parts.end(), plan.first.begin(), plan.first.end());
+      parts.push_back(plan.rest);
+    }
+    for (const ObjectPlan& plan : values_[id].objects) {
+      for (const auto& member : plan.declared) parts.push_back(member.value);
+      for (const auto& member : plan.others) parts.push_back(member.value);
+    }
+    std::erase_if(parts, [&](ValueId part) { return !unmet_too && !is_met_[part]; });
+    return parts;
+  }
+
+  /// Follows the required properties that nothing meets.
+  Node cause_of_failure() const {
+    const Value* value = &values_.front();
+    for (std::set<ValueId> seen; seen.insert(value->id).second && value->objects.size() == 1;) {
+      const auto& members = value->objects.front().declared;
+      const auto unmet = std::ranges::find_if(members, [&](const auto& member) {
+        return member.is_required && !is_met_[member.value];
+      });
+      if (unmet != members.end()) value = &values_[unmet->value];
+    }
+    return value->place;
+  }
+
+  std::string write(const Value& value, const NameOf& name_of) {
+    const NameOf name_if_met = [&](ValueId id) { return is_met_[id] ? name_of(id) : ""; };
+    std::vector<Sequence> alternatives;
+    alternatives.reserve(value.scalars.size() + value.arrays.size() + value.objects.size());
+    for (const std::string& scalar : value.scalars) alternatives.push_back({scalar});
+    for (const ArrayPlan& plan : value.arrays) {
+      alternatives.push_back({write_array(rules_, plan, name_if_met)});
+      document_.spend(1);
+    }
+    for (const ObjectPlan& plan : value.objects) {
+      alternatives.push_back(write_object(rules_, plan, name_if_met));
+      document_.spend(1);
+    }
+    return factored(rules_, std::move(alternatives));
+  }
+
+  Document& document_;
+  GrammarRules& rules_;
+  Shapes shapes_;
+  /// The first is the whole schema.
+  std::deque<Value> values_;
+  std::map<std::vector<Way>, ValueId> ids_;
+  std::vector<bool> is_met_;
+};
+
+}  // namespace
+}  // namespace schema
+
+SchemaRule add_schema(GrammarRules& rules, const Json& schema, const Json& document) {
+  schema::Document context(rules, schema, document);
+  std::string name = schema::Compiler(context).compile(&schema);
+  // The last rule may have taken the grammar past its limit.
+  context.spend(0);
+  return {std::move(name), context.unenforced()};
+}
+
+}  // namespace baton

@@ -1,0 +1,121 @@
+#include "head/pipeline_status.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/log.h"
+#include "base/text.h"
+
+namespace baton {
+namespace {
+
+constexpr double kFadeSeconds = 4;
+
+std::string describe_offload(const PlannedStage& stage) {
+  if (stage.fit.gpu_layers == 0) return "";
+  return fmt::format("; {} on the GPU, with -ngl {} --n-cpu-moe {}",
+                     format_bytes(static_cast<std::uint64_t>(stage.fit.gpu_bytes)),
+                     stage.fit.gpu_layers, stage.fit.cpu_expert_layers);
+}
+
+}  // namespace
+
+double StatusBoard::Totals::share_at(Clock::time_point now) const {
+  return share * std::exp(-in_seconds(now - updated) / kFadeSeconds);
+}
+
+void StatusBoard::begin_epoch(const Layout& layout, const std::vector<Seat>& seats) {
+  const bool uses_all = layout.plan.stages.size() == layout.machines.size();
+  for (const std::string& note : layout.plan.notes)
+    log::write(uses_all ? log::Level::kInfo : log::Level::kWarning, note);
+  const std::scoped_lock lock(mutex_);
+  added_delay_ = layout.link.delay;
+  stages_.clear();
+  addresses_.clear();
+  for (std::size_t i = 0; i < layout.plan.stages.size(); ++i) {
+    const Machine& machine = layout.machines[layout.plan.stages[i].machine];
+    const CheckedSlice& slice = layout.slices[i];
+    stages_.push_back({machine.name, slice.layers.begin, slice.layers.end, "ready",
+                       machine.capacity.description});
+    const Fit& fit = layout.plan.stages[i].fit;
+    const Capacity& offered = machine.capacity;
+    stages_.back().memory_bytes = static_cast<std::uint64_t>(fit.ram_bytes + fit.gpu_bytes);
+    stages_.back().memory_limit_bytes =
+        offered.ram_bytes + (offered.gpu_shares_ram ? 0 : offered.gpu_bytes);
+    addresses_.push_back(i < seats.size() ? seats[i].worker.remote->address() : Address());
+    log::info("{} has layers [{}, {}), {}, on {}{}", machine.name, slice.layers.begin,
+              slice.layers.end, format_bytes(slice.bytes.size()), machine.capacity.description,
+              describe_offload(layout.plan.stages[i]));
+  }
+  note_relays(seats);
+  if (++epoch_ > 1) log::info("the ring of epoch {} is ready", epoch_);
+}
+
+void StatusBoard::note_relays(const std::vector<Seat>& seats) {
+  for (std::size_t i = 0; i + 1 < seats.size(); ++i) {
+    if (!std::exchange(stages_[i].is_relayed, seats[i].is_relayed) && seats[i].is_relayed) {
+      log::warning("{} cannot reach {}, so the head relays", seats[i].worker.name,
+                   seats[i + 1].worker.name);
+    }
+  }
+}
+
+void StatusBoard::end_epoch(std::string_view lost) {
+  const std::scoped_lock lock(mutex_);
+  if (!lost.empty()) ++losses_;
+  for (StageStatus& stage : stages_) stage.state = stage.address == lost ? "lost" : "stopped";
+}
+
+void StatusBoard::count_mending(const std::vector<Seat>& seats) {
+  log::info("a link broke and is mended; the ring goes on where it was");
+  const std::scoped_lock lock(mutex_);
+  ++mendings_;
+  note_relays(seats);
+}
+
+void StatusBoard::count_bytes(const Contact& worker, std::uint64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  totals_[worker.remote->address()].bytes += bytes;
+}
+
+void StatusBoard::count_step(const Step& step) {
+  const std::scoped_lock lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  for (std::size_t i = 0; i < std::min(step.times.size(), addresses_.size()); ++i) {
+    Totals& totals = totals_[addresses_[i]];
+    const std::chrono::nanoseconds busy = step.times[i].ops + step.times[i].rows;
+    totals.busy += busy;
+    totals.share = totals.share_at(now) - std::expm1(-in_seconds(busy) / kFadeSeconds);
+    totals.updated = now;
+  }
+}
+
+void StatusBoard::describe(const Roll& roll, EngineStatus& status) const {
+  const std::scoped_lock lock(mutex_);
+  status.epoch = epoch_;
+  status.links_mended = mendings_;
+  status.stages_lost = losses_;
+  status.stages = stages_;
+  for (std::size_t i = 0; i < stages_.size(); ++i) {
+    const auto totals = totals_.find(addresses_[i]);
+    if (totals == totals_.end()) continue;
+    status.stages[i].bytes_received = totals->second.bytes;
+    status.stages[i].busy_time = totals->second.busy;
+    status.stages[i].busy_share = std::min(1.0, totals->second.share_at(Clock::now()));
+  }
+  const bool serves = stages_.back().state == "ready";
+  for (const Contact& worker : roll.present) {
+    const bool is_leaving = worker.is_unlisted || worker.remote->is_leaving();
+    const auto seat = std::ranges::find(addresses_, worker.remote->address());
+    const bool is_stage = serves && seat != addresses_.end();
+    if (const std::optional<Clock::duration> trip = worker.remote->round_trip(); trip && is_stage)
+      status.stages[seat - addresses_.begin()].link_time = (*trip / 2) + added_delay_;
+    status.workers.push_back({worker.name, is_leaving ? "leaving"
+                                           : is_stage ? "serving"
+                                                      : "spare"});
+  }
+  for (const Absentee& worker : roll.absent)
+    status.workers.push_back({worker.name, "missing", worker.why.reason});
+}
+
+}  // namespace baton

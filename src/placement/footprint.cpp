@@ -1,0 +1,186 @@
+#include "placement/footprint.h"
+
+#include <ggml-cpp.h>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "llama/internals.h"
+#include "model/slice.h"
+#include "stage/predictor.h"
+#include "stage/slice_loader.h"
+#include "stage/survey.h"
+#include "stage/tensor_roles.h"
+
+namespace baton {
+namespace {
+
+constexpr double kMebibyte = 1 << 20;
+/// The program and its libraries, the threads' stacks, and pieces of layers in transit.
+constexpr double kProgramBytes = 96 * kMebibyte;
+/// A step is copied on its way in and out, and a few are in flight.
+constexpr double kStepCopies = 12;
+/// The head's remembered logits and replies, and its connections.
+constexpr double kHeadBytes = 48 * kMebibyte;
+/// An allowance for an image's pixels and the projector's graph, which follow the image's size.
+constexpr double kImageBytes = 384 * kMebibyte;
+/// libllama's tokenizer, and the model's header.
+constexpr double kBytesPerToken = 600;
+
+/// What a context takes beside the weights: so much, and so much more for each cell of the pool.
+struct ContextSizes {
+  /// For each layer, `other_bytes` and `cell_bytes`.
+  std::vector<Load> layers = std::vector<Load>(kMaxLayers);
+  Load compute;
+  /// The recurrent states that libllama allocates even without weights.
+  double allocated = 0;
+};
+
+/// From the graphs for two sizes of pool and few sequences, since each may allocate a state.
+ContextSizes size_context(llama_model& model, llama_context_params params, const Survey& survey) {
+  // A compressed cache of a stream is no smaller than that for 32,768 cells.
+  const int cells = survey.has_streams ? 32768 : StageLimits::kMaxStepRows;
+  // A graph may also gather the cells of all the streams in a batch.
+  const int built = survey.has_streams ? std::min(static_cast<int>(params.n_seq_max), 8) : 1;
+  const double more = static_cast<double>(std::exchange(params.n_seq_max, built)) / built;
+  ContextSizes sizes;
+  for (const int times : {1, 2}) {
+    // The line through the two points.
+    const auto add = [&](Load& load, double bytes) {
+      load.other_bytes += times == 1 ? 2 * bytes : -bytes;
+      load.cell_bytes += (times == 1 ? -bytes : bytes) / cells;
+    };
+    params.n_ctx = times * cells * built;
+    const llama_context_ptr context = make_context(model, params);
+    ggml_cgraph& graph = build_graph(*context, {static_cast<int>(params.n_ubatch), built, built});
+    for (const ggml_tensor* cache : caches_used(graph)) {
+      const bool is_shared = params.kv_unified && std::cmp_equal(cache->ne[1], params.n_ctx);
+      const double bytes = static_cast<double>(ggml_nbytes(cache)) * (is_shared ? 1 : more);
+      add(sizes.layers.at(layer_of(*cache).value_or(0)), bytes);
+      if (times == 1 && cache->data != nullptr) sizes.allocated += bytes;
+    }
+    const ggml_gallocr_ptr allocator(ggml_gallocr_new(ggml_backend_cpu_buffer_type()));
+    std::size_t bytes = 0;
+    ggml_gallocr_reserve_n_size(allocator.get(), &graph, nullptr, nullptr, &bytes);
+    add(sizes.compute, static_cast<double>(bytes) * (survey.has_streams ? more : 1));
+  }
+  sizes.compute.other_bytes = std::max(0.0, sizes.compute.other_bytes);
+  sizes.compute.cell_bytes = std::max(0.0, sizes.compute.cell_bytes);
+  return sizes;
+}
+
+ContextSizes size_stage(const ByteSource& slice, const StageLimits& limits) {
+  const Survey survey = survey_slice(slice, context_params(limits, {.threads = 1}));
+  llama_context_params params = context_params(limits, {.threads = 1}, survey.has_streams);
+  params.flash_attn_type = survey.flash_attention;
+  return size_context(*SliceLoader(slice).load(), params, survey);
+}
+
+void add_caches(const ModelFile& model, const FootprintOptions& options, ModelCosts& costs) {
+  const LlamaGuard guard;
+  StageLimits limits = options.limits;
+  limits.context_tokens = 1;
+  const Slice all(model, limits.step_rows);
+  const ContextSizes sizes = size_stage(all, limits);
+  costs.compute_bytes = sizes.compute.other_bytes;
+  costs.compute_cell_bytes = sizes.compute.cell_bytes;
+  costs.start_bytes = sizes.allocated;
+  // A model that loops over its layers has caches beyond the last.
+  for (int layer = 0; layer < kMaxLayers; ++layer)
+    costs.layers[std::min(layer, model.main_layers() - 1)].add(sizes.layers[layer]);
+  if (!options.predicts) return;
+  if (const File* const assistant = model.assistant()) {
+    // Its graph has a small batch's logits, and attends to the cells as the last layers do.
+    const double rows = Predictor::params_for(limits, {.threads = 1}).n_ubatch;
+    costs.layers.back().add(
+        {.cell_bytes = sizes.compute.cell_bytes * rows / limits.step_rows,
+         .other_bytes = static_cast<double>(assistant->size()) +
+                        ((kBytesPerToken + (sizeof(float) * rows)) * model.vocabulary_size())});
+    return;
+  }
+  const ContextSizes own = size_context(*SliceLoader(all).load(cpu_model_params(), true),
+                                        Predictor::params_for(limits, {.threads = 1}), {});
+  costs.layers.back().add(own.layers.at(model.main_layers())).add(own.compute);
+}
+
+void add_weights(const ModelFile& model, const FootprintOptions& options, ModelCosts& costs) {
+  const StoredTensor* const own_output = model.find_tensor(kOutputTensor);
+  const StoredTensor& output = own_output != nullptr ? *own_output : model.embedding();
+  double all_weights = 0;
+  for (const StoredTensor& tensor : model.tensors()) {
+    const auto bytes = static_cast<double>(tensor.bytes());
+    const auto weights = static_cast<double>(ggml_nelements(tensor.info));
+    const int layer = &tensor == &output ? model.main_layers() : tensor.layer().value_or(-1);
+    all_weights += weights;
+    if (is_token_table(tensor.name()) && &tensor != &output) {
+      if (&tensor == &model.embedding()) costs.whole_table_bytes = bytes;
+    } else if (layer < 0) {
+      costs.process_bytes += bytes;
+    } else if (layer >= model.main_layers() && &tensor != &output) {
+      if (options.predicts && layer == model.main_layers())
+        costs.layers.back().other_bytes += bytes;
+    } else if (tensor.name().find("exps.") != std::string_view::npos) {
+      costs.layers[layer].add({.expert_bytes = bytes, .expert_weights = weights});
+    } else {
+      costs.layers[layer].add({.dense_bytes = bytes, .dense_weights = weights});
+    }
+  }
+  costs.bits_per_weight = 8 * static_cast<double>(model.weight_bytes()) / all_weights;
+  costs.output_bytes = static_cast<double>(output.bytes());
+  if (const auto experts = static_cast<double>(model.parameter("expert_count").value_or(0));
+      experts > 0) {
+    const auto used = static_cast<double>(model.parameter("expert_used_count").value_or(1));
+    costs.experts_used = std::min(1.0, used / experts);
+  }
+}
+
+ModelCosts own_costs(const ModelFile& model, const FootprintOptions& options) {
+  ModelCosts costs{.layers = std::vector<Load>(model.main_layers() + 1)};
+  for (const int width : options.cut_widths)
+    costs.row_bytes.push_back(static_cast<double>(sizeof(float)) * width);
+  add_caches(model, options, costs);
+  add_weights(model, options, costs);
+  // A sampled row's logits are in the graph, in libllama's output, and in the step.
+  const int logit_rows =
+      std::max(options.limits.sequences, options.sampled_rows) + (3 * options.sampled_rows);
+  costs.head_bytes = static_cast<double>(sizeof(float)) * model.vocabulary_size() * logit_rows;
+  // libllama keeps logits for each row of a prompt that it reads at once.
+  if (const double rows = options.limits.step_rows; model.kind() != ModelKind::kDecoder)
+    costs.head_bytes = 2 * sizeof(float) * rows * (model.pools() ? rows : model.vocabulary_size());
+  return costs;
+}
+
+}  // namespace
+
+ModelCosts measure_footprint(const ModelFile& model, const FootprintOptions& options) {
+  ModelCosts costs = own_costs(model, options);
+  costs.process_bytes +=
+      kProgramBytes + (kStepCopies * options.limits.step_rows * std::ranges::max(costs.row_bytes));
+  costs.head_bytes += kHeadBytes + (kBytesPerToken * model.vocabulary_size());
+  if (!options.projector.empty())
+    costs.head_bytes += kImageBytes + static_cast<double>(File::open(options.projector).size());
+  if (options.draft == nullptr) return costs;
+
+  const ModelCosts draft = own_costs(*options.draft, {options.limits, options.sampled_rows});
+  Load all;
+  for (const Load& layer : draft.layers) all.add(layer);
+  costs.layers.back().add(
+      {.cell_bytes = all.cell_bytes + draft.compute_cell_bytes,
+       .other_bytes = all.dense_bytes + all.expert_bytes + all.other_bytes + draft.compute_bytes});
+  costs.head_bytes += draft.head_bytes + draft.whole_table_bytes + draft.process_bytes;
+  return costs;
+}
+
+double least_stage_bytes(const ByteSource& slice, LayerRange layers, const StageLimits& limits) {
+  const LlamaGuard guard;
+  const ContextSizes sizes = size_stage(slice, limits);
+  Load held;
+  for (int layer = layers.begin; layer < layers.end; ++layer) held.add(sizes.layers.at(layer));
+  // Below the sizes that were measured, the working memory may be less than their line says.
+  if (limits.context_tokens >= StageLimits::kMaxStepRows) held.add(sizes.compute);
+  return std::max(sizes.allocated, static_cast<double>(slice.size()) + held.other_bytes +
+                                       (held.cell_bytes * limits.context_tokens));
+}
+
+}  // namespace baton

@@ -1,0 +1,130 @@
+#pragma once
+
+// Connections to workers, and the calls that carry steps over them.
+
+#include <grpcpp/grpcpp.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+
+#include "base/address.h"
+#include "base/capacity.h"
+#include "rpc/dialer.h"
+#include "rpc/wire.h"
+#include "worker.grpc.pb.h"
+
+namespace baton {
+
+/// A step's rows times a wide model's hidden state is far above gRPC's default of 4 MiB.
+inline constexpr int kMaxMessageBytes = 512 << 20;
+
+/// Keeps gRPC's own log lines off standard error; its failures reach us as statuses.
+void quiet_grpc();
+
+/// gRPC otherwise shuts down whenever its last connection goes, as it does between two attempts.
+std::shared_ptr<void> keep_grpc_running();
+
+/// With a key, they let in only those who have it too.
+std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<ClusterKey>& key);
+
+/// A connection of its own to a worker. gRPC pings it from its own threads, so its calls fail
+/// after the dialer's silence if the worker is frozen or cut off, but not if it is only slow.
+/// Throws `kInvalidArgument` unless the address is numeric.
+std::shared_ptr<grpc::Channel> open_channel(const Address& address, const Dialer& dialer);
+
+enum class Reach { kConnected, kRefused, kNoAnswer };
+/// Makes one attempt to connect. After `kRefused`, a call fails at once with the reason.
+Reach try_to_connect(grpc::Channel& channel, Clock::duration patience,
+                     const std::stop_token& stop = {});
+
+/// Whether a call failed because its pings went unanswered.
+bool was_silence(const grpc::Status& status);
+
+/// The round trip of one message. Nothing if there is no answer in time, or at a stop.
+std::optional<Clock::duration> time_echo(const std::shared_ptr<grpc::Channel>& channel,
+                                         std::size_t bytes, const std::stop_token& stop = {});
+
+/// Times a few small messages and a large one. Nothing if the worker does not answer in time.
+std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel);
+
+/// Both ends of a call with two streams may be used at once, but it may be finished only while
+/// nobody writes.
+template <typename Out, typename In>
+class TwoWayCall {
+ public:
+  using Stream = grpc::ClientReaderWriter<Out, In>;
+
+  grpc::ClientContext* context() { return &context_; }
+  /// Before any other thread uses the call, but for `cancel`.
+  void start(std::unique_ptr<Stream> stream) { stream_ = std::move(stream); }
+
+  /// False once the call has ended. For any thread.
+  bool write(const Out& message) {
+    const std::scoped_lock lock(mutex_);
+    return stream_ && !is_finished_ && stream_->Write(message);
+  }
+  /// These two are for one thread.
+  bool read(In& message) { return stream_->Read(&message); }
+  grpc::Status finish() {
+    const std::scoped_lock lock(mutex_);
+    is_finished_ = true;
+    return stream_->Finish();
+  }
+  /// For any thread.
+  void cancel() { context_.TryCancel(); }
+
+ private:
+  grpc::ClientContext context_;
+  std::unique_ptr<Stream> stream_;
+  std::mutex mutex_;
+  bool is_finished_ = false;
+};
+
+/// The sending end of a Feed call, on a connection of its own.
+class StepSender {
+ public:
+  StepSender(const Address& address, const Dialer& dialer)
+      : channel_(open_channel(address, dialer)), stub_(wire::Worker::NewStub(channel_)) {}
+
+  /// The number of the step that the worker needs next. Nothing if it cannot be reached within
+  /// `patience`, or does not have that ticket.
+  std::optional<std::int64_t> open(std::uint64_t ticket, Clock::duration patience,
+                                   const std::stop_token& stop);
+  /// False once the stream is broken.
+  bool send(const Step& step);
+  /// Waits until the stream is broken, which `send` would notice only with a step to send. True if
+  /// that was by silence.
+  bool wait_until_broken();
+  /// Breaks the stream. For any thread.
+  void cancel() { call_.cancel(); }
+
+ private:
+  std::shared_ptr<grpc::Channel> channel_;
+  std::unique_ptr<wire::Worker::Stub> stub_;
+  TwoWayCall<wire::FeedMessage, wire::Place> call_;
+};
+
+/// The receiving end of a Drain call, on a connection of its own.
+class StepReceiver {
+ public:
+  StepReceiver(const Address& address, const Dialer& dialer)
+      : channel_(open_channel(address, dialer)), stub_(wire::Worker::NewStub(channel_)) {}
+
+  /// False if the worker cannot be reached within `patience`.
+  bool open(std::uint64_t ticket, std::int64_t first_step, Clock::duration patience,
+            const std::stop_token& stop);
+  /// Nothing once the stream is broken. Throws for a step that is malformed.
+  std::optional<Step> receive();
+  /// Breaks the stream. For any thread.
+  void cancel() { context_.TryCancel(); }
+
+ private:
+  std::shared_ptr<grpc::Channel> channel_;
+  std::unique_ptr<wire::Worker::Stub> stub_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReader<wire::Step>> stream_;
+};
+
+}  // namespace baton

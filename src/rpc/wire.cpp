@@ -1,0 +1,209 @@
+#include "rpc/wire.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "base/fail.h"
+#include "base/text.h"
+#include "llama/versions.h"
+
+namespace baton {
+namespace {
+
+/// Raise it with any change to worker.proto, or to what a stage does with a step.
+constexpr std::uint32_t kProtocol = 7;
+
+static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
+
+/// Far more than a step has, even if it touches every sequence.
+constexpr int kMaxCacheOps = 1 << 16;
+
+std::chrono::nanoseconds decode_time(std::int64_t count) {
+  return std::clamp<std::chrono::nanoseconds>(std::chrono::nanoseconds(count), {},
+                                              std::chrono::hours(24));
+}
+
+void encode_cut(const std::optional<Cut>& cut, wire::Cut& message) {
+  if (!cut) return;
+  message.set_layer(cut->layer);
+  message.set_in_lockstep(cut->in_lockstep);
+  for (const Cut::Part& part : cut->parts) {
+    wire::Cut::Part& out = *message.add_parts();
+    out.set_inner(part.inner);
+    out.set_outer(part.outer);
+    out.set_table(part.table);
+  }
+}
+
+Cut decode_cut(const wire::Cut& message) {
+  constexpr int kMostWords = 1 << 22;
+  check_range("a cut's layer", message.layer(), 0, kMaxLayers);
+  check_range("a cut's number of tensors", message.parts_size(), 1, 256);
+  Cut cut{message.layer(), {}, message.in_lockstep() && message.layer() > 0};
+  for (const wire::Cut::Part& part : message.parts()) {
+    check_range("a tensor's width at a cut", part.inner(), 1, kMostWords);
+    check_range("a tensor's depth at a cut", part.outer(), 1, kMostWords / part.inner());
+    cut.parts.push_back({part.inner(), part.outer(), std::string(part.table())});
+  }
+  check_range("a cut's width", cut.width(), 1, kMostWords);
+  return cut;
+}
+
+}  // namespace
+
+wire::Version this_version() {
+  wire::Version version;
+  version.set_protocol(kProtocol);
+  version.set_llama_build(llama_build());
+  return version;
+}
+
+std::string describe(const wire::Version& version) {
+  return fmt::format("protocol {}, llama.cpp {}", version.protocol(), version.llama_build());
+}
+
+void encode(const Step& step, wire::Step& message) {
+  message.set_number(step.number);
+  message.set_settled(step.settled);
+  if (step.media) {
+    wire::MediaSpan& out = *message.mutable_media();
+    out.set_start(step.media->start);
+    out.set_rows(step.media->rows);
+    out.set_columns(step.media->columns);
+    out.set_is_causal(step.media->is_causal);
+  }
+  for (const CacheOp& op : step.ops) {
+    wire::CacheOp& out = *message.add_ops();
+    out.set_kind(static_cast<wire::CacheOp::Kind>(op.kind));
+    out.set_sequence(raw(op.sequence));
+    out.set_source(raw(op.source));
+    out.set_length(op.length);
+  }
+  for (const StageTime& time : step.times) {
+    wire::StageTime& out = *message.add_times();
+    out.set_waiting_ns(time.waiting.count());
+    out.set_ops_ns(time.ops.count());
+    out.set_rows_ns(time.rows.count());
+  }
+  for (const SequenceId sequence : step.not_dropped) message.add_not_dropped(raw(sequence));
+  for (const Row& row : step.rows) {
+    message.add_sequences(raw(row.sequence));
+    message.add_positions(raw(row.position));
+    message.add_sampled(row.sampled);
+  }
+  message.set_values(std::string_view(reinterpret_cast<const char*>(step.values.data()),
+                                      step.values.size() * sizeof(float)));
+}
+
+Step decode(const wire::Step& message) {
+  const int rows = message.sequences_size();
+  if (message.positions_size() != rows || message.sampled_size() != rows ||
+      message.values().size() % sizeof(float) != 0) {
+    fail(ErrorKind::kInvalidArgument, "a step's rows are incomplete");
+  }
+  check_range("a step's number of rows", rows, 0, StageLimits::kMaxStepRows);
+  check_range("a step's number of cache operations", message.ops_size(), 0, kMaxCacheOps);
+  check_range("a step's number of stages", message.times_size(), 0, kMaxLayers);
+  check_range("a step's number of failed drops", message.not_dropped_size(), 0, kMaxCacheOps);
+  check_range("the number of settled steps", message.settled(), 0, message.number());
+  Step step{.number = message.number(), .settled = message.settled()};
+  if (const wire::MediaSpan& media = message.media(); message.has_media())
+    step.media = {media.start(), media.rows(), media.columns(), media.is_causal()};
+  for (const wire::CacheOp& op : message.ops()) {
+    if (!wire::CacheOp::Kind_IsValid(op.kind())) {
+      fail(ErrorKind::kInvalidArgument, "a step has an unknown cache operation");
+    }
+    step.ops.push_back({static_cast<CacheOp::Kind>(op.kind()), SequenceId{op.sequence()},
+                        SequenceId{op.source()}, op.length()});
+  }
+  for (const wire::StageTime& time : message.times()) {
+    step.times.push_back(
+        {decode_time(time.waiting_ns()), decode_time(time.ops_ns()), decode_time(time.rows_ns())});
+  }
+  for (const int sequence : message.not_dropped()) step.not_dropped.push_back(SequenceId{sequence});
+  for (int i = 0; i < rows; ++i) {
+    step.rows.push_back(
+        {SequenceId{message.sequences(i)}, Position{message.positions(i)}, message.sampled(i)});
+  }
+  step.values.resize(message.values().size() / sizeof(float));
+  message.values().copy(reinterpret_cast<char*>(step.values.data()), message.values().size());
+  return step;
+}
+
+void encode(const Capacity& capacity, wire::Welcome& message) {
+  message.set_device(capacity.description);
+  message.set_ram_bytes(capacity.ram_bytes);
+  message.set_gpu_bytes(capacity.gpu_bytes);
+  message.set_gpu_shares_ram(capacity.gpu_shares_ram);
+  message.set_pool(capacity.pool);
+  message.set_gpu_pool(capacity.gpu_pool);
+  message.set_gpu_layers(capacity.gpu_layers);
+  message.set_cpu_expert_layers(capacity.cpu_expert_layers);
+}
+
+Capacity decode(const wire::Welcome& message) {
+  return {printable(std::string_view(message.device()).substr(0, 500)),
+          message.ram_bytes(),
+          message.gpu_bytes(),
+          message.gpu_shares_ram(),
+          std::string(message.pool()),
+          std::string(message.gpu_pool()),
+          message.gpu_layers(),
+          message.cpu_expert_layers()};
+}
+
+void encode(const LoadOrder& order, wire::Load& message) {
+  message.set_header(order.manifest.header);
+  message.set_slice_bytes(order.manifest.size);
+  for (const Piece& piece : order.manifest.pieces) {
+    wire::Piece& out = *message.add_pieces();
+    out.set_offset(piece.offset);
+    out.set_bytes(piece.bytes);
+    out.set_sha256(piece.digest);
+  }
+  encode_cut(order.cuts.entry, *message.mutable_entry());
+  encode_cut(order.cuts.exit, *message.mutable_exit());
+  message.set_main_layers(order.main_layers);
+  message.set_fingerprint(order.fingerprint);
+  message.set_llama_build(order.llama_build);
+  message.set_context_tokens(order.limits.context_tokens);
+  message.set_sequences(order.limits.sequences);
+  message.set_step_rows(order.limits.step_rows);
+  message.set_cache_type_k(order.limits.cache_type_k);
+  message.set_cache_type_v(order.limits.cache_type_v);
+  message.set_gpu_layers(order.offload.gpu_layers);
+  message.set_cpu_expert_layers(order.offload.cpu_expert_layers);
+  message.set_link_delay_ns(order.link.delay.count());
+  message.set_link_bytes_per_second(order.link.bytes_per_second);
+}
+
+LoadOrder decode(const wire::Load& message) {
+  const LayerRange layers{message.entry().layer(), message.exit().layer()};
+  check_range("the model's number of layers", message.main_layers(), 2, kMaxLayers);
+  check_range("a slice's first layer", layers.begin, 0, message.main_layers() - 2);
+  check_range("a slice's last layer", layers.end, layers.begin + 1, message.main_layers() - 1);
+  check_range("the size of a slice's header", message.header().size(), 1, 16 << 20);
+  check_range("a slice's number of pieces", message.pieces_size(), 0, 1 << 20);
+  check_range("the number of layers on the GPU", message.gpu_layers(), 0, kMaxLayers + 1);
+  check_range("the link delay in nanoseconds", message.link_delay_ns(), 0, 10'000'000'000);
+  if (const double speed = message.link_bytes_per_second(); speed != 0)
+    check_range("the link's speed", speed, 1e3, std::numeric_limits<double>::infinity());
+  LoadOrder order{
+      layers,
+      {std::string(message.header()), message.slice_bytes()},
+      {decode_cut(message.entry()), decode_cut(message.exit())},
+      {message.context_tokens(), message.sequences(), message.step_rows(), message.cache_type_k(),
+       message.cache_type_v()},
+      {message.gpu_layers(), message.cpu_expert_layers()},
+      {std::chrono::nanoseconds(message.link_delay_ns()), message.link_bytes_per_second()},
+      message.main_layers(),
+      std::string(message.fingerprint()),
+      printable(std::string_view(message.llama_build()).substr(0, 100))};
+  for (const wire::Piece& piece : message.pieces())
+    order.manifest.pieces.push_back({piece.offset(), piece.bytes(), std::string(piece.sha256())});
+  order.manifest.check();
+  return order;
+}
+
+}  // namespace baton

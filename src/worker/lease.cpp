@@ -1,0 +1,256 @@
+#include "worker/lease.h"
+
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/sha256.h"
+#include "base/text.h"
+#include "llama/versions.h"
+#include "placement/footprint.h"
+#include "stage/cuts/anatomy.h"
+#include "stage/device.h"
+#include "stage/speed.h"
+#include "worker/fetched_slice.h"
+
+namespace baton {
+namespace {
+
+/// From the header alone. Two builds of llama.cpp may compute a model differently.
+void check_graph(const LoadOrder& order) {
+  if (order.llama_build == llama_build()) return;
+  std::string difference = "computes them differently";
+  try {
+    const Anatomy own(Patchwork(order.manifest.header, {}, order.manifest.size), order.main_layers);
+    if (!order.fingerprint.empty() && own.fingerprint(order.layers) == order.fingerprint) return;
+  } catch (const Error& error) {
+    difference = fmt::format("cannot load them ({})", error.what());
+  }
+  fail(ErrorKind::kUnavailable,
+       "it cannot take layers [{}, {}) from a head on llama.cpp {}, since its llama.cpp {} {}; "
+       "build both on the same",
+       order.layers.begin, order.layers.end, order.llama_build, llama_build(), difference);
+}
+
+wire::Report leaving_report() {
+  wire::Report report;
+  report.mutable_leaving();
+  return report;
+}
+
+PieceSupply supply_from(Call& call) {
+  return {.ask =
+              [&call](std::span<const std::uint32_t> pieces) {
+                wire::Report request;
+                request.mutable_fetch()->mutable_pieces()->Assign(pieces.begin(), pieces.end());
+                call.send(request);
+              },
+          .take =
+              [&call] {
+                wire::Order answer;
+                if (!call.read(answer)) call.cancel();
+                if (!answer.has_piece())
+                  fail(ErrorKind::kUnavailable, "the head stopped sending the layers");
+                return std::move(*answer.mutable_piece());
+              },
+          .check =
+              [&call] {
+                if (call.is_cancelled()) fail(ErrorKind::kUnavailable, "the head has hung up");
+              }};
+}
+
+}  // namespace
+
+void Call::send(const wire::Report& report) {
+  const std::scoped_lock lock(stream_mutex_);
+  if (stream_ != nullptr) stream_->Write(report);
+}
+
+void Call::cancel() {
+  stop_.request_stop();
+  const std::scoped_lock lock(context_mutex_);
+  if (context_ != nullptr) context_->TryCancel();
+}
+
+void Call::close() {
+  {
+    const std::scoped_lock lock(stream_mutex_);
+    stream_ = nullptr;
+  }
+  const std::scoped_lock lock(context_mutex_);
+  context_ = nullptr;
+}
+
+Lease::Lease(const WorkerOptions& options, const std::optional<ClusterKey>& key)
+    : options_(options), key_(key), capacity_(find_capacity(options.compute)) {}
+
+bool Lease::serve(const std::shared_ptr<Call>& call, wire::Welcome welcome) {
+  const auto is_sound = [](const std::shared_ptr<Leg>& held) {
+    return !held || held->failure().empty();
+  };
+  encode(capacity_, welcome);
+  if (const std::shared_ptr<Leg> held = leg(); held && is_sound(held))
+    welcome.set_ticket(held->ticket());
+  wire::Report report;
+  *report.mutable_welcome() = std::move(welcome);
+  call->send(report);
+  std::unique_lock lock(mutex_);
+  // Unless a later call has already taken its place.
+  if (!call->stop_token().stop_requested()) call_ = call;
+  const bool is_leaving = is_leaving_;
+  lock.unlock();
+  if (is_leaving) call->send(leaving_report());
+
+  try {
+    for (wire::Order order; call->read(order);) {
+      if (order.has_release()) return false;
+      follow(order, *call);
+    }
+  } catch (const std::exception& error) {
+    if (call->stop_token().stop_requested() || call->is_cancelled()) return true;
+    const std::string reason = valid_utf8(std::string_view(error.what()).substr(0, 1000));
+    log::error("{}", reason);
+    report.mutable_failure()->set_message(reason);
+    call->send(report);
+    return false;
+  }
+  return is_sound(leg());
+}
+
+void Lease::follow(wire::Order& order, Call& call) {
+  const std::scoped_lock lock(order_mutex_);
+  if (has_ended_ || call.stop_token().stop_requested())
+    fail(ErrorKind::kUnavailable, "the session is over");
+  const std::shared_ptr<Leg> held = leg();
+  wire::Report answer;
+  if (order.has_measure()) {
+    *answer.mutable_measured() = measure(order.measure(), call.stop_token());
+  } else if (order.has_load()) {
+    load(*order.mutable_load(), call);
+    answer.mutable_ready();
+  } else if (order.has_link() && held) {
+    if (const std::string failure = held->failure(); !failure.empty())
+      throw Error(ErrorKind::kInternal, failure);
+    answer.mutable_linked()->set_forwards(held->forward(order.link(), key_, call.stop_token()));
+  } else if (order.has_unload()) {
+    unload();
+    return;
+  } else {
+    fail(ErrorKind::kInvalidArgument, "the head's orders are out of sequence");
+  }
+  call.send(answer);
+}
+
+wire::Measured Lease::measure(const wire::Measure& order, const std::stop_token& stop) const {
+  Capacity capacity = capacity_;
+  measure_speeds(capacity, options_.compute, options_.cache_dir, order.afresh());
+  wire::Measured measured;
+  measured.set_cpu_bytes_per_second(capacity.cpu.bytes_per_second);
+  measured.set_cpu_products_per_second(capacity.cpu.products_per_second);
+  measured.set_gpu_bytes_per_second(capacity.gpu.bytes_per_second);
+  measured.set_gpu_products_per_second(capacity.gpu.products_per_second);
+  if (order.next_address().empty()) return measured;
+  const auto channel = open_channel(Address::parse(order.next_address()), {key_});
+  if (try_to_connect(*channel, Leg::kPatienceWithNext, stop) != Reach::kConnected) return measured;
+  if (const std::optional<LinkSpeed> link = time_link(channel)) {
+    measured.set_link_seconds(link->seconds);
+    measured.set_link_bytes_per_second(link->bytes_per_second);
+  }
+  return measured;
+}
+
+/// From the header alone, before anything is fetched or allocated.
+void Lease::check_memory(const LoadOrder& order) const {
+  // Memory that it shares with other stages may have come free since it made its offer.
+  const std::uint64_t ram =
+      std::max(capacity_.ram_bytes, capacity_.pool.empty() ? 0 : free_memory().bytes);
+  const std::uint64_t budget = ram + (capacity_.gpu_shares_ram ? 0 : capacity_.gpu_bytes);
+  const auto require_room = [&](double bytes) {
+    if (bytes <= static_cast<double>(budget)) return;
+    fail(ErrorKind::kUnavailable, "its share needs at least {}, but it lends only {}; see --memory",
+         format_bytes(static_cast<std::uint64_t>(std::min(bytes, 1e18))), format_bytes(budget));
+  };
+  const Manifest& manifest = order.manifest;
+  require_room(static_cast<double>(manifest.size));
+  require_room(
+      least_stage_bytes(Patchwork(manifest.header, {}, manifest.size), order.layers, order.limits));
+}
+
+void Lease::load(wire::Load& message, Call& call) {
+  const LoadOrder order = decode(message);
+  const std::uint64_t ticket = message.ticket();
+  message.clear_ticket();
+  const std::string digest = sha256(message.SerializeAsString());
+  if (ticket == 0) {
+    if (digest == loaded_) return;
+    LayerCache cache(options_.cache_dir, options_.cache_bytes, order.manifest.pieces);
+    const FetchedSlice stocked(order.manifest, cache, supply_from(call));
+    return;
+  }
+
+  close_leg();
+  if (stage_ && digest == loaded_) {
+    stage_->clear();
+  } else {
+    unload();
+    check_graph(order);
+    check_memory(order);
+    LayerCache& cache =
+        cache_.emplace(options_.cache_dir, options_.cache_bytes, order.manifest.pieces);
+    const FetchedSlice slice(order.manifest, cache, supply_from(call));
+    return_freed_memory();
+    stage_.emplace(slice, order.cuts, order.limits, order.offload.applied_to(options_.compute));
+    loaded_ = digest;
+    log::info("holding layers [{}, {}), {}", order.layers.begin, order.layers.end,
+              format_bytes(order.manifest.size));
+  }
+  return_freed_memory();
+  auto opened = std::make_shared<Leg>(ticket, *stage_, order.link,
+                                      [this](const wire::Report& report) { alert(report); });
+  const std::scoped_lock lock(mutex_);
+  leg_ = std::move(opened);
+}
+
+void Lease::close_leg() {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Leg> closing = std::exchange(leg_, nullptr);
+  lock.unlock();
+  if (!closing) return;
+  closing->close();
+  // A stage that has failed in a step is not used again.
+  if (!closing->failure().empty()) loaded_.clear();
+}
+
+void Lease::unload() {
+  close_leg();
+  loaded_.clear();
+  stage_.reset();
+  cache_.reset();
+  return_freed_memory();
+}
+
+void Lease::end() {
+  const std::scoped_lock lock(order_mutex_);
+  if (!std::exchange(has_ended_, true)) unload();
+}
+
+std::shared_ptr<Leg> Lease::leg() {
+  const std::scoped_lock lock(mutex_);
+  return leg_;
+}
+
+void Lease::alert(const wire::Report& report) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Call> call = call_;
+  lock.unlock();
+  if (call) call->send(report);
+}
+
+void Lease::announce_leaving() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (std::exchange(is_leaving_, true)) return;
+  }
+  alert(leaving_report());
+}
+
+}  // namespace baton

@@ -1,0 +1,319 @@
+#include "baton/worker.h"
+
+#include <grpcpp/generic/callback_generic_service.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <unistd.h>
+
+#include <array>
+#include <mutex>
+
+#include "base/bell.h"
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/text.h"
+#include "stage/device.h"
+#include "worker/lease.h"
+
+namespace baton {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A head whose connection broke is back by then. Another may take the worker afterwards, since it
+/// is most likely the same head, started again.
+constexpr auto kLeaseHeldAgainstOthers = 1500ms;
+/// How long a second head waits for the first to go.
+constexpr auto kWaitForLease = 3s;
+/// Each call has a thread, and a ring needs three.
+constexpr int kMostWorkerThreads = 64;
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return printable(name.data());
+}
+
+/// With gRPC's health service. Fills in the real port.
+std::unique_ptr<grpc::Server> start_server(grpc::ServerBuilder& builder, Address& address,
+                                           const std::optional<ClusterKey>& key) {
+  static std::once_flag once;
+  std::call_once(once, grpc::EnableDefaultHealthCheckService, true);
+  const std::string wanted = address.to_string();
+  builder.AddListeningPort(wanted, server_credentials(key), &address.port);
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 8);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
+  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  if (!server) fail(ErrorKind::kUnavailable, "cannot listen on {}", wanted);
+  return server;
+}
+
+}  // namespace
+
+class Worker::Impl final : public wire::Worker::Service {
+ public:
+  explicit Impl(WorkerOptions options)
+      : options_(std::move(options)), key_(ClusterKey::read_if_given(options_.cluster_key)) {
+    check_range("the grace period in milliseconds", options_.grace.count(), 100, 86'400'000);
+    Address address = Address::parse(options_.listen);
+    const bool is_exposed = !address.is_loopback() && !key_;
+    if (is_exposed && !options_.insecure) {
+      fail(
+          ErrorKind::kInvalidArgument,
+          "anyone who reaches {} could use this worker and read its traffic, so beyond loopback it "
+          "needs --cluster-key, with a file from `baton key FILE`; or say --insecure",
+          address.to_string());
+    }
+    address.check_free("choose another port with --listen");
+    const Capacity device = find_capacity(options_.compute);
+    options_.cache_dir = cache_dir_or_default(options_.cache_dir);
+
+    quiet_grpc();
+    if (!options_.health_listen.empty()) listen_for_probes();
+    listen(address);
+    reaper_ = std::jthread([this](const std::stop_token& stop) { reap(stop); });
+    if (is_exposed) log::warning("this worker is insecure: anyone who reaches it can use it");
+    log::info("worker listening on {}, with {}{}", address_, device.description,
+              key_ ? ", for those who have the cluster key" : "");
+  }
+
+  ~Impl() override {
+    if (std::unique_lock lock(mutex_); call_) call_->cancel();
+    for (grpc::Server* server : {server_.get(), probe_server_.get()}) {
+      if (server != nullptr) server->Shutdown(std::chrono::system_clock::now());
+    }
+  }
+
+  const std::string& address() const { return address_; }
+  const std::string& health_address() const { return health_address_; }
+
+  WorkerState state() {
+    const std::scoped_lock lock(mutex_);
+    if (is_draining_) return WorkerState::kDraining;
+    if (!lease_) return WorkerState::kFree;
+    return lease_->leg() ? WorkerState::kServing : WorkerState::kClaimed;
+  }
+
+  bool drain(std::chrono::milliseconds patience) {
+    const Clock::time_point deadline = Clock::now() + patience;
+    for (grpc::Server* server : {server_.get(), probe_server_.get()}) {
+      if (server != nullptr) server->GetHealthCheckService()->SetServingStatus(false);
+    }
+    std::unique_lock lock(mutex_);
+    is_draining_ = true;
+    const std::shared_ptr<Lease> lease = lease_;
+    lock.unlock();
+    if (!lease) return true;
+    lease->announce_leaving();
+    const auto is_needed = [&] {
+      const std::scoped_lock again(mutex_);
+      return (call_ || Clock::now() < left_ + kLeaseHeldAgainstOthers) && lease->leg();
+    };
+    while (is_needed() && Clock::now() < deadline) rest(20ms, {});
+    return !is_needed();
+  }
+
+  grpc::Status Session(grpc::ServerContext* context, Call::Stream* stream) override {
+    wire::Order order;
+    if (!stream->Read(&order) || !order.has_hello())
+      return {grpc::StatusCode::INVALID_ARGUMENT, "a session must start with a greeting"};
+    const std::string theirs = printable(describe(order.hello().version()).substr(0, 200));
+    if (const std::string ours = describe(this_version());
+        order.hello().version().protocol() != this_version().protocol()) {
+      return {
+          grpc::StatusCode::FAILED_PRECONDITION,
+          fmt::format("it has {}, but the head has {}; run one release everywhere", ours, theirs)};
+    }
+    const auto call = std::make_shared<Call>(*context, *stream);
+    std::shared_ptr<Lease> lease;
+    if (grpc::Status refusal = admit(order.hello(), context->peer(), call, lease); !refusal.ok())
+      return refusal;
+
+    wire::Welcome welcome;
+    *welcome.mutable_version() = this_version();
+    welcome.set_instance(instance_);
+    welcome.set_host_name(host_name());
+    const bool may_return = lease->serve(call, std::move(welcome));
+    call->close();
+
+    std::unique_lock lock(mutex_);
+    if (call_ == call) {
+      call_.reset();
+      left_ = Clock::now();
+      if (!may_return) end_lease(lock, "the head has gone");
+      changed_.ring();
+    }
+    if (!may_return) return grpc::Status::OK;
+    return {grpc::StatusCode::CANCELLED, "the session broke off, or an order could not be read"};
+  }
+
+  grpc::Status Feed(grpc::ServerContext* /*context*/,
+                    grpc::ServerReaderWriter<wire::Place, wire::FeedMessage>* stream) override {
+    wire::FeedMessage message;
+    const std::shared_ptr<Leg> leg = stream->Read(&message) ? find(message.ticket()) : nullptr;
+    if (!leg) return unknown_ticket();
+    wire::Place place;
+    place.set_step(leg->expected());
+    bool open = stream->Write(place);
+    while (open) open = stream->Read(&message) && leg->accept(message.step());
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Drain(grpc::ServerContext* context, const wire::Place* place,
+                     grpc::ServerWriter<wire::Step>* stream) override {
+    const std::shared_ptr<Leg> leg = find(place->ticket());
+    if (!leg) return unknown_ticket();
+    for (std::int64_t number = place->step();
+         leg->outbox().offers(number) && !context->IsCancelled();) {
+      const std::shared_ptr<const Step> step = leg->outbox().await(number, {}, 100ms);
+      if (!step) continue;
+      wire::Step message;
+      encode(*step, message);
+      if (!stream->Write(message)) break;
+      ++number;
+    }
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Echo(grpc::ServerContext* /*context*/, const wire::Ballast* /*ballast*/,
+                    wire::Ready* /*ready*/) override {
+    return grpc::Status::OK;
+  }
+
+ private:
+  static grpc::Status unknown_ticket() {
+    return {grpc::StatusCode::NOT_FOUND, "this worker is not that stage of that ring"};
+  }
+
+  void listen(Address& address) {
+    const int grace_ms = static_cast<int>(options_.grace.count());
+    grpc::ServerBuilder builder;
+    builder.RegisterService(this);
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostWorkerThreads));
+    // A compressed message could be any size.
+    for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
+      builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, std::clamp(grace_ms / 4, 100, 5000));
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, grace_ms);
+    builder.AddChannelArgument("grpc.http2.ping_timeout_ms", grace_ms);
+    server_ = start_server(builder, address, key_);
+    address_ = address.to_string();
+  }
+
+  void listen_for_probes() {
+    Address address = Address::parse(options_.health_listen);
+    address.check_free("choose another port with --health-listen");
+    grpc::ServerBuilder builder;
+    builder.RegisterCallbackGenericService(&no_service_);
+    builder.SetMaxReceiveMessageSize(1024);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60'000);
+    probe_server_ = start_server(builder, address, std::nullopt);
+    health_address_ = address.to_string();
+    log::info("health checks are answered on {}", health_address_);
+  }
+
+  /// Gives `call` the lease of its head, in place of any earlier call.
+  grpc::Status admit(const wire::Hello& hello, const std::string& peer,
+                     const std::shared_ptr<Call>& call, std::shared_ptr<Lease>& lease) {
+    const Clock::time_point deadline = Clock::now() + kWaitForLease;
+    std::unique_lock lock(mutex_);
+    while (is_freeing_ || (lease_ && head_ != hello.head())) {
+      if (lease_ && !call_ && Clock::now() > left_ + kLeaseHeldAgainstOthers) {
+        end_lease(lock, "another head has come");
+      } else if (call_ && Clock::now() > deadline) {
+        return {grpc::StatusCode::FAILED_PRECONDITION,
+                fmt::format("it is in use by another head, at {}; stop that one first", peer_)};
+      } else {
+        lock.unlock();
+        rest(20ms, {});
+        lock.lock();
+      }
+    }
+    if (is_draining_ && !lease_) return {grpc::StatusCode::ABORTED, "it is shutting down"};
+    const std::string route = printable(std::string_view(hello.route()).substr(0, 400));
+    if (call_ && route_ != route) {
+      return {grpc::StatusCode::ALREADY_EXISTS,
+              fmt::format("it is listed twice, since it is also {}", route_)};
+    }
+    if (!lease_) lease_ = std::make_shared<Lease>(options_, key_);
+    if (call_) call_->cancel();
+    call_ = call;
+    head_ = hello.head();
+    route_ = route;
+    peer_ = peer.substr(peer.find(':') + 1);
+    lease = lease_;
+    return grpc::Status::OK;
+  }
+
+  /// Lets go of the lock meanwhile.
+  void end_lease(std::unique_lock<std::mutex>& lock, std::string_view why) {
+    const std::shared_ptr<Lease> lease = std::exchange(lease_, nullptr);
+    is_freeing_ = true;
+    lock.unlock();
+    lease->end();
+    log::info("{}, so this worker is free again", why);
+    lock.lock();
+    is_freeing_ = false;
+  }
+
+  void reap(const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      const std::uint64_t count = changed_.count();
+      std::unique_lock lock(mutex_);
+      const Clock::time_point end = lease_ && !call_ ? left_ + options_.grace : Clock::now() + 1h;
+      if (Clock::now() >= end) end_lease(lock, "the head has not come back");
+      lock.unlock();
+      changed_.wait(count, stop, end);
+    }
+  }
+
+  std::shared_ptr<Leg> find(std::uint64_t ticket) {
+    const std::scoped_lock lock(mutex_);
+    const std::shared_ptr<Leg> leg = lease_ ? lease_->leg() : nullptr;
+    return leg && leg->ticket() == ticket ? leg : nullptr;
+  }
+
+  WorkerOptions options_;
+  const std::optional<ClusterKey> key_;
+  const std::uint64_t instance_ = draw_number();
+  std::string address_;
+  std::string health_address_;
+
+  std::mutex mutex_;
+  Bell changed_;
+  std::shared_ptr<Lease> lease_;
+  /// A lease has ended, and its memory is not free yet.
+  bool is_freeing_ = false;
+  bool is_draining_ = false;
+  // Of the lease's head.
+  std::uint64_t head_ = 0;
+  std::string route_;
+  std::string peer_;
+  /// Null since `left_`, if the head is away.
+  std::shared_ptr<Call> call_;
+  Clock::time_point left_;
+
+  /// gRPC starts no server that has only the health service.
+  grpc::CallbackGenericService no_service_;
+  std::unique_ptr<grpc::Server> probe_server_;
+  std::unique_ptr<grpc::Server> server_;
+  std::jthread reaper_;
+};
+
+Worker::Worker(const WorkerOptions& options) : impl_(std::make_unique<Impl>(options)) {}
+
+Worker::~Worker() = default;
+
+const std::string& Worker::address() const { return impl_->address(); }
+
+const std::string& Worker::health_address() const { return impl_->health_address(); }
+
+WorkerState Worker::state() const { return impl_->state(); }
+
+bool Worker::drain(std::chrono::milliseconds patience) { return impl_->drain(patience); }
+
+}  // namespace baton

@@ -1,0 +1,192 @@
+#include "placement/planner.h"
+
+#include "support/testing.h"
+
+namespace baton {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+constexpr double kGiB = 1 << 30;
+
+/// Layers of `layer_gib` at 8.5 bits a weight, whose KV takes 64 KiB a token. So does the output.
+ModelCosts dense_model(int layers, double layer_gib) {
+  const Load layer{
+      .dense_bytes = layer_gib * kGiB, .dense_weights = layer_gib * kGiB, .cell_bytes = 65536};
+  ModelCosts costs{.layers = std::vector(layers + 1, layer),
+                   .bits_per_weight = 8.5,
+                   .row_bytes = std::vector<double>(layers, 16384),
+                   .process_bytes = kGiB / 8,
+                   .compute_bytes = kGiB / 8};
+  costs.layers.back().cell_bytes = 0;
+  return costs;
+}
+
+/// Cuts lie at multiples of `period`, and leave at least that many layers.
+CutRules periodic_rules(int layers, int period = 1) {
+  return {layers, [=](int layer) -> std::optional<std::string> {
+            if (layer % period == 0 && layer + period <= layers) return std::nullopt;
+            return "it is out of step";
+          }};
+}
+
+PlanRequest request_for(const std::vector<double>& gibs, int context = 2048) {
+  PlanRequest request{.context = context, .longest_context = 131072, .clients = 16};
+  for (const double gib : gibs) {
+    request.machines.push_back({"m" + std::to_string(request.machines.size()),
+                                {.ram_bytes = static_cast<std::uint64_t>(gib * kGiB)}});
+  }
+  return request;
+}
+
+std::vector<int> shares_of(const Plan& plan) {
+  std::vector<int> shares;
+  shares.reserve(plan.stages.size());
+  for (const PlannedStage& stage : plan.stages) shares.push_back(stage.layers.size());
+  return shares;
+}
+
+TEST(Planner, EqualMachinesGetEqualWorkCountingTheOutputLayer) {
+  ModelCosts costs = dense_model(30, 1);
+  costs.layers.back() = Load().add(costs.layers.back(), 6);
+  EXPECT_THAT(shares_of(make_plan(costs, periodic_rules(30), request_for({64, 64, 64}))),
+              ElementsAre(11, 11, 8));
+}
+
+TEST(Planner, TheFasterMachineGetsMoreLayers) {
+  PlanRequest request = request_for({64, 64});
+  request.machines[0].capacity.cpu = {3e10, 3e11};
+  request.machines[1].capacity.cpu = {2e10, 2e11};
+  EXPECT_THAT(shares_of(make_plan(dense_model(40, 1), periodic_rules(40), request)),
+              ElementsAre(24, 16));
+}
+
+TEST(Planner, AModelThatNearlyFillsUnevenMachinesFitsEverywhereOrTheShortfallIsStated) {
+  const std::vector<double> budgets = {128, 128, 256, 24};
+  const Plan plan = make_plan(dense_model(60, 8.3), periodic_rules(60), request_for(budgets));
+  ASSERT_EQ(plan.stages.size(), 4);
+  for (const PlannedStage& stage : plan.stages) {
+    const double gib = (stage.layers.size() * 8.425) + 0.25 + (stage.machine == 3 ? 8.3 : 0);
+    EXPECT_NEAR(stage.fit.ram_bytes / kGiB, gib, 1e-6);
+    EXPECT_LE(gib, budgets[stage.machine]);
+  }
+  const auto longer = [&] {
+    make_plan(dense_model(60, 8.3), periodic_rules(60), request_for(budgets, 4096));
+  };
+  EXPECT_THAT(longer, fails_with(ErrorKind::kUnavailable, "more memory is needed"));
+  EXPECT_THAT(longer, fails_with(ErrorKind::kUnavailable, "with -c 3328, or with a Q6_K file"));
+}
+
+TEST(Planner, AShortfallMayTakeBothASmallerFileAndAShorterContext) {
+  const auto in = [](double gib) {
+    return [=] { make_plan(dense_model(16, 1), periodic_rules(16), request_for({gib}, 65536)); };
+  };
+  EXPECT_THAT(in(15), fails_with(ErrorKind::kUnavailable, "a Q6_K file of the model and -c 1536"));
+  EXPECT_THAT(in(5), fails_with(ErrorKind::kUnavailable, "no context or quantization would do"));
+}
+
+TEST(Planner, ProcessesOnOneMachineShareItsMemory) {
+  PlanRequest request = request_for({16, 16});
+  EXPECT_NO_THROW(make_plan(dense_model(20, 1), periodic_rules(20), request));
+  for (Machine& machine : request.machines) machine.capacity.pool = "desk";
+  EXPECT_THAT([&] { make_plan(dense_model(20, 1), periodic_rules(20), request); },
+              fails_with(ErrorKind::kUnavailable, "8.0 GiB on m0 with m1"));
+}
+
+TEST(Planner, TheDefaultContextFitsTwiceOver) {
+  const auto context = [](double gib) {
+    return make_plan(dense_model(16, 1), periodic_rules(16), request_for({gib}, 0)).context;
+  };
+  EXPECT_EQ(context(17.25 + 20), 10240);
+  EXPECT_EQ(context(17.25 + 2), 2048);
+  EXPECT_EQ(context(1000), 131072);
+}
+
+TEST(Planner, AWorkerThatOnlySlowsOneClientIsPointedOutOrLeftOut) {
+  PlanRequest request = request_for({64, 64, 16});
+  request.machines[1].from_previous.seconds = request.machines[1].from_head.seconds = 0.5;
+  const Plan balanced = make_plan(dense_model(32, 1), periodic_rules(32), request);
+  EXPECT_EQ(balanced.stages.size(), 3);
+  EXPECT_THAT(balanced.notes, ElementsAre(HasSubstr("m1 only slows a single client")));
+  request.placement = Placement::kLatency;
+  const Plan quick = make_plan(dense_model(32, 1), periodic_rules(32), request);
+  EXPECT_THAT(quick.notes, ElementsAre(HasSubstr("m1 is left out")));
+  EXPECT_NEAR(quick.one_client, 1e10 / (33 * kGiB), 1e-3);
+  EXPECT_GT(balanced.many_clients, quick.many_clients);
+}
+
+TEST(Planner, OverASlowLinkTheNarrowestCutIsTaken) {
+  ModelCosts costs = dense_model(12, 1);
+  costs.row_bytes[7] /= 8;
+  PlanRequest request = request_for({11, 11});
+  request.placement = Placement::kLatency;
+  request.machines[1].from_previous.bytes_per_second = 1e6;
+  EXPECT_THAT(shares_of(make_plan(costs, periodic_rules(12), request)), ElementsAre(7, 5));
+}
+
+TEST(Planner, AModelWithNoLegalCutRunsWhole) {
+  const Plan plan = make_plan(dense_model(12, 1), periodic_rules(12, 12), request_for({64, 64}));
+  EXPECT_THAT(shares_of(plan), ElementsAre(12));
+  EXPECT_THAT(plan.notes, ElementsAre(HasSubstr("m0 is left out")));
+}
+
+TEST(Planner, AGpuTakesAttentionFirstAndExpertsSpillToRam) {
+  ModelCosts costs = dense_model(10, 0.5);
+  costs.experts_used = 0.1;
+  for (int layer = 0; layer < 10; ++layer) costs.layers[layer].expert_bytes = 2 * kGiB;
+  const auto offload = [&](double gpu_gib, int gpu_layers, int cpu_expert_layers) {
+    PlanRequest request = request_for({64});
+    request.machines[0].capacity.gpu_bytes = static_cast<std::uint64_t>(gpu_gib * kGiB);
+    request.machines[0].capacity.gpu_layers = gpu_layers;
+    request.machines[0].capacity.cpu_expert_layers = cpu_expert_layers;
+    const Fit fit = make_plan(costs, periodic_rules(10), request).stages[0].fit;
+    EXPECT_LE(fit.gpu_bytes, gpu_gib * kGiB);
+    return std::pair(fit.gpu_layers, fit.cpu_expert_layers);
+  };
+  EXPECT_EQ(offload(32, -1, -1), std::pair(11, 0));
+  EXPECT_EQ(offload(12, -1, -1), std::pair(11, 8));
+  EXPECT_EQ(offload(4, -1, -1), std::pair(6, 10));
+  EXPECT_EQ(offload(32, 3, -1), std::pair(3, 0));
+  EXPECT_EQ(offload(32, -1, 512), std::pair(11, 10));
+  EXPECT_EQ(offload(12, -1, 0), std::pair(5, 0));
+  EXPECT_THAT([&] { offload(4, 99, 0); }, fails_with(ErrorKind::kUnavailable, "more memory"));
+}
+
+TEST(CutSearch, ASplitByHandIsCheckedAndTheNearestLegalOnesAreNamed) {
+  CutSearch search(periodic_rules(26, 6));
+  EXPECT_THAT(search.follow(std::vector{12}), ElementsAre(LayerRange{0, 12}, LayerRange{12, 26}));
+  const auto refused = [](const char* words) {
+    return fails_with(ErrorKind::kInvalidArgument, words);
+  };
+  EXPECT_THAT([&] { search.follow(std::vector{7}); },
+              refused("step; the nearest legal cuts are --split 6 or --split 12"));
+  EXPECT_THAT([&] { search.follow(std::vector{1, 2, 3, 4}); }, refused("no legal split in 5"));
+  for (const std::vector<int>& cuts : {std::vector{0, 4}, {4, 4}, {8, 4}, {4, 26}, {4, 2147483647}})
+    EXPECT_THAT([&] { search.follow(cuts); }, refused("at most 25"));
+  EXPECT_THAT([] { CutSearch::check_counts(12, 2, std::vector{4}); }, refused("one cut for each"));
+  EXPECT_THAT([] { CutSearch::check_counts(3, 3, {}); }, refused("at most 2 workers"));
+}
+
+TEST(CutSearch, FindsWhatTryingEverySplitFinds) {
+  Dice dice(1);
+  for (int round = 0; round < 100; ++round) {
+    const int period = dice.between(1, 6);
+    const int layers = dice.between(3 * period, 60);
+    const std::array weights = {dice.between(1, 9), dice.between(1, 9), dice.between(1, 9)};
+    const auto cost = [&](int stage, LayerRange range) {
+      return 1.0 * weights[stage] * range.size() * range.size();
+    };
+    double least = CutSearch::kNever;
+    for (int a = period; a < layers; a += period) {
+      for (int b = a + period; b + period <= layers; b += period)
+        least = std::min(least, cost(0, {0, a}) + cost(1, {a, b}) + cost(2, {b, layers}));
+    }
+    const Ranges found =
+        CutSearch(periodic_rules(layers, period)).best(3, Spares::kNone, cost).value_or(Ranges(3));
+    EXPECT_EQ(cost(0, found[0]) + cost(1, found[1]) + cost(2, found[2]), least);
+  }
+}
+
+}  // namespace
+}  // namespace baton
