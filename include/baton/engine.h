@@ -117,7 +117,8 @@ class Engine {
   Request chat_request(std::span<const ChatMessage> messages) const;
   /// The same for a chat with tools, a schema or reasoning, and the parser for its reply.
   ChatTurn chat_turn(const Chat& chat) const;
-  /// The text of that request's prompt.
+  /// The tokens of that request's prompt, and their text.
+  std::vector<Token> chat_tokens(const Chat& chat) const;
   std::string chat_prompt(const Chat& chat) const;
   /// Holds a request's whole output to a schema, and returns the keywords that are not enforced.
   std::vector<std::string> constrain(Request& request, const OutputSchema& schema) const;

@@ -14,6 +14,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 namespace baton {
 namespace {
@@ -93,7 +94,7 @@ ClusterKey ClusterKey::read(const std::filesystem::path& path) {
   std::error_code error;
   const std::uintmax_t size = std::filesystem::file_size(path, error);
   if (error) reject_key(path, error.message() + "; make one with `baton key FILE`");
-  const std::string text = size <= kLargestKeyFile ? read_text(path) : "";
+  const std::string text = size <= kLargestKeyFile ? read_edited_text(path) : "";
   const std::string_view start = trim(text);
   if (!start.starts_with(kKeyFileTitle))
     reject_key(path, "it is not such a key; make one with `baton key FILE`");

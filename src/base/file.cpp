@@ -108,11 +108,10 @@ void File::publish(const std::filesystem::path& target) const {
   if (std::rename(path_.c_str(), target.c_str()) != 0) fail_to("rename");
 }
 
-std::string read_text(const std::filesystem::path& path) {
+std::string read_bytes(const std::filesystem::path& path) {
   const File file = File::open(path);
   std::string text(file.size(), '\0');
   file.read(0, text);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   return text;
 }
 

@@ -49,7 +49,7 @@ class File final : public ByteSource {
   std::filesystem::path path_;
 };
 
-/// All of a file, less a UTF-8 byte order mark.
-std::string read_text(const std::filesystem::path& path);
+/// All of a file.
+std::string read_bytes(const std::filesystem::path& path);
 
 }  // namespace baton

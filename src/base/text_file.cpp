@@ -1,5 +1,8 @@
 #include "base/text_file.h"
 
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
@@ -11,6 +14,8 @@
 
 namespace baton {
 namespace {
+
+static_assert(U_CHARSET_IS_UTF8);
 
 constexpr std::size_t kMaxEditedBytes = std::size_t{1} << 20;
 
@@ -30,45 +35,28 @@ std::string read_small_file(const std::filesystem::path& path) {
   return bytes;
 }
 
-/// Keeps the byte order mark. Leaves alone what is not UTF-16.
-std::string from_utf16(std::string bytes) {
-  const bool is_big_endian = bytes.starts_with("\xFE\xFF");
-  if ((!is_big_endian && !bytes.starts_with("\xFF\xFE")) || bytes.size() % 2 != 0) return bytes;
-  std::u16string units;
-  for (std::size_t at = 0; at < bytes.size(); at += 2) {
-    const auto high = static_cast<unsigned char>(bytes[is_big_endian ? at : at + 1]);
-    const auto low = static_cast<unsigned char>(bytes[is_big_endian ? at + 1 : at]);
-    units += static_cast<char16_t>(high << 8 | low);
-  }
-  try {
-    // The standard library's one conversion that is not deprecated.
-    return std::filesystem::path(units).string();
-  } catch (const std::runtime_error&) {
-    return bytes;
-  }
-}
-
 }  // namespace
 
 std::string read_edited_text(const std::filesystem::path& path) {
-  std::string bytes = from_utf16(read_small_file(path));
-  while (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
-  std::string text;
-  for (std::size_t at = 0; at < bytes.size(); ++at) {
-    if (bytes[at] != '\r') {
-      text += bytes[at];
-    } else if (bytes[at + 1] != '\n') {
-      text += '\n';
-    }
-  }
-  const std::string mended = valid_utf8(text);
-  const auto fault =
-      std::min(std::ranges::mismatch(text, mended).in1, std::ranges::find(text, '\0'));
-  if (fault != text.end()) {
+  const std::string bytes = read_small_file(path);
+  const auto size = static_cast<std::int32_t>(bytes.size());
+  UErrorCode status = U_ZERO_ERROR;
+  // With no byte order mark there is no name, and ICU's default is UTF-8.
+  const icu::LocalUConverterPointer converter(
+      ucnv_open(ucnv_detectUnicodeSignature(bytes.data(), size, nullptr, &status), &status));
+  ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
+                      &status);
+  icu::UnicodeString text;
+  text.releaseBuffer(ucnv_toUChars(converter.getAlias(), text.getBuffer(size + 1), size + 1,
+                                   bytes.data(), size, &status));
+  while (text.startsWith(u"\uFEFF", 1)) text.remove(0, 1);
+  std::string lines;
+  text.findAndReplace(u"\r\n", u"\n").findAndReplace(u"\r", u"\n").toUTF8String(lines);
+  if (const auto end = std::ranges::find(lines, '\0'); U_FAILURE(status) || end != lines.end()) {
     fail(ErrorKind::kInvalidArgument, "{}, line {}: this is not UTF-8 text; save the file as UTF-8",
-         path.string(), 1 + std::count(text.begin(), fault, '\n'));
+         path.string(), 1 + std::count(lines.begin(), end, '\n'));
   }
-  return text;
+  return lines;
 }
 
 }  // namespace baton

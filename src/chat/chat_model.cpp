@@ -123,6 +123,15 @@ class ChatModel::Parts {
     std::ranges::sort(request.spelled_tokens);
   }
 
+  std::vector<Token> tokenize(const ChatPrompt& prompt, const ImageTokens& images,
+                              int context_tokens) const {
+    vocabulary.check_may_fit(prompt.text().text, context_tokens);
+    std::vector<Token> tokens = tokenizer.tokenize(prompt.text(), images, context_tokens);
+    if (has_encoder && llama_vocab_get_add_eos(vocabulary.get()))
+      tokens.push_back(llama_vocab_eos(vocabulary.get()));
+    return tokens;
+  }
+
   Reasoning reasoning(const Chat& chat, const ReplyShape& shape) const {
     const Framing& framing = *shape.framing;
     // A template with no switch has its reasoning closed as soon as it is open.
@@ -176,18 +185,18 @@ std::string_view ChatModel::tool_format() const {
 
 std::string ChatModel::prompt(const Chat& chat) const { return parts_->read(chat).text().text; }
 
+std::vector<Token> ChatModel::tokens(const Chat& chat, const ImageTokens& images,
+                                     int context_tokens) const {
+  return parts_->tokenize(parts_->read(chat), images, context_tokens);
+}
+
 ChatTurn ChatModel::turn(const Chat& chat, const ImageTokens& images, int context_tokens,
                          bool with_boundaries) const {
   const Clock::time_point began = Clock::now();
   const ChatPrompt prompt = parts_->read(chat);
   const Clock::time_point rendered = Clock::now();
   const ReplyShape& shape = prompt.shape();
-  parts_->vocabulary.check_may_fit(prompt.text().text, context_tokens);
-  Request request{.prompt = parts_->tokenizer.tokenize(prompt.text(), images, context_tokens)};
-  if (const llama_vocab* const words = parts_->vocabulary.get();
-      parts_->has_encoder && llama_vocab_get_add_eos(words)) {
-    request.prompt.push_back(llama_vocab_eos(words));
-  }
+  Request request{.prompt = parts_->tokenize(prompt, images, context_tokens)};
   if (with_boundaries) {
     for (const MarkedText& other : prompt.likely_successors()) {
       const std::vector<Token> tokens = parts_->tokenizer.tokenize(other, images, context_tokens);

@@ -26,6 +26,8 @@ class ChatModel {
   /// `boundaries` cost further renderings. A prompt far past `context_tokens` is not tokenized.
   ChatTurn turn(const Chat& chat, const ImageTokens& images, int context_tokens,
                 bool with_boundaries) const;
+  /// The prompt of `turn`, without the work on its reply.
+  std::vector<Token> tokens(const Chat& chat, const ImageTokens& images, int context_tokens) const;
   /// Returns the keywords that are not enforced.
   std::vector<std::string> constrain(Request& request, const OutputSchema& schema) const;
 

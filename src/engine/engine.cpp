@@ -105,6 +105,12 @@ ChatTurn Engine::chat_turn(const Chat& chat) const {
   return turn;
 }
 
+std::vector<Token> Engine::chat_tokens(const Chat& chat) const {
+  const Chat used = parts_->screened(chat).value_or(chat);
+  const int context = model().context_tokens;
+  return parts_->chat.tokens(used, parts_->images.read(used, context).tokens, context);
+}
+
 std::string Engine::chat_prompt(const Chat& chat) const {
   const std::optional<Chat> edited = parts_->screened(chat);
   return parts_->chat.prompt(edited ? *edited : chat);

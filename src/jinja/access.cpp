@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "jinja/builtins.h"
+#include "jinja/characters.h"
 #include "jinja/operators.h"
 #include "jinja/string_ops.h"
-#include "jinja/unicode.h"
 
 namespace baton::jinja {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "base/text.h"
+#include "jinja/characters.h"
 #include "jinja/format.h"
-#include "jinja/unicode.h"
 
 namespace baton::jinja {
 namespace {

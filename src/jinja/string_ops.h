@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "jinja/unicode.h"
+#include "jinja/characters.h"
 #include "jinja/value.h"
 
 namespace baton::jinja {

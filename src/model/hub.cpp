@@ -15,6 +15,7 @@
 #include "base/machine.h"
 #include "base/sha256.h"
 #include "base/text.h"
+#include "base/text_file.h"
 
 #include "model/import/import.h"
 #include "model/import/safetensors.h"
@@ -94,7 +95,7 @@ fs::path hub_home() {
 std::string hub_token() {
   if (const auto token = environment_variable("HF_TOKEN")) return std::string(trim(*token));
   const fs::path saved = hub_home() / "token";
-  return fs::exists(saved) ? std::string(trim(read_text(saved))) : "";
+  return fs::exists(saved) ? std::string(trim(read_edited_text(saved))) : "";
 }
 
 std::string sha256_of(const File& file) {
@@ -127,7 +128,7 @@ class Repository {
   /// The cached GGUF file, or else the cached snapshot if it has all that an import needs.
   std::optional<fs::path> cached() const {
     if (!fs::exists(root_ / "refs" / "main")) return std::nullopt;
-    const fs::path folder = root_ / "snapshots" / trim(read_text(root_ / "refs" / "main"));
+    const fs::path folder = root_ / "snapshots" / trim(read_edited_text(root_ / "refs" / "main"));
     if (!fs::is_directory(folder)) return std::nullopt;
     if (auto model = cached_gguf(folder, quantization_, part_)) return model;
     if (part_ == GgufPart::kProjector) return std::nullopt;

@@ -24,7 +24,7 @@ SortedJson parse_model_json(std::string_view text, std::string_view origin) {
 SortedJson read_json_object(const std::filesystem::path& path) {
   if (!std::filesystem::exists(path))
     fail(ErrorKind::kBadModel, "{} is missing; download it to that place", path.string());
-  SortedJson parsed = parse_model_json(read_text(path), path.string());
+  SortedJson parsed = parse_model_json(read_bytes(path), path.string());
   if (!parsed.is_object()) fail(ErrorKind::kBadModel, "{} is not a JSON object", path.string());
   return parsed;
 }

@@ -147,7 +147,7 @@ Reply create_message(const Service& service, const Incoming& incoming) {
 Reply count_message_tokens(const Service& service, const Incoming& incoming) {
   const Json json = parse_body(incoming.body);
   const Chat chat = read_message_request(Field(json), service, incoming);
-  return {200, serialize({{"input_tokens", service.engine.chat_turn(chat).request.prompt.size()}})};
+  return {200, serialize({{"input_tokens", service.engine.chat_tokens(chat).size()}})};
 }
 
 }  // namespace baton::http

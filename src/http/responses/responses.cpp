@@ -50,7 +50,7 @@ Reply count_response_tokens(const Service& service, const Incoming& incoming) {
   const Json json = parse_body(incoming.body);
   const Chat chat = read_response_request(Field(json), service, incoming).chat;
   return {200, serialize({{"object", "response.input_tokens"},
-                          {"input_tokens", service.engine.chat_turn(chat).request.prompt.size()}})};
+                          {"input_tokens", service.engine.chat_tokens(chat).size()}})};
 }
 
 Reply find_response(const Service& service, const Incoming& incoming) {

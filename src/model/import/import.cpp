@@ -187,7 +187,7 @@ SortedJson read_config(const std::filesystem::path& folder) {
   SortedJson config = read_json_object(folder / "config.json");
   const std::filesystem::path modules = folder / "modules.json";
   if (!std::filesystem::exists(modules)) return config;
-  for (const SortedJson& module : parse_model_json(read_text(modules), modules.string())) {
+  for (const SortedJson& module : parse_model_json(read_bytes(modules), modules.string())) {
     const auto type = module.at("type").get<std::string>();
     if (type.ends_with(".Pooling")) {
       config["pooling"] = read_json_object(folder / "1_Pooling" / "config.json");

@@ -13,6 +13,7 @@
 #include "base/base64.h"
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/text_file.h"
 #include "model/word_pieces.h"
 
 namespace baton {
@@ -322,7 +323,7 @@ class TokenizerImport {
       }
     }
     if (const auto file = folder_ / "chat_template.jinja"; std::filesystem::exists(file))
-      text = read_text(file);
+      text = read_edited_text(file);
     if (!text.empty()) header_.set_text("tokenizer.chat_template", text);
   }
 
