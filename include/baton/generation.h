@@ -141,7 +141,7 @@ struct Summary {
   int cached_tokens = 0;
   /// What the stages spent on the cache operations of the step that restored them.
   std::chrono::nanoseconds restore_time{};
-  /// The guesses that were sent round the ring, and how many of them were right.
+  /// The draft tokens that were sent round the ring, and how many of them were right.
   int drafted_tokens = 0;
   int accepted_tokens = 0;
   /// Those of the generated tokens that were `Request::reasoning`.

@@ -61,6 +61,7 @@ struct DoorOptions {
 
   bool uses_tls() const { return !certificate_file.empty() || !private_key_file.empty(); }
 };
+using AccessOptions = DoorOptions;
 
 struct ServerOptions {
   std::string host = "127.0.0.1";

@@ -17,7 +17,7 @@ struct ProposalQuery {
   std::string tenant;
   /// The tokens committed since this request's last query. The first has the prompt too.
   std::span<const Token> committed;
-  /// Guesses that follow those and are still being verified. A proposal continues after them.
+  /// Draft tokens that follow those and are still being verified. A proposal continues after them.
   std::span<const Token> pending;
   /// The most tokens that the proposal may have.
   int width = 0;
@@ -59,8 +59,8 @@ struct ProposalDiscard {
   Reason reason = Reason::kFailed;
 };
 
-/// An application's own guesses at what the model will write. They make it faster when they are
-/// right, and never change it.
+/// An application's own draft tokens for what the model will write. They make it faster when they
+/// are right, and never change it.
 ///
 /// Every call comes from one thread, which does nothing else, so a slow call delays only the
 /// calls after it. What a call throws is caught. Each proposal gets exactly one `report` or one
@@ -97,8 +97,8 @@ struct SpeculationOptions {
   std::shared_ptr<ProposalSource> source;
   /// How long the source has for a proposal. Absent: an eighth of a trip round the ring, or 2 ms.
   std::optional<std::chrono::milliseconds> source_timeout;
-  /// The most guesses of one request in a step, which are then sent whether or not they look worth
-  /// it. 0: the number follows the measured acceptance, ring time and load.
+  /// The most draft tokens of one request in a step, which are then sent whether or not they look
+  /// worth it. 0: the number follows the measured acceptance, ring time and load.
   int window = 0;
   /// The most windows of one request in flight. 0: as many as fill the ring.
   int depth = 0;

@@ -25,11 +25,11 @@ struct Capacity {
   std::uint64_t gpu_bytes = 0;
   /// What the GPU holds comes out of `ram_bytes` too.
   bool gpu_shares_ram = false;
-  /// Processes with the same pool have each been offered the same memory. Empty if its owner has
+  /// Processes with the same id have each been offered the same memory. Empty if its owner has
   /// said how much to take.
-  std::string pool;
+  std::string ram_id;
   /// The same for the GPU's memory.
-  std::string gpu_pool;
+  std::string gpu_id;
   /// Its owner's wishes, as in `ComputeOptions`.
   int gpu_layers = -1;
   int cpu_expert_layers = -1;

@@ -11,7 +11,7 @@ struct FreeMemory {
   /// What could be taken now without swapping, within the limits of every enclosing cgroup.
   std::uint64_t bytes = 0;
   /// Equal for processes that draw on the same memory.
-  std::string pool;
+  std::string ram_id;
 };
 
 /// `root` holds the system's `proc` and `sys`.

@@ -104,7 +104,7 @@ constexpr auto kRefusedFlags = std::to_array<ForeignFlags>({
      "give the template its variable with --chat-template-kwargs"},
     {"--cors-methods= --cors-headers= --cors-credentials,!--no-cors-credentials",
      "only the origins can be set, with --cors-origins"},
-    {"--spec-synth-len= --spec-synth-rates=", "every guess is checked"},
+    {"--spec-synth-len= --spec-synth-rates=", "every draft token is checked"},
     {"--media-path=", "images come as data URLs"},
     {"-mv,--model-vocoder= -hfv,-hfrv,--hf-repo-v= -hffv,--hf-file-v= --tts-use-guide-tokens:false",
      "no speech is made; leave it out to serve the model's text"},

@@ -12,7 +12,7 @@
 #include <system_error>
 #include <vector>
 
-#include "base/bell.h"
+#include "base/event_count.h"
 #include "base/fail.h"
 #include "base/log.h"
 
@@ -86,7 +86,7 @@ LocalWorker::~LocalWorker() {
 
 void LocalWorker::keep(const std::vector<std::string>& command, const std::stop_token& stopped) {
   using namespace std::chrono_literals;
-  for (auto pause = 1s; !stopped.stop_requested(); rest(pause, stopped)) {
+  for (auto pause = 1s; !stopped.stop_requested(); sleep_for(pause, stopped)) {
     if (process_ > 0 && ::waitpid(process_, nullptr, WNOHANG) == 0) continue;
     process_ = 0;
     stop();

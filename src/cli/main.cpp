@@ -138,9 +138,9 @@ void prepare_process() {
   }
 }
 
-/// OpenMP's threads otherwise spin for 200 ms after each step, and starve a stage next door. With
-/// no such stage they spin longer, since waking them for each short step costs more than it saves.
-/// OpenMP reads the setting once, when llama.cpp first uses it.
+/// OpenMP's threads otherwise spin for 200 ms after each step, and starve another stage on this
+/// machine. With no such stage they spin longer, since waking them for each short step costs more
+/// than it saves. OpenMP reads the setting once, when llama.cpp first uses it.
 void limit_spinning(const Command& command) {
   const auto* const serve = std::get_if<ServeSettings>(&command);
   const bool is_alone =

@@ -29,19 +29,20 @@ Flag& add_source_flags(Flags& flags, std::string& source, std::string_view names
 }
 
 void add_speculation_flags(Flags& flags, SpeculationOptions& speculation) {
-  flags.add_choice<SpeculationMode>("--speculate", speculation.mode,
-                                    {{"off", SpeculationMode::kOff},
-                                     {"auto", SpeculationMode::kAuto},
-                                     {"lookup", SpeculationMode::kLookup},
-                                     {"draft", SpeculationMode::kDraft},
-                                     {"mtp", SpeculationMode::kMtp}},
-                                    "Who guesses tokens ahead: off, auto, lookup, draft or mtp");
+  flags.add_choice<SpeculationMode>(
+      "--speculate", speculation.mode,
+      {{"off", SpeculationMode::kOff},
+       {"auto", SpeculationMode::kAuto},
+       {"lookup", SpeculationMode::kLookup},
+       {"draft", SpeculationMode::kDraft},
+       {"mtp", SpeculationMode::kMtp}},
+      "Where draft tokens come from: off, auto, lookup, draft or mtp");
   add_source_flags(flags, speculation.draft_model, "-md,--model-draft,--spec-draft-model",
                    "-hfd,-hfrd,--hf-repo-draft,--spec-draft-hf",
-                   "A smaller model with the same vocabulary, or the model's MTP file, to guess "
+                   "A smaller model with the same vocabulary, or the model's MTP file, to draft "
                    "with; given as -m is");
   flags.add("--speculate-window", speculation.window,
-            "Always send this many guesses of a request in a step; 0 adapts");
+            "Always send this many draft tokens of a request in a step; 0 adapts");
   flags.add("--speculate-depth", speculation.depth,
             "The most windows of a request in flight; 0 adapts");
 }
@@ -274,7 +275,7 @@ void add_serve_flags(Flags& flags, ServeSettings& serve) {
   flags.add("--port", serve.server.port, 0, 65535, "The port to listen on; 0 for any");
   add_kind_flags(flags, serve.engine);
   add_observer_flags(flags, serve);
-  add_door_flags(flags, serve.server.door);
+  add_access_flags(flags, serve.server.door);
   add_cluster_flags(flags, serve);
   add_scheduling_flags(flags, serve);
   add_speculation_flags(flags, serve.engine.speculation);

@@ -16,7 +16,7 @@ void add_compute_flags(Flags& flags, ComputeOptions& compute);
 void add_serve_flags(Flags& flags, ServeSettings& serve);
 
 /// Keys, HTTPS, CORS and limits.
-void add_door_flags(Flags& flags, DoorOptions& door);
+void add_access_flags(Flags& flags, AccessOptions& access);
 
 /// What a request gets where it says nothing: sampling, the chat template and reasoning.
 void add_reply_flags(Flags& flags, RequestDefaults& defaults, std::string& chat_template);

@@ -25,8 +25,8 @@ Job::Job(Request request, int second_text, const JobRules& rules,
       summary_{.prompt_tokens = static_cast<int>(request_.prompt.size())} {
   if (!request_.grammar.empty()) grammar_.emplace(*vocabulary_.get(), request_.grammar);
   if (request_.reasoning) reasoning_.emplace(*request_.reasoning);
-  if (Steerer::is_needed(rules.hooks) && !rules.pools) {
-    steerer_.emplace(rules.hooks, vocabulary_);
+  if (HookRunner::is_needed(rules.hooks) && !rules.pools) {
+    hook_runner_.emplace(rules.hooks, vocabulary_);
     // Its settings no longer decide its tokens.
     if (keys_) keys_->output.clear();
   }
@@ -47,7 +47,7 @@ void Job::accept(RequestId id, Observers& observers, std::function<void()> on_en
   id_ = id;
   on_end_ = std::move(on_end);
   if (request_.ids.request.empty()) request_.ids.request = std::to_string(raw(id));
-  witness_.start(observers, id, request_, arrival_);
+  recorder_.start(observers, id, request_, arrival_);
 }
 
 Prompt Job::to_compute() const {
@@ -69,15 +69,15 @@ void Job::mark_second_text(Step& step, int last) const {
     step.rows[last - i].is_second = true;
 }
 
-Subject Job::subject() const {
-  Subject subject{id_, request_.ids, request_.tenant, keys_ ? Tenant(keys_->tenant) : std::nullopt,
-                  request_.sampling};
-  subject.sampling.seed = sampler_.seed();
-  return subject;
+RequestInfo Job::info() const {
+  RequestInfo info{id_, request_.ids, request_.tenant, keys_ ? Tenant(keys_->tenant) : std::nullopt,
+                   request_.sampling};
+  info.sampling.seed = sampler_.seed();
+  return info;
 }
 
 void Job::start_from_memory(CacheHit hit, Clock::time_point lookup_began) {
-  witness_.looked_up(lookup_began);
+  recorder_.looked_up(lookup_began);
   started_ = Clock::now();
   reader_->start();
   summary_.cache_hit = hit;
@@ -86,7 +86,7 @@ void Job::start_from_memory(CacheHit hit, Clock::time_point lookup_began) {
 
 void Job::admit(int cached, Interval time) {
   if (std::exchange(was_admitted_, true)) return;
-  witness_.admitted(time);
+  recorder_.admitted(time);
   summary_.cached_tokens = std::min(cached, summary_.prompt_tokens);
   if (started_) return;
   started_ = Clock::now();
@@ -107,17 +107,18 @@ Token Job::pick(std::span<const float> logits) {
   return sampler_.pick(logits, position, grammar_ ? &*grammar_ : nullptr).token;
 }
 
-void Job::advance(std::span<const float> logits, std::optional<Token> guess) {
+void Job::advance(std::span<const float> logits, std::optional<Token> draft_token) {
   if (is_scoring()) reader_->deliver({.prompt_logprobs = std::exchange(scores_, {})});
   if (rules_.pools) return finish(FinishReason::kStop, {.pooled = {logits.begin(), logits.end()}});
   try {
-    if (steerer_) steerer_->consult({raw(id_), request_.ids, request_.prompt, output_}, logits);
+    if (hook_runner_)
+      hook_runner_->consult({raw(id_), request_.ids, request_.prompt, output_}, logits);
     if (wants_no_tokens()) return finish(FinishReason::kLength);
     const std::optional<Token> injected =
-        steerer_ ? steerer_->take_injected(grammar_ ? &*grammar_ : nullptr) : std::nullopt;
-    if (!injected && steerer_ && steerer_->wants_stop()) return finish(FinishReason::kStop);
+        hook_runner_ ? hook_runner_->take_injected(grammar_ ? &*grammar_ : nullptr) : std::nullopt;
+    if (!injected && hook_runner_ && hook_runner_->wants_stop()) return finish(FinishReason::kStop);
     const Token token = injected ? *injected : pick(logits);
-    if (token == guess) ++summary_.accepted_tokens;
+    if (token == draft_token) ++summary_.accepted_tokens;
     emit(token, logits);
   } catch (const std::exception& error) {
     fail(to_error(error));
@@ -139,7 +140,7 @@ void Job::emit(Token token, std::span<const float> logits) {
   if (grammar_ && !is_end) grammar_->accept(token);
   sampler_.accept(token);
   output_.push_back(token);
-  const Clock::time_point picked = witness_.now();
+  const Clock::time_point picked = recorder_.now();
   const bool is_spelled = std::ranges::count(request_.spelled_tokens, token) > 0;
   std::string bytes = is_spelled ? vocabulary_.spelled(token) : vocabulary_.piece(token);
   // The tokenizer puts a space before a text's first word.
@@ -147,7 +148,7 @@ void Job::emit(Token token, std::span<const float> logits) {
     bytes.erase(0, 1);
   if (reasoning_) reasoning_->accept(token, bytes);
   Output output{is_end ? "" : text_.push(bytes), {token}, std::nullopt};
-  witness_.committed(token, picked);
+  recorder_.committed(token, picked);
   if (request_.logprobs && !is_end) {
     output.logprobs = {find_logprobs(logits, token, *request_.logprobs, vocabulary_)};
     output.logprobs[0].chosen.bytes = bytes;
@@ -157,7 +158,7 @@ void Job::emit(Token token, std::span<const float> logits) {
     finish(stops ? FinishReason::kStop : FinishReason::kLength, std::move(output));
   } else {
     reader_->deliver(output);
-    witness_.emitted();
+    recorder_.emitted();
   }
 }
 
@@ -173,14 +174,14 @@ void Job::finish(FinishReason reason, Output last) {
   last.text += text_.finish();
   last.summary = summary_;
   on_end_();
-  witness_.end(summary_, length(), nullptr);
+  recorder_.end(summary_, length(), nullptr);
   std::exchange(reader_, nullptr)->deliver(last);
 }
 
 void Job::fail(const Error& error) {
   if (has_ended()) return;
   on_end_();
-  witness_.end(summary_, length(), &error);
+  recorder_.end(summary_, length(), &error);
   std::exchange(reader_, nullptr)->fail(error);
 }
 

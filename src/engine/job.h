@@ -10,12 +10,12 @@
 #include "chat/text_stream.h"
 #include "engine/cache_keys.h"
 #include "engine/generation_state.h"
+#include "engine/hook_runner.h"
 #include "engine/reasoning_watch.h"
 #include "engine/request_check.h"
+#include "engine/request_recorder.h"
 #include "engine/sampler.h"
 #include "engine/speculation/proposer.h"
-#include "engine/steerer.h"
-#include "engine/witness.h"
 #include "model/vocabulary.h"
 #include "schedule/scheduler.h"
 
@@ -38,7 +38,7 @@ class Job {
   /// The loop has taken it on, so from now on the observers hear of exactly one end too.
   /// `on_end` is called once, before the reader hears of the end.
   void accept(RequestId id, Observers& observers, std::function<void()> on_end);
-  Witness& witness() { return witness_; }
+  RequestRecorder& recorder() { return recorder_; }
 
   /// Absent if it neither uses the caches nor adds to them.
   const std::optional<CacheKeys>& keys() const { return keys_; }
@@ -50,7 +50,7 @@ class Job {
   void mark_second_text(Step& step, int last) const;
   std::vector<PlacedTile>& tiles() { return tiles_; }
   /// What proposers may know of it.
-  Subject subject() const;
+  RequestInfo info() const;
   /// The most tokens that the ring may have to compute for it, which the last is not.
   int longest() const { return static_cast<int>(lead_in().size()) + max_tokens_ - 1; }
   const std::vector<Token>& output() const { return output_; }
@@ -69,13 +69,13 @@ class Job {
   void admit(int cached, Interval time);
   void add_restore_time(std::chrono::nanoseconds time) { summary_.restore_time += time; }
 
-  void count_guess() { ++summary_.drafted_tokens; }
+  void count_draft_token() { ++summary_.drafted_tokens; }
 
   /// Scores the prompt's token after `position`, unless that has been done.
   void score(Position position, std::span<const float> logits);
   /// Samples a token and emits it, or fails; or, if the model pools, ends with `logits` as they
-  /// are. `guess` is the one for it that has been sent, if any.
-  void advance(std::span<const float> logits, std::optional<Token> guess = std::nullopt);
+  /// are. `draft_token` is the one for it that has been sent, if any.
+  void advance(std::span<const float> logits, std::optional<Token> draft_token = std::nullopt);
   /// Emits the tokens that an equal request got, until it ends or fails.
   void replay(std::span<const Token> tokens);
 
@@ -102,9 +102,9 @@ class Job {
   Sampler sampler_;
   std::optional<Grammar> grammar_;
   std::optional<ReasoningWatch> reasoning_;
-  std::optional<Steerer> steerer_;
+  std::optional<HookRunner> hook_runner_;
   RequestId id_{};
-  Witness witness_;
+  RequestRecorder recorder_;
   std::function<void()> on_end_ = [] {};
   /// Those of the prompt so far, until they are complete.
   std::vector<TokenLogprobs> scores_;

@@ -14,7 +14,7 @@ constexpr int kMostSetbacks = 8;
 /// Without an admission timeout, queued requests give up only if no step returns for this long.
 constexpr std::chrono::minutes kStalledRing{10};
 
-SchedulerLimits scheduler_limits(const ModelFile& model, const Cluster& cluster,
+SchedulerLimits scheduler_limits(const ModelFile& model, const Pipeline& cluster,
                                  const EngineOptions& options) {
   const int step_rows = cluster.limits().step_rows;
   const int credit_rows =
@@ -63,7 +63,7 @@ Loop::Loop(const ServedModel& model, Observers& observers, Projector* projector)
       speculator_(scheduler_,
                   make_proposers(model.options, model.vocabulary, model.draft.get(),
                                  cluster_.limits(), cluster_.head(),
-                                 [this](Answer answer) { events_->push(std::move(answer)); }),
+                                 [this](DraftReply answer) { events_->push(std::move(answer)); }),
                   model.options.speculation),
       status_{.kv_tokens = cluster_.limits().context_tokens} {
   handle(cluster_.start());
@@ -133,7 +133,7 @@ void Loop::run(const std::stop_token& stop) {
       ring_->conclude(scheduler_.take_needless_rows(), steps_returned_);
       encode_next_tile();
     }
-    cluster_.note_load(jobs_.empty(), scheduler_.replay_time());
+    cluster_.note_load(jobs_.empty(), scheduler_.recompute_time());
     publish_status();
   }
 }
@@ -141,12 +141,12 @@ void Loop::run(const std::stop_token& stop) {
 void Loop::handle(Arrival& arrival) {
   Job& job = *jobs_.emplace(arrival.id, std::move(arrival.job)).first->second;
   const bool must_queue = !ring_ || scheduler_.running() + scheduler_.waiting() >= running_limit_;
-  fast_hits_.serve(job, must_queue);
+  response_cache_.serve(job, must_queue);
   tokens_generated_ += job.output().size();
   scheduler_.add(arrival.id, job.to_compute());
   if (job.has_ended()) return remove(arrival.id);
   // Proposers know only tokens.
-  if (job.tiles().empty()) speculator_.add(job.subject(), job.longest());
+  if (job.tiles().empty()) speculator_.add(job.info(), job.longest());
 }
 
 void Loop::handle(const Cancellation& cancellation) {
@@ -168,7 +168,7 @@ void Loop::encode_next_tile() {
       events_->push(EncodedTile{id, {}, Error(ErrorKind::kInternal, error.what())});
     }
   };
-  cluster_.head().add_chore(encode, true);
+  cluster_.head().post(encode, true);
 }
 
 void Loop::handle(EncodedTile& encoded) {
@@ -200,7 +200,7 @@ void Loop::handle(const Step& step) {
   for (const ScheduledStep::Sample& sample : sent.sampled) {
     if (!is_computed(sample)) continue;
     if (scheduler_.awaits(sample) &&
-        raw(sample.position) + 1 < scheduler_.trail(sample.id).size()) {
+        raw(sample.position) + 1 < scheduler_.state(sample.id).size()) {
       jobs_.at(sample.id)->score(sample.position, part_of(step.values));
     } else if (scheduler_.awaits(sample)) {
       const std::span<const float> state = part_of(step.states);
@@ -211,19 +211,20 @@ void Loop::handle(const Step& step) {
   }
 }
 
-/// The one verifier: a token is always sampled from the model's own logits. If it is the guess
-/// that went round the ring behind it, the next logits are already on their way.
-void Loop::advance(RequestId id, std::span<const float> logits, Foothold foothold) {
+/// The one verifier: a token is always sampled from the model's own logits. If it is the draft
+/// token that went round the ring behind it, the next logits are already on their way.
+void Loop::advance(RequestId id, std::span<const float> logits, LastHiddenState last_hidden) {
   Job& job = *jobs_.at(id);
-  const Trail& trail = scheduler_.trail(id);
+  const SequenceState& state = scheduler_.state(id);
   const std::size_t before = job.output().size();
   setbacks_.erase(id);
-  if (before == 0) fast_hits_.remember_logits(job, logits);
-  job.advance(logits, trail.guesses_sent() > 0 ? std::optional(trail.guesses().front().token)
-                                               : std::nullopt);
+  if (before == 0) response_cache_.remember_logits(job, logits);
+  job.advance(logits, state.draft_tokens_sent() > 0
+                          ? std::optional(state.draft_tokens().front().token)
+                          : std::nullopt);
   if (job.output().size() > before) {
     ++tokens_generated_;
-    speculator_.verify(id, job.output().back(), std::move(foothold));
+    speculator_.verify(id, job.output().back(), std::move(last_hidden));
     scheduler_.append(id, job.output().back());
   }
   if (job.has_ended()) remove(id);
@@ -269,9 +270,9 @@ void Loop::record(const Step& step, const InFlight& sent) {
   for (const SequenceId sequence : step.not_dropped) {
     log::warning("sequence {} is retired, because a stage could not free its cells", raw(sequence));
   }
-  for (const RequestId id : sent.riders) {
+  for (const RequestId id : sent.requests) {
     if (Job* const job = find_job(id))
-      job->witness().step_returned(step, {sent.submitted, last_progress_});
+      job->recorder().step_returned(step, {sent.submitted, last_progress_});
   }
   for (const RequestId id : sent.restored) {
     Job* const job = find_job(id);
@@ -322,7 +323,7 @@ Clock::time_point Loop::issue_steps() {
 
 void Loop::issue(ScheduledStep scheduled, Clock::time_point began) {
   InFlight& sent = in_flight_.emplace_back(
-      InFlight{Clock::now(), std::move(scheduled.sampled), {}, std::move(scheduled.riders)});
+      InFlight{Clock::now(), std::move(scheduled.sampled), {}, std::move(scheduled.requests)});
   for (const auto& [id, cached] : scheduled.admitted) {
     jobs_.at(id)->admit(cached, {began, sent.submitted});
     jobs_.at(id)->introduce(scheduled.step);
@@ -330,7 +331,7 @@ void Loop::issue(ScheduledStep scheduled, Clock::time_point began) {
   }
   for (const ScheduledStep::Sample& sample : sent.sampled) {
     Job& job = *jobs_.at(sample.id);
-    if (raw(sample.position) >= scheduler_.trail(sample.id).size()) job.count_guess();
+    if (raw(sample.position) >= scheduler_.state(sample.id).size()) job.count_draft_token();
     job.mark_second_text(scheduled.step, sample.row);
   }
   const std::size_t rows = scheduled.step.rows.size();
@@ -338,7 +339,7 @@ void Loop::issue(ScheduledStep scheduled, Clock::time_point began) {
     const PlacedTile& tile = jobs_.at(media->request)->tiles()[media->index];
     scheduled.step.values = tile.rows_from(scheduled.step.rows.front().position, rows);
   }
-  ring_->submit(std::move(scheduled.step), scheduled.follows_guesses);
+  ring_->submit(std::move(scheduled.step), scheduled.follows_draft_tokens);
   const std::scoped_lock lock(status_mutex_);
   status_.tokens_computed += rows;
 }
@@ -350,9 +351,9 @@ Job* Loop::find_job(RequestId id) {
 
 void Loop::remove(RequestId id) {
   const std::unique_ptr<Job> job = std::move(jobs_.extract(id).mapped());
-  speculator_.remove(id, scheduler_.trail(id).tokens());
+  speculator_.remove(id, scheduler_.state(id).tokens());
   scheduler_.remove(id);
-  fast_hits_.remember_output(*job);
+  response_cache_.remember_output(*job);
   setbacks_.erase(id);
   const std::scoped_lock lock(status_mutex_);
   if (--accepted_ == 0) job_ended_.notify_all();

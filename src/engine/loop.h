@@ -9,8 +9,8 @@
 #include <variant>
 
 #include "base/channel.h"
-#include "engine/fast_hits.h"
 #include "engine/job.h"
+#include "engine/response_cache.h"
 #include "engine/served_model.h"
 #include "engine/speculation/speculator.h"
 #include "head/pipeline.h"
@@ -52,8 +52,8 @@ class Loop {
     std::optional<Error> error;
   };
   /// A `Step` has come back from the ring. After an `Outage`, a new `Ring` takes its place.
-  using Event =
-      std::variant<Arrival, Cancellation, EncodedTile, Step, Answer, Outage, std::shared_ptr<Ring>>;
+  using Event = std::variant<Arrival, Cancellation, EncodedTile, Step, DraftReply, Outage,
+                             std::shared_ptr<Ring>>;
 
   /// What the loop keeps of a step while it is in the ring.
   struct InFlight {
@@ -61,7 +61,7 @@ class Loop {
     std::vector<ScheduledStep::Sample> sampled;
     /// The requests whose prefixes it restores.
     std::vector<RequestId> restored;
-    std::vector<RequestId> riders;
+    std::vector<RequestId> requests;
   };
 
   void check_room(CallPart part) const;
@@ -70,11 +70,11 @@ class Loop {
   void handle(const Cancellation& cancellation);
   void handle(EncodedTile& encoded);
   void handle(const Step& step);
-  void handle(const Answer& answer) { speculator_.take(answer); }
+  void handle(const DraftReply& answer) { speculator_.take(answer); }
   void handle(const Outage& outage);
   void handle(const std::shared_ptr<Ring>& ring);
   void count_setbacks(const Outage& outage);
-  void advance(RequestId id, std::span<const float> logits, Foothold foothold);
+  void advance(RequestId id, std::span<const float> logits, LastHiddenState last_hidden);
   void record(const Step& step, const InFlight& sent);
   /// Fails the jobs that have waited or run too long, and returns when the next one will have.
   Clock::time_point expire_jobs();
@@ -89,7 +89,7 @@ class Loop {
   /// Shared with generations, which may outlive the loop.
   const std::shared_ptr<Channel<Event>> events_ = std::make_shared<Channel<Event>>();
   Observers& observers_;
-  Cluster cluster_;
+  Pipeline cluster_;
   const JobRules rules_;
   const int queue_limit_;
   const int running_limit_;
@@ -101,7 +101,7 @@ class Loop {
   Scheduler scheduler_;
   const bool keeps_checkpoints_;
   Speculator speculator_;
-  FastHits fast_hits_;
+  ResponseCache response_cache_;
   std::map<RequestId, std::unique_ptr<Job>> jobs_;
   std::deque<InFlight> in_flight_;
   std::int64_t steps_returned_ = 0;

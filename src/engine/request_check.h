@@ -30,7 +30,7 @@ Request prepare_request(Request request, const JobRules& rules);
 struct PlacedTile {
   std::shared_ptr<const ImageTile> tile;
   MediaSpan span;
-  /// Empty until it is needed. It is kept for a replay.
+  /// Empty until it is needed. It is kept for recomputing.
   std::vector<float> embeddings;
 
   std::vector<float> rows_from(Position first, std::size_t count) const {

@@ -47,7 +47,8 @@ EngineOptions checked(EngineOptions options) {
   return options;
 }
 
-/// Such a model reads a whole prompt at once, so no prefix of it can be reused or guessed at.
+/// Such a model reads a whole prompt at once, so no prefix of it can be reused, and nothing
+/// drafted.
 void fit_to_encoder(const ModelFile& model, EngineOptions& options) {
   if (!options.workers.empty() || !options.split.empty()) require_splittable(model);
   if (!options.images.projector.empty())

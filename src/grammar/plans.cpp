@@ -12,21 +12,21 @@ namespace baton::schema {
 namespace {
 
 /// The shapes of a schema, with exclusions applied, for a use that writes no rule of its own.
-std::vector<Shape> settled_shapes(Shapes& shapes, const Conjunction& conjunction) {
-  std::vector<Shape> settled;
+std::vector<Shape> final_shapes(Shapes& shapes, const Conjunction& conjunction) {
+  std::vector<Shape> found;
   for (const Way& way : shapes.ways_of(conjunction)) {
-    Shape& shape = settled.emplace_back(shapes.shape_of(way));
+    Shape& shape = found.emplace_back(shapes.shape_of(way));
     apply_exclusions(shapes, shape);
     shapes.name_unenforceable(shape);
   }
-  return settled;
+  return found;
 }
 
 /// The expression of each value, if the schema lists them and there is room for all their subsets.
 std::optional<std::vector<std::string>> few_values(Shapes& shapes, const Conjunction& schemas) {
   GrammarRules& rules = shapes.document().rules();
   std::map<std::string, std::string> texts;
-  for (const Shape& shape : settled_shapes(shapes, schemas)) {
+  for (const Shape& shape : final_shapes(shapes, schemas)) {
     for (const auto& [identity, value] : literals_of(shapes, shape))
       texts[identity] = serialize(*value);
     if (shape.literals) continue;
@@ -68,7 +68,7 @@ class ObjectPlanner {
     }
     for (const Pattern& pattern : patterns_) add_others(&pattern);
     if (is_open()) add_others(nullptr);
-    settle_count();
+    fix_count();
     return std::move(plan_);
   }
 
@@ -122,7 +122,7 @@ class ObjectPlanner {
     Conjunction schemas;
     for (const auto& [node, schema] : shape_.all("propertyNames")) schemas.push_back(schema);
     if (schemas.empty()) return;
-    std::vector<Shape> shapes = settled_shapes(shapes_, schemas);
+    std::vector<Shape> shapes = final_shapes(shapes_, schemas);
     std::vector<const Json*> listed;
     for (const Shape& shape : shapes) {
       for (const auto& [identity, value] : literals_of(shapes_, shape)) {
@@ -183,7 +183,7 @@ class ObjectPlanner {
     if (!key.empty()) plan_.others.push_back({key, enlist_(schemas)});
   }
 
-  void settle_count() {
+  void fix_count() {
     const std::int64_t required = std::ssize(shape_.required);
     const std::int64_t declared = std::ssize(plan_.declared);
     Count& count = plan_.count = shape_.properties;

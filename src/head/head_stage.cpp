@@ -31,10 +31,10 @@ void keep_rows(std::vector<Item>& items, const std::vector<bool>& skipped) {
 HeadStage::HeadStage(const ModelFile& model, Listener listener)
     : input_(model), listener_(std::move(listener)), thread_([this] { run(); }) {}
 
-void HeadStage::do_now(const Chore& chore) {
+void HeadStage::do_now(const Task& chore) {
   const auto done = std::make_shared<std::promise<void>>();
   const std::future<void> is_done = done->get_future();
-  add_chore(
+  post(
       [this, &chore, done] {
         const std::scoped_lock lock(mutex_);
         chore();
@@ -90,7 +90,7 @@ void HeadStage::acknowledge(std::int64_t steps) {
   if (std::exchange(acknowledged_, steps) != steps && !steps_.empty()) changed_.notify_one();
 }
 
-void HeadStage::add_chore(Chore chore, bool is_urgent) {
+void HeadStage::post(Task chore, bool is_urgent) {
   {
     const std::scoped_lock lock(mutex_);
     (is_urgent ? urgent_chores_ : chores_).push_back(std::move(chore));
@@ -113,7 +113,7 @@ void HeadStage::run() {
     const bool is_waiting = stage_ && !steps_.empty();
     const bool has_step = is_waiting && steps_.front().arrived <= Clock::now();
     if (!urgent_chores_.empty() || (!has_step && !chores_.empty())) {
-      const Chore chore = take_front(urgent_chores_.empty() ? chores_ : urgent_chores_);
+      const Task chore = take_front(urgent_chores_.empty() ? chores_ : urgent_chores_);
       lock.unlock();
       chore();
       lock.lock();

@@ -23,7 +23,7 @@ namespace baton {
 /// Being next to the generation loop, this stage can leave out rows that have become needless.
 class HeadStage {
  public:
-  using Chore = std::function<void()>;
+  using Task = std::function<void()>;
 
   /// Called on the stage's thread.
   struct Listener {
@@ -57,7 +57,7 @@ class HeadStage {
   void acknowledge(std::int64_t steps);
 
   /// Runs `chore` when no step is waiting or, if it is urgent, before the next. It must not throw.
-  void add_chore(Chore chore, bool is_urgent = false);
+  void post(Task chore, bool is_urgent = false);
   /// For chores only.
   std::int64_t steps_done() const { return started_; }
   /// Null unless the model's prediction layer is in use. Only chores may use it.
@@ -73,7 +73,7 @@ class HeadStage {
   void run();
   void run_next_step(std::unique_lock<std::mutex>& lock);
   void compute(Step& step, Expected& expected);
-  void do_now(const Chore& chore);
+  void do_now(const Task& chore);
 
   const InputRows input_;
   const Listener listener_;
@@ -84,8 +84,8 @@ class HeadStage {
   std::condition_variable changed_;
   std::deque<Expected> expected_;
   std::deque<Step> steps_;
-  std::deque<Chore> urgent_chores_;
-  std::deque<Chore> chores_;
+  std::deque<Task> urgent_chores_;
+  std::deque<Task> chores_;
   std::int64_t started_ = 0;
   std::int64_t acknowledged_ = 0;
   bool closed_ = false;

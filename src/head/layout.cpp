@@ -79,14 +79,15 @@ Layout shared_layout(const ModelFile& model, const EngineOptions& options) {
     return survey_slice(all, llama_context_default_params(), may_predict(model, options));
   });
   Layout layout{.predicts = uses_prediction_layer(model, whole, options)};
-  const bool guesses = options.speculation.mode != SpeculationMode::kOff;
+  const bool speculates = options.speculation.mode != SpeculationMode::kOff;
   // The context has not been planned yet, unless it was given.
   const int cells = options.context_tokens > 0 ? options.context_tokens
                                                : std::min(32768, model.trained_context());
-  layout.pool = plan_pool(model, whole, step_rows,
-                          {options.parallel, options.prefix_cache, guesses && !whole.can_truncate,
-                           whole.sequence_bytes(cells), options.checkpoint_bytes,
-                           StageLimits::kMaxSequences - (layout.predicts ? 1 : 0)});
+  layout.pool =
+      plan_pool(model, whole, step_rows,
+                {options.parallel, options.prefix_cache, speculates && !whole.can_truncate,
+                 whole.sequence_bytes(cells), options.checkpoint_bytes,
+                 StageLimits::kMaxSequences - (layout.predicts ? 1 : 0)});
   const auto is_indexer = [](const StoredTensor& tensor) {
     return tensor.name().find(".indexer.") != std::string_view::npos;
   };
@@ -119,13 +120,13 @@ LinkSpeed slowed(LinkSpeed link, const LinkLimits& limits) {
 
 /// Processes on one machine were each offered what was free when they came, which is less once
 /// the others hold their layers.
-void even_out_pools(std::vector<Machine>& machines) {
+void even_out_shared_memory(std::vector<Machine>& machines) {
   for (Machine& machine : machines) {
     Capacity& own = machine.capacity;
     for (const Machine& other : machines) {
-      if (!own.pool.empty() && own.pool == other.capacity.pool)
+      if (!own.ram_id.empty() && own.ram_id == other.capacity.ram_id)
         own.ram_bytes = std::max(own.ram_bytes, other.capacity.ram_bytes);
-      if (own.gpu_bytes > 0 && !own.gpu_pool.empty() && own.gpu_pool == other.capacity.gpu_pool)
+      if (own.gpu_bytes > 0 && !own.gpu_id.empty() && own.gpu_id == other.capacity.gpu_id)
         own.gpu_bytes = std::max(own.gpu_bytes, other.capacity.gpu_bytes);
     }
   }
@@ -133,8 +134,8 @@ void even_out_pools(std::vector<Machine>& machines) {
 
 }  // namespace
 
-PoolLimits plan_pool(const ModelFile& model, const Survey& survey, int step_rows,
-                     SequenceNeeds needs) {
+KvPoolLimits plan_pool(const ModelFile& model, const Survey& survey, int step_rows,
+                       SequenceNeeds needs) {
   needs.has_streams = survey.has_streams;
   if (survey.has_streams) {
     needs.most =
@@ -146,7 +147,7 @@ PoolLimits plan_pool(const ModelFile& model, const Survey& survey, int step_rows
            model.architecture());
     }
   }
-  PoolLimits pool = plan_sequences(needs);
+  KvPoolLimits pool = plan_sequences(needs);
   pool.can_truncate = survey.can_truncate;
   return pool;
 }
@@ -197,20 +198,21 @@ std::vector<int> Placer::cut_widths(int cells) {
 }
 
 /// Who keeps the first ring from being planned, if anyone. Throws if waiting is of no use.
-std::string Placer::awaited(const Roll& roll, bool is_overdue) const {
+std::string Placer::awaited(const Membership& roll, bool is_overdue) const {
   const double seconds = in_seconds(options_.worker_wait);
   for (const auto& [name, why, leaves_gap, is_one_of_several] : roll.absent) {
-    const bool is_final = why.kind > Ending::Kind::kSilent && (!is_one_of_several || is_overdue);
+    const bool is_final =
+        why.kind > Disconnect::Kind::kSilent && (!is_one_of_several || is_overdue);
     if (leaves_gap && is_final && !roll.awaits_first_try) {
-      fail(why.kind == Ending::Kind::kDuplicate ? ErrorKind::kInvalidArgument
-                                                : ErrorKind::kUnavailable,
+      fail(why.kind == Disconnect::Kind::kDuplicate ? ErrorKind::kInvalidArgument
+                                                    : ErrorKind::kUnavailable,
            "cannot use the worker {}: {}", name, why.reason);
     }
   }
-  const auto gap = std::ranges::find(roll.absent, true, &Absentee::leaves_gap);
+  const auto gap = std::ranges::find(roll.absent, true, &MissingWorker::leaves_gap);
   if (gap != roll.absent.end()) {
     std::string others;
-    for (const Absentee& one : std::span(std::next(gap), roll.absent.end())) {
+    for (const MissingWorker& one : std::span(std::next(gap), roll.absent.end())) {
       if (one.leaves_gap) others += (others.empty() ? "; also missing: " : ", ") + one.name;
     }
     if (!is_overdue) return fmt::format("the worker {}: {}{}", gap->name, gap->why.reason, others);
@@ -227,14 +229,14 @@ std::string Placer::awaited(const Roll& roll, bool is_overdue) const {
   return more;
 }
 
-Layout Placer::place_first(const Roster& roster) {
+Layout Placer::place_first(const WorkerPool& pool) {
   using namespace std::chrono_literals;
   const Clock::time_point start = Clock::now();
-  std::vector<std::shared_ptr<RemoteStage>> too_few;
+  std::vector<std::shared_ptr<WorkerSession>> too_few;
   std::string shortfall;
-  for (;; rest(10ms, {})) {
-    Roll roll = roster.roll();
-    std::erase_if(roll.present, [](const Contact& one) { return one.is_unlisted; });
+  for (;; sleep_for(10ms)) {
+    Membership roll = pool.roll();
+    std::erase_if(roll.present, [](const Peer& one) { return one.is_unlisted; });
     const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
     // A worker that is in use takes a while to say so.
     const bool is_overdue =
@@ -243,29 +245,29 @@ Layout Placer::place_first(const Roster& roster) {
     if (missing.empty() && !roll.awaits_first_try && !roll.awaits_return) {
       try {
         if (is_overdue || shortfall.empty() ||
-            !std::ranges::equal(roll.present, too_few, {}, &Contact::remote)) {
+            !std::ranges::equal(roll.present, too_few, {}, &Peer::session)) {
           return place(roll.present);
         }
       } catch (const WorkerLost& lost) {
-        if (lost.ending == Ending::Kind::kFailed) throw;
+        if (lost.ending == Disconnect::Kind::kFailed) throw;
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::kUnavailable || afresh_ || is_overdue ||
-            !options_.split.empty() || !roster.may_grow()) {
+            !options_.split.empty() || !pool.may_grow()) {
           throw;
         }
         shortfall = error.what();
         too_few.clear();
-        for (const Contact& one : roll.present) too_few.push_back(one.remote);
+        for (const Peer& one : roll.present) too_few.push_back(one.session);
       }
       if (!shortfall.empty()) missing = "more workers, since " + shortfall;
     }
     if (missing.empty() || waited < 500ms) continue;
     if (options_.on_progress) options_.on_progress({"Waiting for " + missing});
-    rest(90ms, {});
+    sleep_for(90ms);
   }
 }
 
-Layout Placer::place(std::vector<Contact> workers) {
+Layout Placer::place(std::vector<Peer> workers) {
   if (!options_.split.empty() && workers.size() >= options_.split.size()) {
     try {
       return place({workers.begin(), workers.begin() + std::ssize(options_.split)}, options_.split);
@@ -279,15 +281,15 @@ Layout Placer::place(std::vector<Contact> workers) {
   return place(std::move(workers), {});
 }
 
-Layout Placer::place(std::vector<Contact> workers, const std::vector<int>& split) {
+Layout Placer::place(std::vector<Peer> workers, const std::vector<int>& split) {
   Layout layout = base_;
   layout.workers = std::move(workers);
-  for (const Contact& worker : layout.workers)
-    layout.machines.push_back({worker.name, worker.remote->greeting().capacity});
+  for (const Peer& worker : layout.workers)
+    layout.machines.push_back({worker.name, worker.session->greeting().capacity});
   layout.machines.push_back({"head", own_});
   // Where cuts were given by hand nobody has been measured, and a recovery has no time for it.
   if (afresh_ || (!layout.workers.empty() && options_.split.empty())) measure(layout);
-  even_out_pools(layout.machines);
+  even_out_shared_memory(layout.machines);
 
   layout.plan = make_plan(costs_, rules_,
                           {layout.machines, options_.placement, split,
@@ -306,9 +308,9 @@ Layout Placer::place(std::vector<Contact> workers, const std::vector<int>& split
 void Placer::measure(Layout& layout) {
   constexpr LinkSpeed kTooSlowToTime{1, 5e4};
   const std::size_t count = layout.workers.size();
-  const auto address_of = [&](std::size_t i) { return layout.workers[i].remote->address(); };
+  const auto address_of = [&](std::size_t i) { return layout.workers[i].session->address(); };
   for (std::size_t i = 0; i < count; ++i) {
-    RemoteStage& worker = *layout.workers[i].remote;
+    WorkerSession& worker = *layout.workers[i].session;
     Machine& machine = layout.machines[i];
     Measured& known = measured_[worker.address()];
     if (known.instance != worker.greeting().instance) {
@@ -340,9 +342,9 @@ Dialer dialer_of(const EngineOptions& options) {
 Layout lay_out_ring(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
                     bool afresh) {
   Placer placer(model, draft, options, afresh);
-  Bell bell;
-  const Roster roster(options.workers, dialer_of(options), bell);
-  Layout layout = placer.place_first(roster);
+  EventCount changes;
+  const WorkerPool pool(options.workers, dialer_of(options), changes);
+  Layout layout = placer.place_first(pool);
   layout.workers.clear();
   return layout;
 }

@@ -18,7 +18,7 @@ namespace baton {
 /// Who is to hold what, before anything is loaded.
 struct Layout {
   StageLimits limits;
-  PoolLimits pool;
+  KvPoolLimits pool;
   LinkLimits link;
   /// The head runs the model's prediction layer.
   bool predicts = false;
@@ -26,7 +26,7 @@ struct Layout {
   int widest_row = 0;
   /// Every worker that was on offer, and then the head.
   std::vector<Machine> machines;
-  std::vector<Contact> workers;
+  std::vector<Peer> workers;
   Plan plan;
   /// One for each of the plan's stages.
   std::vector<CheckedSlice> slices;
@@ -41,14 +41,14 @@ class Placer {
   Placer(const ModelFile& model, const ModelFile* draft, const EngineOptions& options, bool afresh);
 
   /// Waits for every worker that was asked for, and plans as the options say.
-  Layout place_first(const Roster& roster);
+  Layout place_first(const WorkerPool& pool);
   /// From now on every plan has this context, and the split is followed only while it can be.
   void settle(int context_tokens) { settled_context_ = context_tokens; }
   /// Measures the workers that are new, where there is a choice to make. Throws `WorkerLost` if one
   /// is lost meanwhile, and another `kUnavailable` if the model does not fit.
-  Layout place(std::vector<Contact> workers);
+  Layout place(std::vector<Peer> workers);
 
-  Detours& detours() { return detours_; }
+  UnreachablePairs& unreachable() { return detours_; }
 
  private:
   struct Measured {
@@ -59,8 +59,8 @@ class Placer {
   };
 
   std::vector<int> cut_widths(int cells);
-  std::string awaited(const Roll& roll, bool is_overdue) const;
-  Layout place(std::vector<Contact> workers, const std::vector<int>& split);
+  std::string awaited(const Membership& roll, bool is_overdue) const;
+  Layout place(std::vector<Peer> workers, const std::vector<int>& split);
   void measure(Layout& layout);
 
   const ModelFile& model_;
@@ -77,7 +77,7 @@ class Placer {
   int settled_context_ = 0;
   std::map<Address, Measured> measured_;
   std::map<std::pair<Address, Address>, LinkSpeed> links_;
-  Detours detours_;
+  UnreachablePairs detours_;
 };
 
 /// Reads the options' key, if they have one.
@@ -88,8 +88,8 @@ Layout lay_out_ring(const ModelFile& model, const ModelFile* draft, const Engine
                     bool afresh = false);
 
 /// The sequence ids for those needs, within what libllama can give the model.
-PoolLimits plan_pool(const ModelFile& model, const Survey& survey, int step_rows,
-                     SequenceNeeds needs);
+KvPoolLimits plan_pool(const ModelFile& model, const Survey& survey, int step_rows,
+                       SequenceNeeds needs);
 
 /// The rules of `checker`, which must outlive them.
 CutRules rules_of(const ModelFile& model, CutChecker& checker);

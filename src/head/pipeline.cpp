@@ -13,33 +13,33 @@ using namespace std::chrono_literals;
 /// A ring counts as idle after this long without a request.
 constexpr auto kIdleRing = 1s;
 /// A worker whose connection has broken is waited for by this share of what a replay would take.
-constexpr double kPatienceForReplay = 0.1;
+constexpr double kPatienceForRecompute = 0.1;
 /// An outage counts as stuck after this many rings that could not be assembled.
 constexpr int kAttemptsBeforeStuck = 3;
 
-std::vector<Contact> staying(const Roll& roll, bool with_unlisted = false) {
-  std::vector<Contact> workers = roll.present;
-  std::erase_if(workers, [&](const Contact& one) {
-    return one.remote->is_leaving() || (one.is_unlisted && !with_unlisted);
+std::vector<Peer> staying(const Membership& roll, bool with_unlisted = false) {
+  std::vector<Peer> workers = roll.present;
+  std::erase_if(workers, [&](const Peer& one) {
+    return one.session->is_leaving() || (one.is_unlisted && !with_unlisted);
   });
   return workers;
 }
 
-std::vector<std::shared_ptr<RemoteStage>> sessions_of(const std::vector<Contact>& workers) {
-  std::vector<std::shared_ptr<RemoteStage>> sessions(workers.size());
-  std::ranges::transform(workers, sessions.begin(), &Contact::remote);
+std::vector<std::shared_ptr<WorkerSession>> sessions_of(const std::vector<Peer>& workers) {
+  std::vector<std::shared_ptr<WorkerSession>> sessions(workers.size());
+  std::ranges::transform(workers, sessions.begin(), &Peer::session);
   return sessions;
 }
 
 }  // namespace
 
-Cluster::Cluster(const ModelFile& model, const ModelFile* draft, EngineOptions options,
-                 Listener listener)
+Pipeline::Pipeline(const ModelFile& model, const ModelFile* draft, EngineOptions options,
+                   Listener listener)
     : model_(model),
       options_(std::move(options)),
       listener_(std::move(listener)),
       placer_(model, draft, options_, false),
-      roster_(options_.workers, dialer_of(options_), bell_),
+      roster_(options_.workers, dialer_of(options_), changes_),
       head_(model, {.on_step =
                         [this](Step step) {
                           board_.count_step(step);
@@ -49,7 +49,7 @@ Cluster::Cluster(const ModelFile& model, const ModelFile* draft, EngineOptions o
                         [this](const std::exception& error) {
                           const std::scoped_lock lock(failure_mutex_);
                           own_failure_ = fmt::format("the head's stage failed: {}", error.what());
-                          bell_.ring();
+                          changes_.notify();
                         }}) {
   while (!ring_) {
     try {
@@ -59,7 +59,7 @@ Cluster::Cluster(const ModelFile& model, const ModelFile* draft, EngineOptions o
       pool_ = layout.pool;
       widest_row_ = layout.widest_row;
     } catch (const WorkerLost& lost) {
-      if (lost.ending == Ending::Kind::kFailed || ++failed_attempts_ == 10) throw;
+      if (lost.ending == Disconnect::Kind::kFailed || ++failed_attempts_ == 10) throw;
       log::warning("{}; starting again", lost.what());
     }
   }
@@ -68,52 +68,52 @@ Cluster::Cluster(const ModelFile& model, const ModelFile* draft, EngineOptions o
   options_.on_progress = {};
 }
 
-std::shared_ptr<Ring> Cluster::start() {
+std::shared_ptr<Ring> Pipeline::start() {
   std::shared_ptr<Ring> first = ring_;
   supervisor_ = std::jthread([this](const std::stop_token& stop) { supervise(stop); });
   return first;
 }
 
-void Cluster::close() {
+void Pipeline::close() {
   supervisor_ = {};
   if (ring_) ring_->close();
   head_.close();
 }
 
-void Cluster::note_load(bool is_idle, std::chrono::duration<double> replay_time) {
+void Pipeline::note_load(bool is_idle, std::chrono::duration<double> recompute_time) {
   idle_since_ = is_idle ? std::min(idle_since_.load(), Clock::now()) : Clock::time_point::max();
   roster_.set_extra_patience(
-      std::chrono::duration_cast<Clock::duration>(kPatienceForReplay * replay_time));
+      std::chrono::duration_cast<Clock::duration>(kPatienceForRecompute * recompute_time));
 }
 
-Assembler Cluster::assembler(const Layout& layout, std::function<bool()> is_needless) {
-  const auto on_sent = [this](const Contact& worker, std::uint64_t bytes) {
+StageLoader Pipeline::assembler(const Layout& layout, std::function<bool()> is_needless) {
+  const auto on_sent = [this](const Peer& worker, std::uint64_t bytes) {
     board_.count_bytes(worker, bytes);
   };
   return {model_, options_, layout, {options_.on_progress, on_sent, std::move(is_needless)}};
 }
 
-void Cluster::assemble(const Layout& layout, const std::stop_token& stop) {
-  const auto is_planned = [&](const Contact& worker) {
+void Pipeline::assemble(const Layout& layout, const std::stop_token& stop) {
+  const auto is_planned = [&](const Peer& worker) {
     return std::ranges::any_of(layout.plan.stages, [&](const PlannedStage& stage) {
       return stage.machine < layout.workers.size() &&
-             layout.workers[stage.machine].remote == worker.remote;
+             layout.workers[stage.machine].session == worker.session;
     });
   };
-  for (const Contact& worker : roster_.roll().present) {
-    if (!is_planned(worker)) worker.remote->unload();
+  for (const Peer& worker : roster_.roll().present) {
+    if (!is_planned(worker)) worker.session->unload();
   }
   const auto is_needless = [&] {
-    return stop.stop_requested() || std::ranges::any_of(layout.workers, [&](const Contact& one) {
-             const std::optional<Ending> ending = one.remote->ending();
+    return stop.stop_requested() || std::ranges::any_of(layout.workers, [&](const Peer& one) {
+             const std::optional<Disconnect> ending = one.session->ending();
              // One that has failed is about to say why.
-             return ending && ending->kind != Ending::Kind::kFailed && is_planned(one);
+             return ending && ending->kind != Disconnect::Kind::kFailed && is_planned(one);
            });
   };
-  auto ring = std::make_shared<Ring>(model_, head_, roster_.dialer(), bell_,
+  auto ring = std::make_shared<Ring>(model_, head_, roster_.dialer(), changes_,
                                      assembler(layout, is_needless).load(own_),
                                      layout.slices.back().cuts.entry.value_or(Cut()));
-  ring->connect(placer_.detours(), stop);
+  ring->connect(placer_.unreachable(), stop);
   head_.begin(std::move(own_.stage), layout.link);
   board_.begin_epoch(layout, ring->seats());
   ring_ = std::move(ring);
@@ -121,9 +121,9 @@ void Cluster::assemble(const Layout& layout, const std::stop_token& stop) {
   wants_change_ = false;
 }
 
-void Cluster::supervise(const std::stop_token& stop) {
+void Pipeline::supervise(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
-    const std::uint64_t count = bell_.count();
+    const std::uint64_t count = changes_.count();
     const bool had_ring = ring_ != nullptr;
     if (!ring_) {
       rebuild(stop);
@@ -136,44 +136,44 @@ void Cluster::supervise(const std::stop_token& stop) {
     }
     // Nothing rings when the last request has ended.
     if (had_ring == (ring_ != nullptr))
-      bell_.wait(count, stop, Clock::now() + (wants_change_ ? 50ms : 1000ms));
+      changes_.wait(count, stop, Clock::now() + (wants_change_ ? 50ms : 1000ms));
   }
 }
 
-std::string Cluster::take_own_failure() {
+std::string Pipeline::take_own_failure() {
   const std::scoped_lock lock(failure_mutex_);
   return std::exchange(own_failure_, {});
 }
 
 /// Goes on with the same KV caches if every worker is still the stage that it was.
-void Cluster::mend(const std::stop_token& stop) {
+void Pipeline::mend(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
-    ring_->disconnect(placer_.detours());
-    const Roll roll = roster_.settled_roll(stop);
+    ring_->disconnect(placer_.unreachable());
+    const Membership roll = roster_.settled_roll(stop);
     if (stop.stop_requested()) return;
-    for (Seat& seat : ring_->seats()) {
-      const std::optional<Ending> ending = seat.worker.remote->ending();
+    for (WorkerStage& seat : ring_->seats()) {
+      const std::optional<Disconnect> ending = seat.worker.session->ending();
       if (!ending) continue;
-      const auto again = std::ranges::find(roll.present, seat.ticket, [](const Contact& one) {
-        return one.remote->greeting().ticket;
+      const auto again = std::ranges::find(roll.present, seat.ticket, [](const Peer& one) {
+        return one.session->greeting().ticket;
       });
-      if (again == roll.present.end() || ending->kind == Ending::Kind::kFailed) {
+      if (again == roll.present.end() || ending->kind == Disconnect::Kind::kFailed) {
         return take_down(fmt::format("lost the worker {}: {}", seat.worker.name, ending->reason),
                          std::string(seat.worker.name));
       }
-      seat.worker.remote = again->remote;
+      seat.worker.session = again->session;
     }
     try {
-      ring_->connect(placer_.detours(), stop);
+      ring_->connect(placer_.unreachable(), stop);
       board_.count_mending(ring_->seats());
-      return bell_.ring();
+      return changes_.notify();
     } catch (const WorkerLost& lost) {
       log::write(log::Level::kDebug, lost.what());
     }
   }
 }
 
-void Cluster::take_down(std::string cause, std::string_view lost) {
+void Pipeline::take_down(std::string cause, std::string_view lost) {
   log::write(lost.empty() ? log::Level::kInfo : log::Level::kWarning, cause);
   std::exchange(ring_, nullptr)->close();
   board_.end_epoch(lost);
@@ -188,13 +188,13 @@ void Cluster::take_down(std::string cause, std::string_view lost) {
   take_own_failure();
 }
 
-void Cluster::report(Outage outage) {
+void Pipeline::report(Outage outage) {
   if (outage.reason == outage_.reason && outage.is_stuck == outage_.is_stuck) return;
   listener_.on_outage(outage_ = std::move(outage));
 }
 
 /// Those whose name no longer stands for them are used only if they are needed.
-Layout Cluster::place(const Roll& roll) {
+Layout Pipeline::place(const Membership& roll) {
   try {
     return placer_.place(staying(roll));
   } catch (const WorkerLost&) {
@@ -205,19 +205,19 @@ Layout Cluster::place(const Roll& roll) {
   }
 }
 
-Outage Cluster::explain_shortfall(const Roll& roll) const {
+Outage Pipeline::explain_shortfall(const Membership& roll) const {
   std::string missing;
-  for (const Absentee& one : roll.absent)
+  for (const MissingWorker& one : roll.absent)
     missing += fmt::format("the worker {} is missing ({}), ", one.name, one.why.reason);
-  const std::vector<Contact> there = staying(roll, true);
-  if (missing.empty() && std::ranges::count(there, lost_, &Contact::name) > 0)
+  const std::vector<Peer> there = staying(roll, true);
+  if (missing.empty() && std::ranges::count(there, lost_, &Peer::name) > 0)
     return {"the workers are back, but " + shortfall_, true};
   // One whose name no longer lists it is not even absent.
   return {(missing.empty() ? cause_ + ", " : missing) + "and the rest cannot hold the model", true};
 }
 
-void Cluster::rebuild(const std::stop_token& stop) {
-  const Roll roll = roster_.settled_roll(stop);
+void Pipeline::rebuild(const std::stop_token& stop) {
+  const Membership roll = roster_.settled_roll(stop);
   if (stop.stop_requested()) return;
   dismiss(roll);
   const Sessions sessions = sessions_of(staying(roll, true));
@@ -233,12 +233,12 @@ void Cluster::rebuild(const std::stop_token& stop) {
     if (stop.stop_requested()) return;
     log::warning("{}; planning again", lost.what());
     if (++failed_attempts_ >= kAttemptsBeforeStuck) report({lost.what(), true});
-    bell_.ring();
+    changes_.notify();
   } catch (const std::exception& error) {
     if (layout) {
       log::error("cannot assemble a ring: {}", error.what());
       report({fmt::format("{}, and no new ring can be assembled: {}", cause_, error.what()), true});
-      return rest(5s, stop);
+      return sleep_for(5s, stop);
     }
     log::error("waiting for workers, since {}", error.what());
     considered_ = sessions;
@@ -247,30 +247,30 @@ void Cluster::rebuild(const std::stop_token& stop) {
   }
 }
 
-bool Cluster::is_seated(const Contact& worker) {
-  return ring_ && std::ranges::any_of(ring_->seats(), [&](const Seat& seat) {
-           return seat.worker.remote == worker.remote;
+bool Pipeline::is_seated(const Peer& worker) {
+  return ring_ && std::ranges::any_of(ring_->seats(), [&](const WorkerStage& seat) {
+           return seat.worker.session == worker.session;
          });
 }
 
-void Cluster::dismiss(const Roll& roll) {
-  for (const Contact& worker : roll.present) {
-    if (!is_seated(worker) && (worker.remote->is_leaving() || (worker.is_unlisted && ring_)))
-      worker.remote->release();
+void Pipeline::dismiss(const Membership& roll) {
+  for (const Peer& worker : roll.present) {
+    if (!is_seated(worker) && (worker.session->is_leaving() || (worker.is_unlisted && ring_)))
+      worker.session->release();
   }
 }
 
 /// Takes workers in, and moves off those that are leaving, once that costs no replay.
-void Cluster::consider_change(const std::stop_token& stop) {
-  const Roll roll = roster_.roll();
+void Pipeline::consider_change(const std::stop_token& stop) {
+  const Membership roll = roster_.roll();
   dismiss(roll);
-  const std::vector<Contact> wanted = staying(roll);
+  const std::vector<Peer> wanted = staying(roll);
   if (considered_ != sessions_of(wanted)) {
     considered_ = sessions_of(wanted);
     wants_change_ = prepare_change(wanted, stop);
   }
   const auto leaver = std::ranges::find_if(
-      ring_->seats(), [](const Seat& seat) { return seat.worker.remote->is_leaving(); });
+      ring_->seats(), [](const WorkerStage& seat) { return seat.worker.session->is_leaving(); });
   const bool has_leaver = leaver != ring_->seats().end();
   wants_change_ |= has_leaver;
   if (!wants_change_ || ring_->is_broken() ||
@@ -283,9 +283,9 @@ void Cluster::consider_change(const std::stop_token& stop) {
 
 /// Whether these workers make another ring. If so, they have fetched its layers, while the present
 /// one went on serving.
-bool Cluster::prepare_change(const std::vector<Contact>& wanted, const std::stop_token& stop) {
-  const auto is_new = [&](const Contact& one) { return !is_seated(one) && !one.has_failed; };
-  const bool loses_one = std::ranges::count_if(wanted, [&](const Contact& one) {
+bool Pipeline::prepare_change(const std::vector<Peer>& wanted, const std::stop_token& stop) {
+  const auto is_new = [&](const Peer& one) { return !is_seated(one) && !one.has_failed; };
+  const bool loses_one = std::ranges::count_if(wanted, [&](const Peer& one) {
                            return is_seated(one);
                          }) < std::ssize(ring_->seats());
   if (!loses_one && std::ranges::none_of(wanted, is_new)) return false;

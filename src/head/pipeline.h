@@ -22,7 +22,7 @@ struct Outage {
 
 /// Keeps a ring going over whichever workers there are. A thread of its own mends broken links and,
 /// when that is not enough or the workers change, begins a new epoch with a new ring.
-class Cluster {
+class Pipeline {
  public:
   /// Called on the cluster's threads. No step of an earlier ring comes after `on_ring`.
   struct Listener {
@@ -33,38 +33,39 @@ class Cluster {
   };
 
   /// Waits for the workers, and assembles the first ring. `model` must outlive the cluster.
-  Cluster(const ModelFile& model, const ModelFile* draft, EngineOptions options, Listener listener);
-  ~Cluster() { close(); }
+  Pipeline(const ModelFile& model, const ModelFile* draft, EngineOptions options,
+           Listener listener);
+  ~Pipeline() { close(); }
 
   /// These are the same in every epoch.
   const StageLimits& limits() const { return limits_; }
-  const PoolLimits& pool() const { return pool_; }
+  const KvPoolLimits& pool() const { return pool_; }
   int widest_row() const { return widest_row_; }
   HeadStage& head() { return head_; }
 
   /// Returns the first ring, and starts looking after it.
   std::shared_ptr<Ring> start();
   /// Tells what a new epoch would cost now. For any thread.
-  void note_load(bool is_idle, std::chrono::duration<double> replay_time);
+  void note_load(bool is_idle, std::chrono::duration<double> recompute_time);
   /// Fills in the stages and the workers. For any thread.
   void describe(EngineStatus& status) const { board_.describe(roster_.roll(), status); }
   /// Afterwards the listener is not called, and no chore runs.
   void close();
 
  private:
-  using Sessions = std::vector<std::shared_ptr<RemoteStage>>;
+  using Sessions = std::vector<std::shared_ptr<WorkerSession>>;
 
-  Assembler assembler(const Layout& layout, std::function<bool()> is_needless);
+  StageLoader assembler(const Layout& layout, std::function<bool()> is_needless);
   void assemble(const Layout& layout, const std::stop_token& stop);
   void supervise(const std::stop_token& stop);
   void rebuild(const std::stop_token& stop);
-  Outage explain_shortfall(const Roll& roll) const;
-  Layout place(const Roll& roll);
+  Outage explain_shortfall(const Membership& roll) const;
+  Layout place(const Membership& roll);
   void mend(const std::stop_token& stop);
   void consider_change(const std::stop_token& stop);
-  bool prepare_change(const std::vector<Contact>& wanted, const std::stop_token& stop);
-  void dismiss(const Roll& roll);
-  bool is_seated(const Contact& worker);
+  bool prepare_change(const std::vector<Peer>& wanted, const std::stop_token& stop);
+  void dismiss(const Membership& roll);
+  bool is_seated(const Peer& worker);
   void take_down(std::string cause, std::string_view lost = {});
   void report(Outage outage);
   std::string take_own_failure();
@@ -72,13 +73,13 @@ class Cluster {
   const ModelFile& model_;
   EngineOptions options_;
   const Listener listener_;
-  Bell bell_;
+  EventCount changes_;
   Placer placer_;
-  Roster roster_;
+  WorkerPool roster_;
   StageLimits limits_;
-  PoolLimits pool_;
+  KvPoolLimits pool_;
   int widest_row_ = 0;
-  StatusBoard board_;
+  PipelineStatus board_;
   /// `max()` while there are requests.
   std::atomic<Clock::time_point> idle_since_ = Clock::now();
   std::mutex failure_mutex_;

@@ -20,11 +20,11 @@ std::string describe_offload(const PlannedStage& stage) {
 
 }  // namespace
 
-double StatusBoard::Totals::share_at(Clock::time_point now) const {
+double PipelineStatus::Totals::share_at(Clock::time_point now) const {
   return share * std::exp(-in_seconds(now - updated) / kFadeSeconds);
 }
 
-void StatusBoard::begin_epoch(const Layout& layout, const std::vector<Seat>& seats) {
+void PipelineStatus::begin_epoch(const Layout& layout, const std::vector<WorkerStage>& seats) {
   const bool uses_all = layout.plan.stages.size() == layout.machines.size();
   for (const std::string& note : layout.plan.notes)
     log::write(uses_all ? log::Level::kInfo : log::Level::kWarning, note);
@@ -42,7 +42,7 @@ void StatusBoard::begin_epoch(const Layout& layout, const std::vector<Seat>& sea
     stages_.back().memory_bytes = static_cast<std::uint64_t>(fit.ram_bytes + fit.gpu_bytes);
     stages_.back().memory_limit_bytes =
         offered.ram_bytes + (offered.gpu_shares_ram ? 0 : offered.gpu_bytes);
-    addresses_.push_back(i < seats.size() ? seats[i].worker.remote->address() : Address());
+    addresses_.push_back(i < seats.size() ? seats[i].worker.session->address() : Address());
     log::info("{} has layers [{}, {}), {}, on {}{}", machine.name, slice.layers.begin,
               slice.layers.end, format_bytes(slice.bytes.size()), machine.capacity.description,
               describe_offload(layout.plan.stages[i]));
@@ -51,7 +51,7 @@ void StatusBoard::begin_epoch(const Layout& layout, const std::vector<Seat>& sea
   if (++epoch_ > 1) log::info("the ring of epoch {} is ready", epoch_);
 }
 
-void StatusBoard::note_relays(const std::vector<Seat>& seats) {
+void PipelineStatus::note_relays(const std::vector<WorkerStage>& seats) {
   for (std::size_t i = 0; i + 1 < seats.size(); ++i) {
     if (!std::exchange(stages_[i].is_relayed, seats[i].is_relayed) && seats[i].is_relayed) {
       log::warning("{} cannot reach {}, so the head relays", seats[i].worker.name,
@@ -60,25 +60,25 @@ void StatusBoard::note_relays(const std::vector<Seat>& seats) {
   }
 }
 
-void StatusBoard::end_epoch(std::string_view lost) {
+void PipelineStatus::end_epoch(std::string_view lost) {
   const std::scoped_lock lock(mutex_);
   if (!lost.empty()) ++losses_;
   for (StageStatus& stage : stages_) stage.state = stage.address == lost ? "lost" : "stopped";
 }
 
-void StatusBoard::count_mending(const std::vector<Seat>& seats) {
+void PipelineStatus::count_mending(const std::vector<WorkerStage>& seats) {
   log::info("a link broke and is mended; the ring goes on where it was");
   const std::scoped_lock lock(mutex_);
   ++mendings_;
   note_relays(seats);
 }
 
-void StatusBoard::count_bytes(const Contact& worker, std::uint64_t bytes) {
+void PipelineStatus::count_bytes(const Peer& worker, std::uint64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  totals_[worker.remote->address()].bytes += bytes;
+  totals_[worker.session->address()].bytes += bytes;
 }
 
-void StatusBoard::count_step(const Step& step) {
+void PipelineStatus::count_step(const Step& step) {
   const std::scoped_lock lock(mutex_);
   const Clock::time_point now = Clock::now();
   for (std::size_t i = 0; i < std::min(step.times.size(), addresses_.size()); ++i) {
@@ -90,7 +90,7 @@ void StatusBoard::count_step(const Step& step) {
   }
 }
 
-void StatusBoard::describe(const Roll& roll, EngineStatus& status) const {
+void PipelineStatus::describe(const Membership& roll, EngineStatus& status) const {
   const std::scoped_lock lock(mutex_);
   status.epoch = epoch_;
   status.links_mended = mendings_;
@@ -104,17 +104,17 @@ void StatusBoard::describe(const Roll& roll, EngineStatus& status) const {
     status.stages[i].busy_share = std::min(1.0, totals->second.share_at(Clock::now()));
   }
   const bool serves = stages_.back().state == "ready";
-  for (const Contact& worker : roll.present) {
-    const bool is_leaving = worker.is_unlisted || worker.remote->is_leaving();
-    const auto seat = std::ranges::find(addresses_, worker.remote->address());
+  for (const Peer& worker : roll.present) {
+    const bool is_leaving = worker.is_unlisted || worker.session->is_leaving();
+    const auto seat = std::ranges::find(addresses_, worker.session->address());
     const bool is_stage = serves && seat != addresses_.end();
-    if (const std::optional<Clock::duration> trip = worker.remote->round_trip(); trip && is_stage)
+    if (const std::optional<Clock::duration> trip = worker.session->round_trip(); trip && is_stage)
       status.stages[seat - addresses_.begin()].link_time = (*trip / 2) + added_delay_;
     status.workers.push_back({worker.name, is_leaving ? "leaving"
                                            : is_stage ? "serving"
                                                       : "spare"});
   }
-  for (const Absentee& worker : roll.absent)
+  for (const MissingWorker& worker : roll.absent)
     status.workers.push_back({worker.name, "missing", worker.why.reason});
 }
 

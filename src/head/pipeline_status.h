@@ -11,16 +11,16 @@ namespace baton {
 
 /// What the cluster tells the world about its stages and workers: in the status, and in the log.
 /// For any thread.
-class StatusBoard {
+class PipelineStatus {
  public:
-  void begin_epoch(const Layout& layout, const std::vector<Seat>& seats);
+  void begin_epoch(const Layout& layout, const std::vector<WorkerStage>& seats);
   /// `lost` is the name of the stage that ended it, if one did.
   void end_epoch(std::string_view lost);
-  void count_mending(const std::vector<Seat>& seats);
-  void count_bytes(const Contact& worker, std::uint64_t bytes);
+  void count_mending(const std::vector<WorkerStage>& seats);
+  void count_bytes(const Peer& worker, std::uint64_t bytes);
   void count_step(const Step& step);
 
-  void describe(const Roll& roll, EngineStatus& status) const;
+  void describe(const Membership& roll, EngineStatus& status) const;
 
  private:
   struct Totals {
@@ -33,7 +33,7 @@ class StatusBoard {
     double share_at(Clock::time_point now) const;
   };
 
-  void note_relays(const std::vector<Seat>& seats);
+  void note_relays(const std::vector<WorkerStage>& seats);
 
   mutable std::mutex mutex_;
   int epoch_ = 0;

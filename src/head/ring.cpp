@@ -30,13 +30,13 @@ class Ring::Hop {
   std::jthread watcher;
 };
 
-Ring::Ring(const ModelFile& model, HeadStage& head, const Dialer& dialer, Bell& bell,
-           std::vector<Seat> seats, Cut last_cut)
+Ring::Ring(const ModelFile& model, HeadStage& head, const Dialer& dialer, EventCount& changes,
+           std::vector<WorkerStage> seats, Cut last_cut)
     : input_(model),
       last_cut_(std::move(last_cut)),
       head_(head),
       dialer_(dialer),
-      bell_(bell),
+      changes_(changes),
       seats_(std::move(seats)),
       stages_(static_cast<int>(seats_.size()) + 1) {}
 
@@ -47,7 +47,7 @@ void Ring::submit(Step step, bool awaits_verdicts) {
   if (is_closed_) return;
   input_.follow(step);
   head_.expect(step, awaits_verdicts);
-  step.settled = returned_;
+  step.returned = returned_;
   step.number = submitted_++;
   stages_ == 1 ? head_.push(std::move(step)) : outbox_.push(std::move(step));
 }
@@ -59,19 +59,19 @@ void Ring::conclude(std::span<const NeedlessRow> needless, std::int64_t steps) {
   head_.acknowledge(steps);
 }
 
-void Ring::connect(Detours& detours, const std::stop_token& stop) {
+void Ring::connect(UnreachablePairs& unreachable, const std::stop_token& stop) {
   // From the back, so that no worker waits for one that the head is about to find frozen.
   for (std::size_t i = seats_.size(); i-- > 0;) {
-    RemoteStage& worker = *seats_[i].worker.remote;
+    WorkerSession& worker = *seats_[i].worker.session;
     if (i + 1 == seats_.size()) {
       worker.link(std::nullopt, 0);
       continue;
     }
-    const Address& next = seats_[i + 1].worker.remote->address();
-    const bool tries = !detours.has(worker.address(), next);
+    const Address& next = seats_[i + 1].worker.session->address();
+    const bool tries = !unreachable.has(worker.address(), next);
     seats_[i].is_relayed =
         !worker.link(tries ? std::optional(next) : std::nullopt, seats_[i + 1].ticket);
-    if (tries && seats_[i].is_relayed) detours.add(worker.address(), next);
+    if (tries && seats_[i].is_relayed) unreachable.add(worker.address(), next);
   }
   for (std::size_t to = 0; to <= seats_.size() && !seats_.empty(); ++to) {
     if (to == 0 || to == seats_.size() || seats_[to - 1].is_relayed)
@@ -84,13 +84,13 @@ std::unique_ptr<Ring::Hop> Ring::open_hop(std::size_t to, const std::stop_token&
   const auto give_up = [&](std::size_t seat) {
     note_break(seat);
     throw WorkerLost(fmt::format("the worker {} takes no steps", seats_[seat].worker.name),
-                     Ending::Kind::kUnreachable);
+                     Disconnect::Kind::kUnreachable);
   };
   const auto patience = std::max<Clock::duration>(dialer_.silence, std::chrono::seconds(2));
   auto hop = std::make_unique<Hop>();
   std::int64_t first = returned_;
   if (to < seats_.size()) {
-    hop->to = std::make_unique<StepSender>(seats_[to].worker.remote->address(), dialer_);
+    hop->to = std::make_unique<StepSender>(seats_[to].worker.session->address(), dialer_);
     first = hop->to->open(seats_[to].ticket, patience, stop).value_or(-1);
     if (first < 0) give_up(to);
     hop->watcher = std::jthread([this, to, &sender = *hop->to](const std::stop_token& stopped) {
@@ -99,7 +99,7 @@ std::unique_ptr<Ring::Hop> Ring::open_hop(std::size_t to, const std::stop_token&
     });
   }
   if (to > 0) {
-    hop->from = std::make_unique<StepReceiver>(seats_[to - 1].worker.remote->address(), dialer_);
+    hop->from = std::make_unique<StepReceiver>(seats_[to - 1].worker.session->address(), dialer_);
     if (!hop->from->open(seats_[to - 1].ticket, first, patience, stop)) give_up(to - 1);
   }
 
@@ -119,11 +119,11 @@ std::unique_ptr<Ring::Hop> Ring::open_hop(std::size_t to, const std::stop_token&
     }
   };
   hop->carrier = std::jthread(
-      [this, seat, carry, remote = seats_[seat].worker.remote](const std::stop_token& stopped) {
+      [this, seat, carry, session = seats_[seat].worker.session](const std::stop_token& stopped) {
         try {
           carry(stopped);
         } catch (const std::exception& error) {
-          remote->hang_up({Ending::Kind::kFailed, error.what()});
+          session->hang_up({Disconnect::Kind::kFailed, error.what()});
         }
         if (!stopped.stop_requested()) note_break(seat);
       });
@@ -149,26 +149,26 @@ void Ring::finish(Step step) {
 void Ring::note_break(std::size_t seat) {
   std::size_t none = kNoSeat;
   broken_at_.compare_exchange_strong(none, seat);
-  bell_.ring();
+  changes_.notify();
 }
 
 bool Ring::is_broken() const {
-  return broken_at_ != kNoSeat || std::ranges::any_of(seats_, [](const Seat& seat) {
-           return seat.worker.remote->ending() || seat.worker.remote->link_break();
+  return broken_at_ != kNoSeat || std::ranges::any_of(seats_, [](const WorkerStage& seat) {
+           return seat.worker.session->ending() || seat.worker.session->link_break();
          });
 }
 
-void Ring::disconnect(Detours& detours) {
+void Ring::disconnect(UnreachablePairs& unreachable) {
   const bool was_connected = hops_.size() > 1 && !hops_.back()->to;
   hops_.clear();
   std::size_t culprit = broken_at_.exchange(kNoSeat);
   for (std::size_t i = 0; i < seats_.size(); ++i) {
-    const RemoteStage& worker = *seats_[i].worker.remote;
+    const WorkerSession& worker = *seats_[i].worker.session;
     if (worker.ending()) culprit = i;
     const std::optional<bool> by_silence = worker.link_break();
     if (!by_silence || i + 1 == seats_.size()) continue;
     if (*by_silence || strikes_ > 1)
-      detours.add(worker.address(), seats_[i + 1].worker.remote->address());
+      unreachable.add(worker.address(), seats_[i + 1].worker.session->address());
   }
   const bool is_stuck = std::exchange(returned_at_break_, returned_) == returned_ &&
                         (!was_connected || submitted_ > returned_);
@@ -177,7 +177,7 @@ void Ring::disconnect(Detours& detours) {
 }
 
 void Ring::blame(std::size_t seat) {
-  seats_[seat].worker.remote->hang_up({Ending::Kind::kFailed, "its links keep breaking"});
+  seats_[seat].worker.session->hang_up({Disconnect::Kind::kFailed, "its links keep breaking"});
 }
 
 void Ring::close() {

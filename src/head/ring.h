@@ -14,8 +14,8 @@
 namespace baton {
 
 /// A worker's place in one epoch's ring.
-struct Seat {
-  Contact worker;
+struct WorkerStage {
+  Peer worker;
   /// Whoever sends it steps, or fetches them, must name this.
   std::uint64_t ticket = 0;
   /// The head passes its steps on to the next worker.
@@ -24,7 +24,7 @@ struct Seat {
 
 /// The pairs of workers of which the first has lately failed to reach the second. Trying again may
 /// take seconds, which a recovery does not have.
-class Detours {
+class UnreachablePairs {
  public:
   void add(const Address& from, const Address& to) { noted_[{from, to}] = Clock::now(); }
   bool has(const Address& from, const Address& to) const {
@@ -40,10 +40,10 @@ class Detours {
 /// so none can wait for another. Links can be made again without losing or repeating a step.
 class Ring {
  public:
-  /// All but `seats` and the cut before the head must outlive `close`. `bell` rings when a link
+  /// All but `seats` and the cut before the head must outlive `close`. `changes` rings when a link
   /// breaks.
-  Ring(const ModelFile& model, HeadStage& head, const Dialer& dialer, Bell& bell,
-       std::vector<Seat> seats, Cut last_cut);
+  Ring(const ModelFile& model, HeadStage& head, const Dialer& dialer, EventCount& changes,
+       std::vector<WorkerStage> seats, Cut last_cut);
   ~Ring();
 
   // For the generation loop. They never block, and do nothing once the ring is closed.
@@ -55,12 +55,12 @@ class Ring {
 
   // For the one thread that looks after the ring.
   /// A seat's session may be replaced while the ring is not connected.
-  std::vector<Seat>& seats() { return seats_; }
+  std::vector<WorkerStage>& seats() { return seats_; }
   /// Makes every link, direct if it can be. Throws `WorkerLost`.
-  void connect(Detours& detours, const std::stop_token& stop);
+  void connect(UnreachablePairs& unreachable, const std::stop_token& stop);
   /// Whether a link or a session has broken since then.
   bool is_broken() const;
-  void disconnect(Detours& detours);
+  void disconnect(UnreachablePairs& unreachable);
   void close();
 
  private:
@@ -75,8 +75,8 @@ class Ring {
   const Cut last_cut_;
   HeadStage& head_;
   const Dialer& dialer_;
-  Bell& bell_;
-  std::vector<Seat> seats_;
+  EventCount& changes_;
+  std::vector<WorkerStage> seats_;
   const int stages_;
 
   std::mutex mutex_;

@@ -10,40 +10,40 @@
 
 namespace baton {
 
-Assembler::Assembler(const ModelFile& model, const EngineOptions& options, const Layout& layout,
-                     Hooks hooks)
+StageLoader::StageLoader(const ModelFile& model, const EngineOptions& options, const Layout& layout,
+                         Hooks hooks)
     : model_(model), options_(options), layout_(layout), hooks_(std::move(hooks)) {
   for (const PlannedStage& stage : layout.plan.stages) {
     if (stage.machine < layout.workers.size()) seats_.push_back({layout.workers[stage.machine]});
   }
 }
 
-std::vector<Seat> Assembler::load(OwnSlice& own) {
-  std::vector<Seat> seats = seats_;
-  for (Seat& seat : seats) seat.ticket = draw_number();
+std::vector<WorkerStage> StageLoader::load(OwnSlice& own) {
+  std::vector<WorkerStage> seats = seats_;
+  for (WorkerStage& seat : seats) seat.ticket = draw_number();
   load_all(seats, &own);
   return seats;
 }
 
-void Assembler::prefetch() { load_all(seats_, nullptr); }
+void StageLoader::prefetch() { load_all(seats_, nullptr); }
 
-void Assembler::tell(const Progress& progress) const {
+void StageLoader::tell(const Progress& progress) const {
   if (hooks_.on_progress) hooks_.on_progress(progress);
 }
 
-void Assembler::check_needed() const {
+void StageLoader::check_needed() const {
   if (hooks_.is_needless()) throw WorkerLost("the loading was called off", {});
 }
 
 /// libllama counts prediction layers too, which the plan keeps with the output layer.
-Offload Assembler::offload_of(std::size_t stage) const {
+Offload StageLoader::offload_of(std::size_t stage) const {
   const PlannedStage& planned = layout_.plan.stages[stage];
   const int extra = layout_.slices[stage].layers.size() - planned.layers.size();
   return {planned.fit.gpu_layers + (planned.fit.gpu_layers > 0 ? extra : 0),
           planned.fit.cpu_expert_layers};
 }
 
-void Assembler::load_own(OwnSlice& own) const {
+void StageLoader::load_own(OwnSlice& own) const {
   const CheckedSlice& slice = layout_.slices.back();
   const Offload offload = offload_of(seats_.size());
   if (own.stage && own.layers == slice.layers && own.offload == offload) return own.stage->clear();
@@ -55,8 +55,8 @@ void Assembler::load_own(OwnSlice& own) const {
   });
 }
 
-void Assembler::load_all(const std::vector<Seat>& seats, OwnSlice* own) {
-  std::vector<const Patchwork*> slices(seats.size());
+void StageLoader::load_all(const std::vector<WorkerStage>& seats, OwnSlice* own) {
+  std::vector<const CompositeSource*> slices(seats.size());
   for (std::size_t i = 0; i < seats.size(); ++i) slices[i] = &layout_.slices[i].bytes;
   const auto on_hashed = [&](const Progress& progress) {
     check_needed();
@@ -75,7 +75,7 @@ void Assembler::load_all(const std::vector<Seat>& seats, OwnSlice* own) {
   Progress transfer{"Sending layers to the workers"};
   const auto load_worker = [&](std::size_t i) {
     const CheckedSlice& slice = layout_.slices[i];
-    seats[i].worker.remote->load(
+    seats[i].worker.session->load(
         {slice.layers, manifests[i], slice.cuts, layout_.limits, offload_of(i), layout_.link,
          model_.main_layers(), slice.fingerprint, std::string(llama_build())},
         seats[i].ticket, slice.bytes, [&](std::uint64_t wanted, std::uint64_t sent) {
@@ -113,7 +113,7 @@ void Assembler::load_all(const std::vector<Seat>& seats, OwnSlice* own) {
     }
   }
   for (std::size_t i = 0; i < seats.size(); ++i) {
-    if (is_busy[i]) seats[i].worker.remote->hang_up();
+    if (is_busy[i]) seats[i].worker.session->hang_up();
   }
   lock.unlock();
   loaders.clear();

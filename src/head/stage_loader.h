@@ -21,22 +21,22 @@ struct OwnSlice {
 
 /// Gets a layout's layers to its stages, all at once. If one stage fails, the others are called
 /// off and its error is thrown.
-class Assembler {
+class StageLoader {
  public:
   struct Hooks {
     ProgressCallback on_progress;
     /// That many bytes have gone to the worker.
-    std::function<void(const Contact&, std::uint64_t)> on_sent;
+    std::function<void(const Peer&, std::uint64_t)> on_sent;
     /// It is asked every so often. True calls everything off, with a `WorkerLost`.
     std::function<bool()> is_needless;
   };
 
   /// The first three must outlive it.
-  Assembler(const ModelFile& model, const EngineOptions& options, const Layout& layout,
-            Hooks hooks);
+  StageLoader(const ModelFile& model, const EngineOptions& options, const Layout& layout,
+              Hooks hooks);
 
   /// A stage that already holds its slice, as `own` may, only empties its KV cache.
-  std::vector<Seat> load(OwnSlice& own);
+  std::vector<WorkerStage> load(OwnSlice& own);
   /// Only fills the workers' layer caches, which disturbs no ring.
   void prefetch();
 
@@ -45,14 +45,14 @@ class Assembler {
   void check_needed() const;
   Offload offload_of(std::size_t stage) const;
   void load_own(OwnSlice& own) const;
-  void load_all(const std::vector<Seat>& seats, OwnSlice* own);
+  void load_all(const std::vector<WorkerStage>& seats, OwnSlice* own);
 
   const ModelFile& model_;
   const EngineOptions& options_;
   const Layout& layout_;
   const Hooks hooks_;
   /// Without tickets.
-  std::vector<Seat> seats_;
+  std::vector<WorkerStage> seats_;
 };
 
 }  // namespace baton

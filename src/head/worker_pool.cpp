@@ -16,19 +16,19 @@ constexpr auto kLookUpEvery = 1s;
 constexpr auto kLeastPatience = 400ms;
 constexpr auto kFailureRemembered = 10min;
 
-Clock::duration pause_after(Ending::Kind ending, bool is_awaited, int failures) {
-  if (ending == Ending::Kind::kFailed) return std::min(30s, 1s * (1 << std::min(failures, 5)));
-  if (ending == Ending::Kind::kRefused || ending == Ending::Kind::kDuplicate) return 2s;
+Clock::duration pause_after(Disconnect::Kind ending, bool is_awaited, int failures) {
+  if (ending == Disconnect::Kind::kFailed) return std::min(30s, 1s * (1 << std::min(failures, 5)));
+  if (ending == Disconnect::Kind::kRefused || ending == Disconnect::Kind::kDuplicate) return 2s;
   return is_awaited ? 20ms : 200ms;
 }
 
 }  // namespace
 
-Roster::Roster(const std::vector<std::string>& workers, Dialer dialer, Bell& bell)
+WorkerPool::WorkerPool(const std::vector<std::string>& workers, Dialer dialer, EventCount& changes)
     : grpc_(workers.empty() ? nullptr : keep_grpc_running()),
       dialer_(std::move(dialer)),
       head_(draw_number()),
-      bell_(bell) {
+      changes_(changes) {
   for (const std::string& text : workers) {
     const Address address = Address::parse(text);
     if (std::ranges::count(entries_, address, &Entry::address) > 0)
@@ -39,19 +39,19 @@ Roster::Roster(const std::vector<std::string>& workers, Dialer dialer, Bell& bel
     resolvers_.emplace_back([this, i](const std::stop_token& stop) {
       do {
         look_up(i);
-        rest(entries_[i].address.is_numeric() ? 1h : kLookUpEvery, stop);
+        sleep_for(entries_[i].address.is_numeric() ? 1h : kLookUpEvery, stop);
       } while (!stop.stop_requested());
     });
   }
 }
 
-Roster::~Roster() {
+WorkerPool::~WorkerPool() {
   resolvers_.clear();
   for (Member& member : members_) member.keeper.request_stop();
   for (Member& member : members_) member.keeper = {};
 }
 
-bool Roster::may_grow() const {
+bool WorkerPool::may_grow() const {
   const std::scoped_lock lock(mutex_);
   return std::ranges::any_of(members_, [&](const Member& member) {
     const Entry& entry = entries_[member.entry];
@@ -59,7 +59,7 @@ bool Roster::may_grow() const {
   });
 }
 
-void Roster::look_up(std::size_t entry) {
+void WorkerPool::look_up(std::size_t entry) {
   std::vector<Address> found;
   std::string problem;
   try {
@@ -92,76 +92,76 @@ void Roster::look_up(std::size_t entry) {
     member.keeper =
         std::jthread([this, &member](const std::stop_token& stop) { keep(member, stop); });
   }
-  bell_.ring();
+  changes_.notify();
 }
 
-void Roster::keep(Member& member, const std::stop_token& stop) {
+void WorkerPool::keep(Member& member, const std::stop_token& stop) {
   Clock::time_point patience_ends;
   int failures = 0;
   const Address& given = entries_[member.entry].address;
   const std::string route =
       given.to_string() + (given.is_numeric() ? "" : " at " + member.address.host);
   while (!stop.stop_requested()) {
-    const auto remote = std::make_shared<RemoteStage>(member.address, dialer_, bell_);
-    const bool has_met = remote->greet(head_, route, stop);
-    if (has_met) hold(member, remote, stop);
-    const Ending ending = remote->ending().value_or(Ending{});
+    const auto session = std::make_shared<WorkerSession>(member.address, dialer_, changes_);
+    const bool has_met = session->greet(head_, route, stop);
+    if (has_met) hold(member, session, stop);
+    const Disconnect ending = session->ending().value_or(Disconnect{});
     const Clock::time_point now = Clock::now();
 
     std::unique_lock lock(mutex_);
     if (has_met) {
       const Clock::duration patience =
           std::min<Clock::duration>(kLeastPatience + extra_patience_.load(), dialer_.silence);
-      const bool is_gone = ending.kind == Ending::Kind::kFailed || remote->is_leaving();
+      const bool is_gone = ending.kind == Disconnect::Kind::kFailed || session->is_leaving();
       patience_ends = is_gone ? now : now + patience;
       // Unless it is turned away, an attempt may take as long as any other silence.
-      const bool may_take_long = !is_gone && ending.kind != Ending::Kind::kSilent;
+      const bool may_take_long = !is_gone && ending.kind != Disconnect::Kind::kSilent;
       member.awaited_until = may_take_long ? now + dialer_.silence : patience_ends;
     } else {
       member.awaited_until = std::min(member.awaited_until, patience_ends);
     }
-    if (ending.kind == Ending::Kind::kFailed) {
+    if (ending.kind == Disconnect::Kind::kFailed) {
       failures = now < member.failed_at + kFailureRemembered ? failures + 1 : 1;
-      member.failed_instance = remote->greeting().instance;
+      member.failed_instance = session->greeting().instance;
       member.failed_at = now;
     }
-    member.remote = nullptr;
+    member.session = nullptr;
     member.ending = ending;
     const bool is_awaited = now < member.awaited_until;
     const bool retires = member.is_retired = !member.is_listed && !is_awaited;
     lock.unlock();
-    bell_.ring();
+    changes_.notify();
     if (retires) return;
-    rest(pause_after(ending.kind, is_awaited, failures), stop);
+    sleep_for(pause_after(ending.kind, is_awaited, failures), stop);
   }
 }
 
 /// Until the session ends.
-void Roster::hold(Member& member, const std::shared_ptr<RemoteStage>& remote,
-                  const std::stop_token& stop) {
+void WorkerPool::hold(Member& member, const std::shared_ptr<WorkerSession>& session,
+                      const std::stop_token& stop) {
   {
     const std::scoped_lock lock(mutex_);
-    member.remote = remote;
+    member.session = session;
   }
-  bell_.ring();
+  changes_.notify();
   const auto wait = [&](const std::stop_token& until_stop, Clock::time_point deadline) {
-    for (std::uint64_t count = bell_.count();
-         !remote->ending() && !until_stop.stop_requested() && Clock::now() < deadline;
-         count = bell_.count()) {
-      bell_.wait(count, until_stop, std::min(deadline, Clock::now() + 1h));
+    for (std::uint64_t count = changes_.count();
+         !session->ending() && !until_stop.stop_requested() && Clock::now() < deadline;
+         count = changes_.count()) {
+      changes_.wait(count, until_stop, std::min(deadline, Clock::now() + 1h));
     }
   };
   wait(stop, Clock::time_point::max());
-  if (remote->ending()) return;
-  remote->release();
+  if (session->ending()) return;
+  session->release();
   wait({}, Clock::now() + 1s);
-  remote->hang_up();
+  session->hang_up();
 }
 
-void Roster::call_roll(std::size_t entry, Roll& roll) const {
+void WorkerPool::call_roll(std::size_t entry, Membership& roll) const {
   const Entry& own = entries_[entry];
-  std::vector<Contact> present;
-  std::vector<Absentee> absent;
+  std::vector<Peer> present;
+  std::vector<MissingWorker> absent;
   roll.awaits_first_try |= !own.was_looked_up;
   const auto members =
       std::ranges::count_if(members_, [&](const Member& one) { return one.entry == entry; });
@@ -169,52 +169,53 @@ void Roster::call_roll(std::size_t entry, Roll& roll) const {
     if (member.entry != entry) continue;
     const bool has_moved = members > 1 && !member.is_listed;
     const std::string name = (own.is_group || has_moved ? member.address : own.address).to_string();
-    const std::optional<Ending> ending = member.remote ? member.remote->ending() : member.ending;
-    if (member.remote && !ending) {
-      const bool has_failed = member.remote->greeting().instance == member.failed_instance &&
+    const std::optional<Disconnect> ending =
+        member.session ? member.session->ending() : member.ending;
+    if (member.session && !ending) {
+      const bool has_failed = member.session->greeting().instance == member.failed_instance &&
                               Clock::now() < member.failed_at + kFailureRemembered;
-      present.push_back({name, member.remote, !member.is_listed, has_failed});
+      present.push_back({name, member.session, !member.is_listed, has_failed});
       continue;
     }
     roll.awaits_first_try |= !ending;
-    roll.awaits_return |= member.remote || Clock::now() < member.awaited_until;
+    roll.awaits_return |= member.session || Clock::now() < member.awaited_until;
     if (member.is_listed)
-      absent.push_back({name, ending.value_or(Ending{.reason = "it has not answered yet"})});
+      absent.push_back({name, ending.value_or(Disconnect{.reason = "it has not answered yet"})});
   }
 
   // A pod keeps its name when its address changes, and so keeps its place and its layers.
-  std::ranges::sort(present, {}, [](const Contact& one) {
-    return std::tie(one.remote->greeting().host_name, one.remote->address());
+  std::ranges::sort(present, {}, [](const Peer& one) {
+    return std::tie(one.session->greeting().host_name, one.session->address());
   });
   // Of one worker's addresses, one that answered says the most.
   std::ranges::stable_sort(absent, std::greater(),
-                           [](const Absentee& one) { return one.why.kind; });
+                           [](const MissingWorker& one) { return one.why.kind; });
   if (!own.is_group) absent.resize(present.empty() ? std::min<std::size_t>(absent.size(), 1) : 0);
   if (present.empty() && absent.empty()) {
     absent.push_back({own.address.to_string(),
                       {.reason = own.problem.empty() ? "it has not answered yet" : own.problem}});
   }
-  for (Absentee& one : absent) {
+  for (MissingWorker& one : absent) {
     one.leaves_gap = present.empty();
     one.is_one_of_several = own.is_group;
-    if (one.leaves_gap || one.why.kind != Ending::Kind::kDuplicate) roll.absent.push_back(one);
+    if (one.leaves_gap || one.why.kind != Disconnect::Kind::kDuplicate) roll.absent.push_back(one);
   }
   roll.present.insert(roll.present.end(), present.begin(), present.end());
 }
 
-Roll Roster::roll() const {
+Membership WorkerPool::roll() const {
   const std::scoped_lock lock(mutex_);
-  Roll roll;
+  Membership roll;
   for (std::size_t i = 0; i < entries_.size(); ++i) call_roll(i, roll);
   return roll;
 }
 
-Roll Roster::settled_roll(const std::stop_token& stop) const {
+Membership WorkerPool::settled_roll(const std::stop_token& stop) const {
   while (true) {
-    const std::uint64_t count = bell_.count();
-    Roll now = roll();
+    const std::uint64_t count = changes_.count();
+    Membership now = roll();
     if (!now.awaits_return || stop.stop_requested()) return now;
-    bell_.wait(count, stop, Clock::now() + 10ms);
+    changes_.wait(count, stop, Clock::now() + 10ms);
   }
 }
 

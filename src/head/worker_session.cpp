@@ -28,8 +28,8 @@ bool mentions(const grpc::Status& status, std::string_view words) {
 
 std::string quote_worker(std::string_view text) { return printable(text.substr(0, 500)); }
 
-Ending explain_ending(const grpc::Status& status) {
-  using enum Ending::Kind;
+Disconnect explain_ending(const grpc::Status& status) {
+  using enum Disconnect::Kind;
   switch (status.error_code()) {
     case grpc::StatusCode::OK:
       return {kUnreachable, "it has left"};
@@ -69,37 +69,37 @@ double sane_speed(double speed) { return std::isnan(speed) ? 1 : std::clamp(spee
 
 }  // namespace
 
-class RemoteStage::Impl {
+class WorkerSession::Impl {
  public:
-  Impl(Address where, Dialer how, Bell& changes)
+  Impl(Address where, Dialer how, EventCount& changes)
       : address(std::move(where)),
         dialer(std::move(how)),
-        bell(changes),
+        changes(changes),
         channel(open_channel(address, dialer)),
         stub(wire::Worker::NewStub(channel)) {}
 
   /// The first ending stands.
-  void end(Ending why) {
+  void end(Disconnect why) {
     {
       const std::scoped_lock lock(mutex);
       if (!ending) ending = std::move(why);
     }
     call.cancel();
     answers.close();
-    bell.ring();
+    changes.notify();
   }
 
   void read_reports() {
     for (wire::Report report; call.read(report);) {
       if (report.has_failure()) {
-        end({Ending::Kind::kFailed, quote_worker(report.failure().message())});
+        end({Disconnect::Kind::kFailed, quote_worker(report.failure().message())});
       } else if (report.has_leaving() || report.has_link_break()) {
         const std::scoped_lock lock(mutex);
         if (report.has_leaving()) is_leaving = true;
         if (report.has_link_break()) link_break = report.link_break().was_silent();
-        bell.ring();
+        changes.notify();
       } else if (++unread > 2) {
-        end({Ending::Kind::kFailed, "it answers what it was not asked"});
+        end({Disconnect::Kind::kFailed, "it answers what it was not asked"});
       } else {
         if (const std::scoped_lock lock(mutex); report.has_linked()) link_break.reset();
         answers.push(std::exchange(report, {}));
@@ -109,7 +109,7 @@ class RemoteStage::Impl {
   }
 
   void keep_timing(const std::stop_token& stop) {
-    for (; !stop.stop_requested(); rest(3s, stop)) {
+    for (; !stop.stop_requested(); sleep_for(3s, stop)) {
       const std::optional<Clock::duration> time = time_echo(channel, 0, stop);
       const std::scoped_lock lock(mutex);
       if (ending) return;
@@ -126,14 +126,14 @@ class RemoteStage::Impl {
 
   [[noreturn]] void throw_ending() const {
     const std::scoped_lock lock(mutex);
-    const Ending why = ending.value_or(Ending{});
+    const Disconnect why = ending.value_or(Disconnect{});
     throw WorkerLost(fmt::format("cannot use the worker {}: {}", address.to_string(), why.reason),
                      why.kind);
   }
 
   const Address address;
   const Dialer dialer;
-  Bell& bell;
+  EventCount& changes;
   const std::shared_ptr<grpc::Channel> channel;
   const std::unique_ptr<wire::Worker::Stub> stub;
   TwoWayCall<wire::Order, wire::Report> call;
@@ -142,7 +142,7 @@ class RemoteStage::Impl {
   std::atomic<int> unread = 0;
 
   mutable std::mutex mutex;
-  std::optional<Ending> ending;
+  std::optional<Disconnect> ending;
   bool is_leaving = false;
   std::optional<bool> link_break;
   std::optional<Clock::duration> round_trip;
@@ -151,14 +151,15 @@ class RemoteStage::Impl {
   std::jthread timer;
 };
 
-RemoteStage::RemoteStage(const Address& address, const Dialer& dialer, Bell& bell)
-    : impl_(std::make_unique<Impl>(address, dialer, bell)) {}
+WorkerSession::WorkerSession(const Address& address, const Dialer& dialer, EventCount& changes)
+    : impl_(std::make_unique<Impl>(address, dialer, changes)) {}
 
-RemoteStage::~RemoteStage() { impl_->call.cancel(); }
+WorkerSession::~WorkerSession() { impl_->call.cancel(); }
 
-bool RemoteStage::greet(std::uint64_t head, const std::string& route, const std::stop_token& stop) {
+bool WorkerSession::greet(std::uint64_t head, const std::string& route,
+                          const std::stop_token& stop) {
   Impl& self = *impl_;
-  const Ending silence{Ending::Kind::kSilent, std::string(kSilentWorker)};
+  const Disconnect silence{Disconnect::Kind::kSilent, std::string(kSilentWorker)};
   const Reach reach = try_to_connect(*self.channel, std::max(self.dialer.silence, 2000ms), stop);
   if (reach == Reach::kNoAnswer) {
     self.end(silence);
@@ -176,9 +177,10 @@ bool RemoteStage::greet(std::uint64_t head, const std::string& route, const std:
     const grpc::Status status = self.call.finish();
     const bool lacks_key =
         !self.dialer.key && !mentions(status, "refused") && asks_for_key(self.address, stop);
-    self.end(lacks_key ? Ending{Ending::Kind::kRefused,
-                                "it has a cluster key; give the head the same with --cluster-key"}
-                       : explain_ending(status));
+    self.end(lacks_key
+                 ? Disconnect{Disconnect::Kind::kRefused,
+                              "it has a cluster key; give the head the same with --cluster-key"}
+                 : explain_ending(status));
     return false;
   }
 
@@ -193,7 +195,7 @@ bool RemoteStage::greet(std::uint64_t head, const std::string& route, const std:
   const wire::Welcome& welcome = first.front().welcome();
   if (const std::string ours = describe(this_version());
       welcome.version().protocol() != this_version().protocol()) {
-    self.end({Ending::Kind::kRefused,
+    self.end({Disconnect::Kind::kRefused,
               fmt::format("it has {}, but the head has {}; run one release everywhere",
                           quote_worker(describe(welcome.version())), ours)});
     return false;
@@ -203,34 +205,34 @@ bool RemoteStage::greet(std::uint64_t head, const std::string& route, const std:
   return true;
 }
 
-const Address& RemoteStage::address() const { return impl_->address; }
+const Address& WorkerSession::address() const { return impl_->address; }
 
-const RemoteStage::Greeting& RemoteStage::greeting() const { return impl_->greeting; }
+const WorkerSession::Greeting& WorkerSession::greeting() const { return impl_->greeting; }
 
-std::optional<Ending> RemoteStage::ending() const {
+std::optional<Disconnect> WorkerSession::ending() const {
   const std::scoped_lock lock(impl_->mutex);
   return impl_->ending;
 }
 
-bool RemoteStage::is_leaving() const {
+bool WorkerSession::is_leaving() const {
   const std::scoped_lock lock(impl_->mutex);
   return impl_->is_leaving;
 }
 
-std::optional<bool> RemoteStage::link_break() const {
+std::optional<bool> WorkerSession::link_break() const {
   const std::scoped_lock lock(impl_->mutex);
   return impl_->link_break;
 }
 
-void RemoteStage::hang_up(Ending ending) { impl_->end(std::move(ending)); }
+void WorkerSession::hang_up(Disconnect ending) { impl_->end(std::move(ending)); }
 
-void RemoteStage::unload() {
+void WorkerSession::unload() {
   wire::Order order;
   order.mutable_unload();
   impl_->call.write(order);
 }
 
-void RemoteStage::release() {
+void WorkerSession::release() {
   {
     const std::scoped_lock lock(impl_->mutex);
     impl_->is_leaving = true;
@@ -240,15 +242,15 @@ void RemoteStage::release() {
   impl_->call.write(order);
 }
 
-std::optional<Clock::duration> RemoteStage::round_trip() const {
+std::optional<Clock::duration> WorkerSession::round_trip() const {
   const std::scoped_lock lock(impl_->mutex);
   return impl_->round_trip;
 }
 
-std::optional<LinkSpeed> RemoteStage::measure_link() { return time_link(impl_->channel); }
+std::optional<LinkSpeed> WorkerSession::measure_link() { return time_link(impl_->channel); }
 
-std::optional<LinkSpeed> RemoteStage::measure(Capacity& capacity, bool afresh,
-                                              const std::optional<Address>& next) {
+std::optional<LinkSpeed> WorkerSession::measure(Capacity& capacity, bool afresh,
+                                                const std::optional<Address>& next) {
   wire::Order order;
   order.mutable_measure()->set_afresh(afresh);
   order.mutable_measure()->set_next_address(next ? next->to_string() : "");
@@ -262,8 +264,8 @@ std::optional<LinkSpeed> RemoteStage::measure(Capacity& capacity, bool afresh,
   return LinkSpeed{answer.link_seconds(), sane_speed(answer.link_bytes_per_second())};
 }
 
-void RemoteStage::load(const LoadOrder& order, std::uint64_t ticket, const ByteSource& slice,
-                       const std::function<void(std::uint64_t, std::uint64_t)>& on_transfer) {
+void WorkerSession::load(const LoadOrder& order, std::uint64_t ticket, const ByteSource& slice,
+                         const std::function<void(std::uint64_t, std::uint64_t)>& on_transfer) {
   const std::vector<Piece>& pieces = order.manifest.pieces;
   wire::Order message;
   encode(order, *message.mutable_load());
@@ -273,7 +275,7 @@ void RemoteStage::load(const LoadOrder& order, std::uint64_t ticket, const ByteS
     std::uint64_t wanted = 0;
     for (const std::uint32_t number : report.fetch().pieces()) {
       if (number >= pieces.size()) {
-        hang_up({Ending::Kind::kFailed, "it asks for a piece that does not exist"});
+        hang_up({Disconnect::Kind::kFailed, "it asks for a piece that does not exist"});
         impl_->throw_ending();
       }
       wanted += pieces[number].bytes;
@@ -288,7 +290,7 @@ void RemoteStage::load(const LoadOrder& order, std::uint64_t ticket, const ByteS
   }
 }
 
-bool RemoteStage::link(const std::optional<Address>& next, std::uint64_t next_ticket) {
+bool WorkerSession::link(const std::optional<Address>& next, std::uint64_t next_ticket) {
   wire::Order order;
   order.mutable_link()->set_next_address(next ? next->to_string() : "");
   order.mutable_link()->set_next_ticket(next_ticket);

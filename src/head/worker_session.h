@@ -8,8 +8,8 @@
 #include <string>
 
 #include "base/address.h"
-#include "base/bell.h"
 #include "base/capacity.h"
+#include "base/event_count.h"
 #include "base/file.h"
 #include "baton/error.h"
 #include "rpc/dialer.h"
@@ -18,7 +18,7 @@
 namespace baton {
 
 /// Why the head has no session with a worker.
-struct Ending {
+struct Disconnect {
   enum class Kind {
     /// The connection broke, or there never was one.
     kUnreachable,
@@ -38,13 +38,13 @@ struct Ending {
 
 /// An order was not carried out, because its session has ended.
 struct WorkerLost : Error {
-  WorkerLost(const std::string& message, Ending::Kind how)
+  WorkerLost(const std::string& message, Disconnect::Kind how)
       : Error(ErrorKind::kUnavailable, message), ending(how) {}
-  Ending::Kind ending;
+  Disconnect::Kind ending;
 };
 
 /// The head's end of one session with a worker. What the worker holds may outlive it.
-class RemoteStage {
+class WorkerSession {
  public:
   struct Greeting {
     /// Differs once the worker has been started again.
@@ -55,10 +55,10 @@ class RemoteStage {
     Capacity capacity;
   };
 
-  /// The address is numeric. `bell` rings whenever `ending`, `is_leaving` or `link_break` changes,
-  /// and must outlive the session.
-  RemoteStage(const Address& address, const Dialer& dialer, Bell& bell);
-  ~RemoteStage();
+  /// The address is numeric. `changes` rings whenever `ending`, `is_leaving` or `link_break`
+  /// changes, and must outlive the session.
+  WorkerSession(const Address& address, const Dialer& dialer, EventCount& changes);
+  ~WorkerSession();
 
   /// Makes one attempt to connect and to claim the worker for that head. It comes before all else.
   /// `route` differs for each way in which the head knows a worker.
@@ -68,7 +68,7 @@ class RemoteStage {
   const Address& address() const;
   const Greeting& greeting() const;
   /// Nothing while the session lasts.
-  std::optional<Ending> ending() const;
+  std::optional<Disconnect> ending() const;
   /// It has been told to stop, or has been released.
   bool is_leaving() const;
   /// If its link to the next worker has broken since `link`, whether that was by silence.
@@ -76,7 +76,7 @@ class RemoteStage {
   /// The latest that was timed, which happens every few seconds.
   std::optional<Clock::duration> round_trip() const;
   /// Ends the session, and so every order that waits. The worker keeps what it holds for a while.
-  void hang_up(Ending ending = {.reason = "the head hung up"});
+  void hang_up(Disconnect ending = {.reason = "the head hung up"});
   /// Has the worker free its slice. Neither of these waits for an answer.
   void unload();
   /// Has it free everything and end the session.

@@ -70,7 +70,8 @@ void add_engine_metrics(const EngineStatus& status, MetricList& list) {
   list.add("tokens_computed_total", "Tokens that have entered the ring.", status.tokens_computed);
   list.add("tokens_cached_total", "Prompt tokens that came from a cache.", status.tokens_cached);
   list.add("tokens_generated_total", "Tokens of output.", status.tokens_generated);
-  list.add("tokens_drafted_total", "Guesses that were sent round the ring.", status.tokens_drafted);
+  list.add("tokens_drafted_total", "Draft tokens that were sent round the ring.",
+           status.tokens_drafted);
   list.add("tokens_accepted_total", "Those of them that were right.", status.tokens_accepted);
   list.add("receipts_dropped_total", "Receipts lost to a slow or failing sink.",
            status.receipts_dropped);

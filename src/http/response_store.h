@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/recent.h"
+#include "base/lru_cache.h"
 
 namespace baton::http {
 
@@ -30,7 +30,7 @@ class ResponseStore {
   }
 
   std::mutex mutex_;
-  Recent<char> texts_{std::size_t{64} << 20, 16384};
+  LruCache<char> texts_{std::size_t{64} << 20, 16384};
 };
 
 }  // namespace baton::http

@@ -16,8 +16,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/types.h"
+#include "http/access_control.h"
 #include "http/dashboard.h"
-#include "http/door.h"
 #include "http/errors.h"
 #include "http/routes.h"
 #include "http/tls.h"
@@ -97,12 +97,12 @@ void tidy(const httplib::Request& constant) {
 }
 
 /// The library decodes `%41` in every header, so the keys must be decoded to match.
-DoorOptions with_decoded_keys(DoorOptions options) {
+AccessOptions with_decoded_keys(AccessOptions options) {
   for (std::string& key : options.api_keys) key = httplib::decode_path_component(key);
   return options;
 }
 
-std::unique_ptr<httplib::Server> make_listener(const DoorOptions& options) {
+std::unique_ptr<httplib::Server> make_listener(const AccessOptions& options) {
   if (!options.uses_tls()) return std::make_unique<httplib::Server>();
   auto server = std::make_unique<httplib::SSLServer>([](httplib::tls::ctx_t) { return true; });
   if (!server->is_valid()) fail(ErrorKind::kInternal, "OpenSSL could not start");
@@ -124,10 +124,10 @@ class Listener {
   explicit Listener(ServerOptions options)
       : address_{options.host, options.port},
         options_(std::move(options.routes)),
-        door_(with_decoded_keys(std::move(options.door))),
-        server_(make_listener(door_.options())) {
+        access_(with_decoded_keys(std::move(options.door))),
+        server_(make_listener(access_.options())) {
     check_range("the port", address_.port, 0, 65535);
-    set_limits(door_.options());
+    set_limits(access_.options());
     set_hooks();
     for (const Route& route : routes()) add(route);
     for (const DashboardFile& file : dashboard_files()) add(file);
@@ -139,7 +139,7 @@ class Listener {
       address_.port = -1;
     }
     if (address_.port < 0) fail(ErrorKind::kUnavailable, "cannot listen on {}", address_.host);
-    if (door_.options().api_keys.empty() && !address_.is_loopback()) {
+    if (access_.options().api_keys.empty() && !address_.is_loopback()) {
       log::warning("anyone who can reach {} can use this server; set --api-key or --api-key-file",
                    address_.to_string());
     }
@@ -153,7 +153,7 @@ class Listener {
   }
 
   std::string url() const {
-    return (door_.options().uses_tls() ? "https://" : "http://") + address_.to_string();
+    return (access_.options().uses_tls() ? "https://" : "http://") + address_.to_string();
   }
 
   ServerStatus status() const {
@@ -178,7 +178,7 @@ class Listener {
   }
 
  private:
-  void set_limits(const DoorOptions& limits) {
+  void set_limits(const AccessOptions& limits) {
     server_->new_task_queue = [&limits] { return new ThreadPerConnection(limits.max_connections); };
     server_->set_tcp_nodelay(true);
     server_->set_payload_max_length(limits.max_body_bytes);
@@ -206,7 +206,7 @@ class Listener {
     server_->set_error_handler(
         httplib::Server::HandlerWithResponse([this](const Request& request, Response& response) {
           if (response.body.empty())
-            send(door_.explain(head_of(request), response.status), response);
+            send(access_.explain(head_of(request), response.status), response);
           return Handling::Handled;
         }));
     server_->set_post_routing_handler(
@@ -214,14 +214,14 @@ class Listener {
   }
 
   bool is_turned_away(const httplib::Request& request, httplib::Response& response) const {
-    std::optional<Reply> answer = door_.screen(head_of(request));
+    std::optional<Reply> answer = access_.screen(head_of(request));
     if (answer) send(std::move(*answer), response);
     return answer.has_value();
   }
 
   void stamp(const httplib::Request& request, httplib::Response& response) const {
     if (response.has_header(kRequestIdHeader)) return;
-    for (const auto& [name, value] : door_.reply_headers(head_of(request)))
+    for (const auto& [name, value] : access_.reply_headers(head_of(request)))
       response.set_header(name, value);
   }
 
@@ -237,7 +237,7 @@ class Listener {
     // Read by hand: the library would parse, and limit, a body that `curl -d` calls a form.
     const auto handle = [this, &route](const httplib::Request& request, httplib::Response& response,
                                        const httplib::ContentReader& read) {
-      const std::uint64_t limit = door_.options().max_body_bytes;
+      const std::uint64_t limit = access_.options().max_body_bytes;
       std::string body;
       const auto collect = [&body, limit](const char* data, std::size_t size) {
         body.append(data, size);
@@ -272,7 +272,7 @@ class Listener {
       if (stopping_) fail(ErrorKind::kUnavailable, "the server is shutting down");
       return closed() || said_goodbye(tls);
     };
-    const std::optional<std::string> key = door_.accepted_key(head_of(request));
+    const std::optional<std::string> key = access_.accepted_key(head_of(request));
     // An open route's reason can name a model or a worker.
     const Error vague(ErrorKind::kUnavailable,
                       "the server is not ready; send an API key to learn why");
@@ -280,7 +280,7 @@ class Listener {
       return send(key ? starting_reply(request.path, *progress) : error_reply(request.path, vague),
                   response);
     }
-    RequestIds ids = Door::ids_of(head_of(request), options_.agent_session_header);
+    RequestIds ids = AccessControl::ids_of(head_of(request), options_.agent_session_header);
     ids.request = response.get_header_value(kRequestIdHeader);
     try {
       ++open_replies_;
@@ -303,7 +303,7 @@ class Listener {
 
   Address address_;
   RouteOptions options_;
-  Door door_;
+  AccessControl access_;
   ResponseStore responses_;
   mutable std::mutex mutex_;
   /// It never changes once it is set.

@@ -3,7 +3,7 @@
 #include "base/fail.h"
 #include "base/file.h"
 #include "base/json_scanner.h"
-#include "model/impostors.h"
+#include "model/file_sniffing.h"
 
 namespace baton {
 
@@ -15,7 +15,7 @@ SortedJson parse_model_json(std::string_view text, std::string_view origin) {
   try {
     return SortedJson::parse(text);
   } catch (const SortedJson::exception& error) {
-    if (const auto what = identify_impostor(text))
+    if (const auto what = sniff_wrong_file(text))
       fail(ErrorKind::kBadModel, "cannot use {}: {}", origin, *what);
     fail(ErrorKind::kBadModel, "{} is not valid UTF-8 JSON: {}", origin, error.what());
   }

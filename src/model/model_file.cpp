@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "base/types.h"
 #include "llama/runtime.h"
-#include "model/impostors.h"
+#include "model/file_sniffing.h"
 #include "model/shards.h"
 
 namespace baton {
@@ -77,7 +77,7 @@ void ModelFile::Shard::check_magic() const {
   std::string start(std::min<std::uint64_t>(file.size(), 64), '\0');
   file.read(0, start);
   if (start.starts_with(GGUF_MAGIC)) return;
-  if (const auto what = identify_impostor(start)) reject(*what);
+  if (const auto what = sniff_wrong_file(start)) reject(*what);
   if (file.path().extension() == ".safetensors") {
     reject("for safetensors, give the folder that holds this file and config.json");
   }

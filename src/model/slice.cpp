@@ -47,7 +47,7 @@ std::uint64_t held_bytes(const ModelFile& model, const StoredTensor& tensor, Lay
   return is_held ? tensor.bytes() : 0;
 }
 
-Patchwork cut_out(const ModelFile& model, LayerRange layers, int step_rows) {
+CompositeSource cut_out(const ModelFile& model, LayerRange layers, int step_rows) {
   const LlamaGuard guard;
   const bool gives_logits = layers.end == model.layers() && !model.pools();
   const int tokens = gives_logits ? model.vocabulary_size() : step_rows;
@@ -62,25 +62,25 @@ Patchwork cut_out(const ModelFile& model, LayerRange layers, int step_rows) {
   }
 
   std::vector<std::uint64_t> held;
-  std::vector<Patchwork::Patch> patches;
+  std::vector<CompositeSource::Range> ranges;
   std::uint64_t size = 0;
   for (const StoredTensor& tensor : model.tensors()) {
     header.add_tensor(std::string(tensor.name()), tensor.info->type,
                       shape_for(model, tensor, tokens));
     const std::uint64_t bytes = held.emplace_back(held_bytes(model, tensor, layers));
-    if (bytes > 0) patches.push_back({size, bytes, tensor.file, tensor.offset});
+    if (bytes > 0) ranges.push_back({size, bytes, tensor.file, tensor.offset});
     size += round_up(bytes, GGUF_DEFAULT_ALIGNMENT);
   }
   gguf_set_arr_data(header.get(), kHeldBytesKey, GGUF_TYPE_UINT64, held.data(), held.size());
   std::string bytes = header.serialize();
-  for (Patchwork::Patch& patch : patches) patch.offset += bytes.size();
+  for (CompositeSource::Range& range : ranges) range.offset += bytes.size();
   size += bytes.size();
-  return {std::move(bytes), std::move(patches), size};
+  return {std::move(bytes), std::move(ranges), size};
 }
 
 }  // namespace
 
 Slice::Slice(const ModelFile& model, LayerRange layers, int step_rows)
-    : Patchwork(cut_out(model, layers, step_rows)) {}
+    : CompositeSource(cut_out(model, layers, step_rows)) {}
 
 }  // namespace baton

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/patchwork.h"
+#include "base/composite_source.h"
 #include "base/types.h"
 #include "model/model_file.h"
 
@@ -15,7 +15,7 @@ inline constexpr const char* kHeldBytesKey = "baton.held_bytes";
 ///
 /// There is no tokenizer. The tables that are looked up by token are left out, since the head reads
 /// their rows from the file; only the whole model keeps its embeddings.
-class Slice final : public Patchwork {
+class Slice final : public CompositeSource {
  public:
   /// A slice that gives no logits claims a vocabulary of `step_rows` tokens, since libllama keeps
   /// room for logits regardless, and a stage feeds it row numbers as token ids.

@@ -24,7 +24,7 @@ struct Load {
 };
 
 struct ModelCosts {
-  /// The main layers, and then all that only the head has: the output layer, and what guesses.
+  /// The main layers, and then all that only the head has: the output layer, and the proposers.
   std::vector<Load> layers;
   /// The share of the experts that one row goes through.
   double experts_used = 0;

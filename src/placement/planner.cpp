@@ -52,7 +52,7 @@ int longest_that(int known, int most, const std::function<bool(int)>& holds) {
 void even_out_twins(std::vector<Machine>& machines) {
   for (Machine& machine : machines) {
     const auto twin = std::ranges::find_if(machines, [&](const Machine& other) {
-      return !machine.capacity.pool.empty() && other.capacity.pool == machine.capacity.pool &&
+      return !machine.capacity.ram_id.empty() && other.capacity.ram_id == machine.capacity.ram_id &&
              other.capacity.description == machine.capacity.description;
     });
     if (twin == machines.end()) continue;
@@ -65,11 +65,11 @@ void even_out_twins(std::vector<Machine>& machines) {
 void share_gpus(std::vector<Machine>& machines) {
   std::map<std::string, std::uint64_t> users;
   for (const Machine& machine : machines) {
-    if (machine.capacity.gpu_bytes > 0) ++users[machine.capacity.gpu_pool];
+    if (machine.capacity.gpu_bytes > 0) ++users[machine.capacity.gpu_id];
   }
   for (Machine& machine : machines) {
-    if (!machine.capacity.gpu_pool.empty() && machine.capacity.gpu_bytes > 0)
-      machine.capacity.gpu_bytes /= users[machine.capacity.gpu_pool];
+    if (!machine.capacity.gpu_id.empty() && machine.capacity.gpu_bytes > 0)
+      machine.capacity.gpu_bytes /= users[machine.capacity.gpu_id];
   }
 }
 
@@ -231,27 +231,27 @@ class Planner {
     return plan;
   }
 
-  /// What is missing where. Stages that share a pool of memory count together.
+  /// What is missing where. Stages that share their memory count together.
   std::map<std::string, double> shortfalls(const Plan& plan) const {
-    struct Pool {
+    struct Memory {
       std::vector<std::string> names;
       double offered = 0;
       double needed = 0;
       double missing = 0;
     };
-    std::map<std::string, Pool> pools;
+    std::map<std::string, Memory> memories;
     for (const PlannedStage& stage : plan.stages) {
       const auto& [name, capacity, from_previous, from_head] = request_.machines[stage.machine];
-      Pool& pool = pools[capacity.pool.empty() ? name : capacity.pool];
-      pool.names.push_back(name);
-      pool.offered = std::max(pool.offered, static_cast<double>(capacity.ram_bytes));
-      pool.needed += stage.fit.ram_bytes;
-      pool.missing += stage.fit.missing_bytes;
+      Memory& memory = memories[capacity.ram_id.empty() ? name : capacity.ram_id];
+      memory.names.push_back(name);
+      memory.offered = std::max(memory.offered, static_cast<double>(capacity.ram_bytes));
+      memory.needed += stage.fit.ram_bytes;
+      memory.missing += stage.fit.missing_bytes;
     }
     std::map<std::string, double> missing;
-    for (const auto& [id, pool] : pools) {
-      if (const double bytes = std::max(pool.missing, pool.needed - pool.offered); bytes > 0)
-        missing[fmt::format("{}", fmt::join(pool.names, " with "))] = bytes;
+    for (const auto& [id, memory] : memories) {
+      if (const double bytes = std::max(memory.missing, memory.needed - memory.offered); bytes > 0)
+        missing[fmt::format("{}", fmt::join(memory.names, " with "))] = bytes;
     }
     return missing;
   }

@@ -19,7 +19,7 @@ class Outbox {
     auto shared = std::make_shared<const Step>(std::move(step));
     const std::scoped_lock lock(mutex_);
     if (closed_) return;
-    for (; !steps_.empty() && first_ < shared->settled; ++first_) steps_.pop_front();
+    for (; !steps_.empty() && first_ < shared->returned; ++first_) steps_.pop_front();
     steps_.push_back(std::move(shared));
     changed_.notify_all();
   }

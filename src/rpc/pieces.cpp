@@ -46,7 +46,7 @@ DigestMemo::Known DigestMemo::read(const File& file) const {
 }
 
 std::vector<Manifest> DigestMemo::list(const ModelFile& model,
-                                       std::span<const Patchwork* const> slices,
+                                       std::span<const CompositeSource* const> slices,
                                        const ProgressCallback& on_progress) {
   std::map<const ByteSource*, Known> files;
   for (const StoredTensor& tensor : model.tensors()) {
@@ -61,15 +61,15 @@ std::vector<Manifest> DigestMemo::list(const ModelFile& model,
   std::vector<Manifest> manifests;
   std::vector<Unknown> unknown;
   Progress progress{"Hashing the workers' layers"};
-  for (const Patchwork* slice : slices) {
+  for (const CompositeSource* slice : slices) {
     std::vector<Piece>& pieces =
         manifests.emplace_back(Manifest{slice->header(), slice->size()}).pieces;
-    for (const Patchwork::Patch& patch : slice->patches()) {
-      Known& file = files.at(patch.source);
-      for (std::uint64_t at = 0; at < patch.bytes; at += Piece::kMaxBytes) {
-        const std::uint64_t bytes = std::min(Piece::kMaxBytes, patch.bytes - at);
-        const std::string key = fmt::format("{} {}", patch.source_offset + at, bytes);
-        pieces.push_back({patch.offset + at, bytes, file.digests[key]});
+    for (const CompositeSource::Range& range : slice->ranges()) {
+      Known& file = files.at(range.source);
+      for (std::uint64_t at = 0; at < range.bytes; at += Piece::kMaxBytes) {
+        const std::uint64_t bytes = std::min(Piece::kMaxBytes, range.bytes - at);
+        const std::string key = fmt::format("{} {}", range.source_offset + at, bytes);
+        pieces.push_back({range.offset + at, bytes, file.digests[key]});
         if (!pieces.back().digest.empty()) continue;
         unknown.push_back({manifests.size() - 1, pieces.size() - 1, &file, key});
         progress.total_bytes += bytes;

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/patchwork.h"
+#include "base/composite_source.h"
 #include "baton/options.h"
 #include "model/model_file.h"
 
@@ -42,7 +42,7 @@ class DigestMemo {
       : folder_(cache_dir / "digests" / "v1") {}
 
   /// A manifest for each of the model's `slices`.
-  std::vector<Manifest> list(const ModelFile& model, std::span<const Patchwork* const> slices,
+  std::vector<Manifest> list(const ModelFile& model, std::span<const CompositeSource* const> slices,
                              const ProgressCallback& on_progress);
 
  private:

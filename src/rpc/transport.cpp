@@ -80,15 +80,15 @@ bool was_silence(const grpc::Status& status) {
 
 std::optional<Clock::duration> time_echo(const std::shared_ptr<grpc::Channel>& channel,
                                          std::size_t bytes, const std::stop_token& stop) {
-  wire::Ballast ballast;
-  ballast.mutable_bytes()->resize(bytes);
+  wire::Payload payload;
+  payload.mutable_bytes()->resize(bytes);
   wire::Ready ready;
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
   const std::stop_callback on_stop(stop, [&context] { context.TryCancel(); });
   const auto stub = wire::Worker::NewStub(channel);
   const Clock::time_point start = Clock::now();
-  if (!stub->Echo(&context, ballast, &ready).ok()) return std::nullopt;
+  if (!stub->Echo(&context, payload, &ready).ok()) return std::nullopt;
   return Clock::now() - start;
 }
 

@@ -65,7 +65,7 @@ std::string describe(const wire::Version& version) {
 
 void encode(const Step& step, wire::Step& message) {
   message.set_number(step.number);
-  message.set_settled(step.settled);
+  message.set_returned(step.returned);
   if (step.media) {
     wire::MediaSpan& out = *message.mutable_media();
     out.set_start(step.media->start);
@@ -106,8 +106,8 @@ Step decode(const wire::Step& message) {
   check_range("a step's number of cache operations", message.ops_size(), 0, kMaxCacheOps);
   check_range("a step's number of stages", message.times_size(), 0, kMaxLayers);
   check_range("a step's number of failed drops", message.not_dropped_size(), 0, kMaxCacheOps);
-  check_range("the number of settled steps", message.settled(), 0, message.number());
-  Step step{.number = message.number(), .settled = message.settled()};
+  check_range("the number of returned steps", message.returned(), 0, message.number());
+  Step step{.number = message.number(), .returned = message.returned()};
   if (const wire::MediaSpan& media = message.media(); message.has_media())
     step.media = {media.start(), media.rows(), media.columns(), media.is_causal()};
   for (const wire::CacheOp& op : message.ops()) {
@@ -136,8 +136,8 @@ void encode(const Capacity& capacity, wire::Welcome& message) {
   message.set_ram_bytes(capacity.ram_bytes);
   message.set_gpu_bytes(capacity.gpu_bytes);
   message.set_gpu_shares_ram(capacity.gpu_shares_ram);
-  message.set_pool(capacity.pool);
-  message.set_gpu_pool(capacity.gpu_pool);
+  message.set_ram_id(capacity.ram_id);
+  message.set_gpu_id(capacity.gpu_id);
   message.set_gpu_layers(capacity.gpu_layers);
   message.set_cpu_expert_layers(capacity.cpu_expert_layers);
 }
@@ -147,8 +147,8 @@ Capacity decode(const wire::Welcome& message) {
           message.ram_bytes(),
           message.gpu_bytes(),
           message.gpu_shares_ram(),
-          std::string(message.pool()),
-          std::string(message.gpu_pool()),
+          std::string(message.ram_id()),
+          std::string(message.gpu_id()),
           message.gpu_layers(),
           message.cpu_expert_layers()};
 }

@@ -7,7 +7,7 @@
 
 namespace baton {
 
-KvPool::KvPool(PoolLimits limits) : limits_(limits), tree_(limits.can_truncate) {
+KvPool::KvPool(KvPoolLimits limits) : limits_(limits), tree_(limits.can_truncate) {
   for (int id = limits.sequences - 1; id >= 0; --id) free_.push_back(SequenceId{id});
 }
 

@@ -9,7 +9,7 @@
 
 namespace baton {
 
-struct PoolLimits {
+struct KvPoolLimits {
   /// Cells in each stage's KV cache.
   int cells = 0;
   /// Sequence ids that the stages know.
@@ -18,7 +18,7 @@ struct PoolLimits {
   int idle_sequences = 0;
   /// False for sliding-window, recurrent and hybrid models.
   bool can_truncate = true;
-  /// How many ids such a model may have lent out, for undoing guesses.
+  /// How many ids such a model may have lent out, for undoing draft tokens.
   int copies = 0;
 };
 
@@ -28,9 +28,9 @@ struct PoolLimits {
 /// A checkpoint is an idle sequence: a fork that stays as it is while its source goes on.
 class KvPool {
  public:
-  explicit KvPool(PoolLimits limits);
+  explicit KvPool(KvPoolLimits limits);
 
-  const PoolLimits& limits() const { return limits_; }
+  const KvPoolLimits& limits() const { return limits_; }
   const PrefixTree& tree() const { return tree_; }
   bool can_truncate() const { return limits_.can_truncate; }
   bool needs_checkpoints() const { return !limits_.can_truncate && limits_.idle_sequences > 0; }
@@ -52,7 +52,7 @@ class KvPool {
   /// Keeps the sequence as a prefix for later requests, if it could be of use to any.
   void close(SequenceId sequence);
 
-  // For undoing guesses.
+  // For undoing draft tokens.
   /// Cuts a sequence back to what the tree has of it.
   void truncate(SequenceId sequence);
   bool can_lend() const { return lent_ < limits_.copies && !free_.empty(); }
@@ -77,7 +77,7 @@ class KvPool {
   void evict_one();
   void trim();
 
-  PoolLimits limits_;
+  KvPoolLimits limits_;
   PrefixTree tree_;
   std::vector<SequenceId> free_;
   std::vector<CacheOp> ops_;

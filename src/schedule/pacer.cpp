@@ -15,8 +15,8 @@ constexpr int kChunksPerStage = 16;
 constexpr int kMostStepsInTransit = 16;
 constexpr int kSmallestWindow = 4;
 constexpr int kLargestWindow = 32;
-/// A guess costs more than a prompt's row does: it has logits, and is sampled.
-constexpr double kGuessRows = 1.25;
+/// A draft token costs more than a prompt's row does: it has logits, and is sampled.
+constexpr double kDraftRows = 1.25;
 
 template <typename Duration>
 void blend(Duration& average, Duration sample) {
@@ -89,7 +89,7 @@ int Pacer::depth() const { return limits_.depth > 0 ? limits_.depth : filling_st
 double Pacer::least_chance(int group) const {
   if (limits_.window > 0) return 0;
   if (row_everywhere() == Seconds::zero()) return 1;
-  return kGuessRows * group * row_everywhere() / trip(group);
+  return kDraftRows * group * row_everywhere() / trip(group);
 }
 
 double Pacer::least_chance_alone() const {

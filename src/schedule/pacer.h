@@ -24,8 +24,8 @@ struct PaceLimits {
 using Seconds = std::chrono::duration<double>;
 
 /// Learns how fast the stages and links are from the steps that come back, and so decides how
-/// many steps to keep in flight and how large a chunk of prompt or a window of guesses to put in
-/// one.
+/// many steps to keep in flight and how large a chunk of prompt or a window of draft tokens to put
+/// in one.
 class Pacer {
  public:
   struct Prefill {
@@ -53,13 +53,13 @@ class Pacer {
   Seconds latency() const;
   /// What a step with one row for each of `group` requests takes to come back, if it waits nowhere.
   Seconds trip(int group) const;
-  /// The most guesses of one request in a step, and the most such steps in flight.
+  /// The most draft tokens of one request in a step, and the most such steps in flight.
   int window() const;
   int depth() const;
-  /// How likely a guess must be to pay for its row, in a step with `group` requests. A right one
-  /// saves one of them a trip, and any delays them all.
+  /// How likely a draft token must be to pay for its row, in a step with `group` requests. A right
+  /// one saves one of them a trip, and any delays them all.
   double least_chance(int group) const;
-  /// The same for a guess that needs a step of its own.
+  /// The same for a draft token that needs a step of its own.
   double least_chance_alone() const;
 
  private:

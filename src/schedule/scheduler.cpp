@@ -22,37 +22,37 @@ Scheduler::Scheduler(const SchedulerLimits& limits)
       pacer_(limits.pace) {}
 
 void Scheduler::add(RequestId id, Prompt prompt) {
-  waiting_.emplace(id, Entry{Trail(std::move(prompt.tokens)), std::move(prompt.tenant),
+  waiting_.emplace(id, Entry{SequenceState(std::move(prompt.tokens)), std::move(prompt.tenant),
                              std::move(prompt.boundaries), steps_, prompt.is_scored,
                              MediaList(std::move(prompt.media))});
 }
 
 bool Scheduler::awaits(const ScheduledStep::Sample& sample) const {
   const auto found = running_.find(sample.id);
-  return found != running_.end() && found->second.epoch == sample.epoch;
+  return found != running_.end() && found->second.attempt == sample.attempt;
 }
 
-/// Call before the trail goes back to its settled tokens.
+/// Call before the request goes back to its settled tokens.
 void Scheduler::give_up_rows(RequestId id, Entry& entry) {
   std::int64_t number = steps_ - std::ssize(in_flight_);
   for (const InFlight& step : in_flight_) {
     for (const ScheduledStep::Sample& sample : step.sampled) {
-      if (sample.id == id && sample.epoch == entry.epoch &&
-          raw(sample.position) >= entry.trail.settled()) {
+      if (sample.id == id && sample.attempt == entry.attempt &&
+          raw(sample.position) >= entry.state.settled()) {
         needless_.push_back({number, sample.row});
       }
     }
     ++number;
   }
-  ++entry.epoch;
+  ++entry.attempt;
 }
 
 void Scheduler::append(RequestId id, Token token) {
   Entry& entry = running_.at(id);
-  if (entry.trail.guesses_sent() > 0 && entry.trail.guesses().front().token != token) {
+  if (entry.state.draft_tokens_sent() > 0 && entry.state.draft_tokens().front().token != token) {
     give_up_rows(id, entry);
   }
-  entry.trail.commit(token);
+  entry.state.commit(token);
   entry.has_sampled = true;
   entry.is_scored = false;
 }
@@ -61,16 +61,16 @@ void Scheduler::remove(RequestId id) {
   if (waiting_.erase(id) > 0) return;
   Entry& entry = running_.at(id);
   give_up_rows(id, entry);
-  entry.trail.close();
+  entry.state.close();
   running_.erase(id);
 }
 
-void Scheduler::guess(RequestId id, Guess guess) {
-  (running_.contains(id) ? running_ : waiting_).at(id).trail.add_guess(guess);
+void Scheduler::add_draft_token(RequestId id, DraftToken draft_token) {
+  (running_.contains(id) ? running_ : waiting_).at(id).state.add_draft_token(draft_token);
 }
 
-const Trail& Scheduler::trail(RequestId id) const {
-  return (running_.contains(id) ? running_ : waiting_).at(id).trail;
+const SequenceState& Scheduler::state(RequestId id) const {
+  return (running_.contains(id) ? running_ : waiting_).at(id).state;
 }
 
 int Scheduler::unsent() const {
@@ -83,7 +83,7 @@ void Scheduler::preempt_until_all_fit() {
   while (unsent() > pool_.room()) {
     auto youngest = running_.extract(std::prev(running_.end()));
     give_up_rows(youngest.key(), youngest.mapped());
-    youngest.mapped().trail.close();
+    youngest.mapped().state.close();
     waiting_.insert(std::move(youngest));
     ++preemptions_;
   }
@@ -95,9 +95,9 @@ bool Scheduler::waits_for_shared_prefix(Entry& entry, int cached) {
   for (auto& [id, other] : running_) {
     if (!other.prefills() || !entry.tenant || other.tenant != entry.tenant) continue;
     const int shared = entry.media.round_down(
-        static_cast<int>(std::ranges::mismatch(wanted, other.trail.tokens()).in1 - wanted.begin()));
+        static_cast<int>(std::ranges::mismatch(wanted, other.state.tokens()).in1 - wanted.begin()));
     const bool is_worth_it = shared >= cached + kWorthSharing || shared == entry.awaited_prefix;
-    if (shared <= std::max(other.trail.sent(), cached) || !is_worth_it) continue;
+    if (shared <= std::max(other.state.sent(), cached) || !is_worth_it) continue;
     entry.awaited_prefix = shared;
     if (pool_.needs_checkpoints()) other.checkpoints.insert(shared);
     return true;
@@ -152,7 +152,7 @@ bool Scheduler::admit_one(ScheduledStep& scheduled) {
   const int headroom = keeps_prompts_whole_ ? 0 : kHeadroom * running();
   if (needed + unsent() + headroom > pool_.room()) return false;
 
-  entry.trail.open(pool_, entry.tenant, best_match);
+  entry.state.open(pool_, entry.tenant, best_match);
   entry.has_sampled = false;
   entry.to_prefill = entry.unsent();
   entry.chunks_sent = 0;
@@ -165,7 +165,7 @@ bool Scheduler::admit_one(ScheduledStep& scheduled) {
 std::optional<MediaId> Scheduler::wanted_media() const {
   for (const auto& [id, entry] : running_) {
     const MediaList& media = entry.media;
-    for (std::size_t index = media.next(entry.trail.sent()); index < media.spans().size();
+    for (std::size_t index = media.next(entry.state.sent()); index < media.spans().size();
          ++index) {
       if (!media.is_ready(index)) return MediaId{id, index};
     }
@@ -180,7 +180,7 @@ void Scheduler::media_is_ready(MediaId id) {
 /// Their operations go with the step after the one whose rows reached them.
 void Scheduler::take_checkpoints() {
   for (auto& [id, entry] : running_) {
-    if (entry.checkpoints.erase(entry.trail.sent()) > 0) pool_.checkpoint(entry.trail.sequence());
+    if (entry.checkpoints.erase(entry.state.sent()) > 0) pool_.checkpoint(entry.state.sequence());
   }
 }
 
@@ -211,7 +211,7 @@ std::optional<ScheduledStep> Scheduler::next() {
 }
 
 void Scheduler::restart() {
-  for (auto& [id, entry] : running_) entry.trail.close();
+  for (auto& [id, entry] : running_) entry.state.close();
   waiting_.merge(running_);
   for (auto& [id, entry] : waiting_) entry.arrival -= steps_;
   steps_ = 0;

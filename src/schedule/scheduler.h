@@ -13,18 +13,18 @@
 #include "schedule/kv_pool.h"
 #include "schedule/media_list.h"
 #include "schedule/pacer.h"
-#include "schedule/trail.h"
+#include "schedule/sequence_state.h"
 
 namespace baton {
 
-/// How many rows of a step are sampled, at most, beyond one for each request: guesses, and the rows
-/// of prompts that are scored. Each costs the head a row of logits, which may be a megabyte.
+/// How many rows of a step are sampled, at most, beyond one for each request: draft tokens, and the
+/// rows of prompts that are scored. Each costs the head a row of logits, which may be a megabyte.
 inline constexpr int kMostExtraSamples = 64;
 
 struct SchedulerLimits {
   /// Requests that run at once.
   int running = 0;
-  PoolLimits pool;
+  KvPoolLimits pool;
   PaceLimits pace;
   /// A prompt is never divided between steps, so none may be longer than one.
   bool keeps_prompts_whole = false;
@@ -61,38 +61,38 @@ struct ScheduledStep {
     int row = 0;
     Position position{};
     /// How often the request's rows in flight had been given up by then.
-    int epoch = 0;
+    int attempt = 0;
   };
 
   Step step;
   /// One for each sampled row, in order.
   std::vector<Sample> sampled;
-  /// It has guesses that the steps before it may show to be needless.
-  bool follows_guesses = false;
+  /// It has draft tokens that the steps before it may show to be needless.
+  bool follows_draft_tokens = false;
   /// The requests that start with this step, for the first time or again.
   std::vector<Admitted> admitted;
   /// The requests that have rows in it.
-  std::vector<RequestId> riders;
+  std::vector<RequestId> requests;
   /// Some of its rows continue requests that have had a token.
   bool decodes = false;
   /// Whose rows it has, if they are of media.
   std::optional<MediaId> media;
 };
 
-/// What more guesses for a request would have to be like, to be sent soon.
-struct Appetite {
+/// What more draft tokens for a request would have to be like, to be sent soon.
+struct DraftBudget {
   /// How many it could take.
   int width = 0;
-  /// The chance that all its guesses so far are right.
+  /// The chance that all its draft tokens so far are right.
   double survival = 1;
-  /// A guess is sent only if it and those before it are all right with this chance.
+  /// A draft token is sent only if it and those before it are all right with this chance.
   double least_chance = 1;
-  /// What a right guess saves, and the requests that a step's delay falls on.
+  /// What a right draft token saves, and the requests that a step's delay falls on.
   Seconds trip{};
   int group = 1;
   /// The part of the trip that is spent on links.
   Seconds latency{};
-  /// Its last token has not left yet, so guesses could go in the same step.
+  /// Its last token has not left yet, so draft tokens could go in the same step.
   bool can_ride = false;
 };
 
@@ -108,18 +108,18 @@ class Scheduler {
   void add(RequestId id, Prompt prompt);
   /// Whether a row of a step that has come back gives its request's next token, or a score.
   bool awaits(const ScheduledStep::Sample& sample) const;
-  /// Continues a request with the token from such a row, which confirms or refutes its first guess.
-  /// Unless the request is then removed, it must still fit the pool.
+  /// Continues a request with the token from such a row, which confirms or refutes its first draft
+  /// token. Unless the request is then removed, it must still fit the pool.
   void append(RequestId id, Token token);
   /// Ends a request at any point. What it has sent into the ring stays in the cache.
   void remove(RequestId id);
 
-  const Trail& trail(RequestId id) const;
+  const SequenceState& state(RequestId id) const;
   /// The width is 0 unless the request is decoding.
-  Appetite appetite(RequestId id) const;
-  /// The request's tokens and guesses must not outgrow the model's length. It may have been
-  /// pre-empted since it had an appetite.
-  void guess(RequestId id, Guess guess);
+  DraftBudget draft_budget(RequestId id) const;
+  /// The request's tokens and draft tokens must not outgrow the model's length. It may have been
+  /// pre-empted since it had a budget.
+  void add_draft_token(RequestId id, DraftToken draft_token);
   std::vector<NeedlessRow> take_needless_rows() { return std::exchange(needless_, {}); }
 
   /// The media that will be sent soonest, of those that have no embeddings yet. Any that are found
@@ -138,7 +138,7 @@ class Scheduler {
   /// The ring has that many stages from now on. No step may be in flight.
   void set_stages(int stages);
   /// Roughly how long it would take to compute the running requests' tokens again.
-  Seconds replay_time() const { return pool_.cells_in_use() * pacer_.row_time(); }
+  Seconds recompute_time() const { return pool_.cells_in_use() * pacer_.row_time(); }
 
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
@@ -149,14 +149,14 @@ class Scheduler {
 
  private:
   struct Entry {
-    Trail trail;
+    SequenceState state;
     Tenant tenant;
     std::vector<int> boundaries;
     /// The number of the step at which it arrived.
     std::int64_t arrival = 0;
     bool is_scored = false;
     MediaList media;
-    int epoch = 0;
+    int attempt = 0;
 
     /// The length up to which it has chosen to wait for another request to compute its tokens.
     int awaited_prefix = 0;
@@ -169,11 +169,11 @@ class Scheduler {
     /// The lengths still ahead at which to keep a checkpoint.
     std::set<int> checkpoints;
 
-    int size() const { return trail.size(); }
-    int unsent() const { return trail.unsent(); }
+    int size() const { return state.size(); }
+    int unsent() const { return state.unsent(); }
     /// The tokens that may come from the cache. The last is always computed, for its logits.
     std::span<const Token> reusable() const {
-      return std::span(trail.tokens()).first(is_scored ? 0 : size() - 1);
+      return std::span(state.tokens()).first(is_scored ? 0 : size() - 1);
     }
     bool prefills() const { return !has_sampled && unsent() > 1; }
   };
@@ -200,9 +200,9 @@ class Scheduler {
   void add_media(int room, ScheduledStep& scheduled);
   void add_whole_prompts(int room, ScheduledStep& scheduled);
   void add_decoding(int room, ScheduledStep& scheduled);
-  int room_for_guesses() const;
+  int room_for_draft_tokens() const;
   int windows_in_flight(RequestId id, const Entry& entry) const;
-  int guesses_to_send(const Entry& entry, double least_chance, int room) const;
+  int draft_tokens_to_send(const Entry& entry, double least_chance, int room) const;
   void add_later_windows(int room, ScheduledStep& scheduled);
   void add_chunks(int room, ScheduledStep& scheduled);
   void take_checkpoints();

@@ -7,9 +7,9 @@
 namespace baton {
 namespace {
 
-/// Tokens that are sent again after a wrong guess take new guesses with them only if they are no
-/// more than this. Otherwise a request that is often wrong would send ever more.
-constexpr int kLongestReplay = 8;
+/// Tokens that are sent again after a wrong draft token take new draft tokens with them only if
+/// they are no more than this. Otherwise a request that is often wrong would send ever more.
+constexpr int kLongestCatchUp = 8;
 /// A window that has to queue behind a wrong one delays the correction, so it must be this likely.
 constexpr double kNearlySure = 0.8;
 
@@ -18,10 +18,10 @@ constexpr double kNearlySure = 0.8;
 /// Adds up to `count` rows of text, stopping at a checkpoint, and returns how many.
 int Scheduler::add_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled) {
   if (!entry.checkpoints.empty()) {
-    count = std::min(count, *entry.checkpoints.begin() - entry.trail.sent());
+    count = std::min(count, *entry.checkpoints.begin() - entry.state.sent());
   }
-  if (const std::optional<int> end = entry.media.text_end(entry.trail.sent()))
-    count = std::min(count, *end - entry.trail.sent());
+  if (const std::optional<int> end = entry.media.text_end(entry.state.sent()))
+    count = std::min(count, *end - entry.state.sent());
   if (entry.is_scored) {
     const int others = static_cast<int>(scheduled.sampled.size());
     count = std::min(count, kMostExtraSamples - others);
@@ -31,11 +31,11 @@ int Scheduler::add_rows(RequestId id, Entry& entry, int count, ScheduledStep& sc
 
 int Scheduler::send_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled) {
   std::vector<Row>& rows = scheduled.step.rows;
-  entry.trail.send(count, scheduled.step);
-  if (std::ranges::count(scheduled.riders, id) == 0) scheduled.riders.push_back(id);
+  entry.state.send(count, scheduled.step);
+  if (std::ranges::count(scheduled.requests, id) == 0) scheduled.requests.push_back(id);
   for (int i = static_cast<int>(rows.size()) - count; i < std::ssize(rows); ++i) {
     rows[i].sampled |= entry.is_scored;
-    if (rows[i].sampled) scheduled.sampled.push_back({id, i, rows[i].position, entry.epoch});
+    if (rows[i].sampled) scheduled.sampled.push_back({id, i, rows[i].position, entry.attempt});
   }
   return count;
 }
@@ -58,17 +58,17 @@ void Scheduler::add_decoding(int room, ScheduledStep& scheduled) {
     group.push_back(&item);
     spare -= item.second.unsent();
   }
-  spare = std::min(spare, room_for_guesses());
+  spare = std::min(spare, room_for_draft_tokens());
   for (auto* const item : group) {
     Entry& entry = item->second;
-    const int guesses = guesses_to_send(entry, pacer_.least_chance(most), spare);
-    spare -= guesses;
-    room -= add_rows(item->first, entry, std::min(room, entry.unsent() + guesses), scheduled);
+    const int draft_tokens = draft_tokens_to_send(entry, pacer_.least_chance(most), spare);
+    spare -= draft_tokens;
+    room -= add_rows(item->first, entry, std::min(room, entry.unsent() + draft_tokens), scheduled);
   }
 }
 
-/// Guesses take no cell and no sequence id that a request needs.
-int Scheduler::room_for_guesses() const {
+/// Draft tokens take no cell and no sequence id that a request needs.
+int Scheduler::room_for_draft_tokens() const {
   if (!waiting_.empty() && running() < running_limit_) return 0;
   return std::min(kMostExtraSamples, pool_.room() - unsent() - running());
 }
@@ -76,23 +76,23 @@ int Scheduler::room_for_guesses() const {
 int Scheduler::windows_in_flight(RequestId id, const Entry& entry) const {
   return static_cast<int>(std::ranges::count_if(in_flight_, [&](const InFlight& step) {
     return std::ranges::any_of(step.sampled, [&](const ScheduledStep::Sample& sample) {
-      return sample.id == id && sample.epoch == entry.epoch;
+      return sample.id == id && sample.attempt == entry.attempt;
     });
   }));
 }
 
-int Scheduler::guesses_to_send(const Entry& entry, double least_chance, int room) const {
-  const Trail& trail = entry.trail;
-  if (trail.unsent() > kLongestReplay || !trail.can_send_guesses()) return 0;
-  const int end = trail.guesses_sent() + std::min(room, pacer_.window());
+int Scheduler::draft_tokens_to_send(const Entry& entry, double least_chance, int room) const {
+  const SequenceState& state = entry.state;
+  if (state.unsent() > kLongestCatchUp || !state.can_send_draft_tokens()) return 0;
+  const int end = state.draft_tokens_sent() + std::min(room, pacer_.window());
   double survival = 1;
   int count = 0;
-  for (const Guess& guess : trail.guesses()) {
-    survival *= guess.chance;
+  for (const DraftToken& draft_token : state.draft_tokens()) {
+    survival *= draft_token.chance;
     if (count >= end || survival < least_chance) break;
     ++count;
   }
-  return std::max(0, count - trail.guesses_sent());
+  return std::max(0, count - state.draft_tokens_sent());
 }
 
 /// Windows that follow a request's rows in flight, without waiting for their verdict.
@@ -105,35 +105,36 @@ void Scheduler::add_later_windows(int room, ScheduledStep& scheduled) {
     }
   }
   const int logits_left = kMostExtraSamples - static_cast<int>(scheduled.sampled.size());
-  room = std::min({room, room_for_guesses(), logits_left});
+  room = std::min({room, room_for_draft_tokens(), logits_left});
   const int depth = pacer_.limits().depth > 0 ? pacer_.depth() : pacer_.steps_in_flight();
   for (auto& [id, entry] : running_) {
-    if (entry.unsent() > 0 || entry.trail.guesses().empty()) continue;
+    if (entry.unsent() > 0 || entry.state.draft_tokens().empty()) continue;
     const int windows = windows_in_flight(id, entry);
     if (windows == 0 || windows >= depth) continue;
-    const int rows = add_rows(id, entry, guesses_to_send(entry, least_chance, room), scheduled);
-    scheduled.follows_guesses |= rows > 0;
+    const int rows =
+        add_rows(id, entry, draft_tokens_to_send(entry, least_chance, room), scheduled);
+    scheduled.follows_draft_tokens |= rows > 0;
     room -= rows;
   }
 }
 
-Appetite Scheduler::appetite(RequestId id) const {
+DraftBudget Scheduler::draft_budget(RequestId id) const {
   const auto found = running_.find(id);
   if (found == running_.end() || !found->second.has_sampled) return {};
-  const Trail& trail = found->second.trail;
+  const SequenceState& state = found->second.state;
   const int group = decoding_group();
-  Appetite appetite{.least_chance = pacer_.least_chance(group),
-                    .trip = pacer_.trip(group),
-                    .group = group,
-                    .latency = pacer_.latency(),
-                    .can_ride = trail.unsent() > 0};
-  for (const Guess& guess : trail.guesses()) appetite.survival *= guess.chance;
-  if (appetite.can_ride || (pacer_.limits().stages > 1 && pacer_.depth() > 1)) {
-    appetite.width =
-        pacer_.window() + trail.guesses_sent() - static_cast<int>(trail.guesses().size());
+  DraftBudget budget{.least_chance = pacer_.least_chance(group),
+                     .trip = pacer_.trip(group),
+                     .group = group,
+                     .latency = pacer_.latency(),
+                     .can_ride = state.unsent() > 0};
+  for (const DraftToken& draft_token : state.draft_tokens()) budget.survival *= draft_token.chance;
+  if (budget.can_ride || (pacer_.limits().stages > 1 && pacer_.depth() > 1)) {
+    budget.width =
+        pacer_.window() + state.draft_tokens_sent() - static_cast<int>(state.draft_tokens().size());
   }
-  if (room_for_guesses() <= 0 || !trail.can_send_guesses()) appetite.width = 0;
-  return appetite;
+  if (room_for_draft_tokens() <= 0 || !state.can_send_draft_tokens()) budget.width = 0;
+  return budget;
 }
 
 /// The oldest prompt gets half of a chunk, so that it ends. The rest goes to the shortest first,
@@ -180,7 +181,7 @@ void Scheduler::add_text(int room, ScheduledStep& scheduled) {
 
 void Scheduler::add_media(int room, ScheduledStep& scheduled) {
   for (auto& [id, entry] : running_) {
-    const int sent = entry.trail.sent();
+    const int sent = entry.state.sent();
     const std::size_t index = entry.media.next(sent);
     if (entry.media.text_end(sent).value_or(sent + 1) > sent || !entry.media.is_ready(index))
       continue;

@@ -4,7 +4,7 @@
 
 namespace baton {
 
-PoolLimits plan_sequences(const SequenceNeeds& needs) {
+KvPoolLimits plan_sequences(const SequenceNeeds& needs) {
   // Each id also costs a row of logits on the head, so there are not always as many as can be.
   std::uint64_t extra = std::min(std::max(64, 3 * needs.running), needs.most - needs.running);
   if (needs.state_bytes > 0) {

@@ -9,7 +9,7 @@ namespace baton {
 struct SequenceNeeds {
   int running = 0;
   bool caches = false;
-  /// Guesses are undone through copies of a sequence.
+  /// Draft tokens are undone through copies of a sequence.
   bool copies = false;
   /// What each id costs on a recurrent model, and what those beyond `running` may cost together.
   std::uint64_t state_bytes = 0;
@@ -21,6 +21,6 @@ struct SequenceNeeds {
 };
 
 /// How many sequence ids the stages need.
-PoolLimits plan_sequences(const SequenceNeeds& needs);
+KvPoolLimits plan_sequences(const SequenceNeeds& needs);
 
 }  // namespace baton

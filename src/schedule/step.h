@@ -103,7 +103,7 @@ struct Step {
   /// Its place among the steps of its epoch, from 0.
   std::int64_t number = 0;
   /// How many of those had come back to the head when it left. No stage will need them again.
-  std::int64_t settled = 0;
+  std::int64_t returned = 0;
 };
 
 }  // namespace baton

@@ -57,9 +57,9 @@ Capacity find_capacity(const ComputeOptions& options) {
   const FreeMemory ram = free_memory();
   if (options.memory_bytes == 0) {
     capacity.ram_bytes = with_headroom(ram.bytes);
-    capacity.pool = ram.pool;
+    capacity.ram_id = ram.ram_id;
   }
-  if (options.gpu_memory_bytes == 0) capacity.gpu_pool = ram.pool;
+  if (options.gpu_memory_bytes == 0) capacity.gpu_id = ram.ram_id;
   std::vector<std::string> parts;
   for (ggml_backend_device* const gpu : find_gpus()) {
     if (options.gpu_layers == 0) break;

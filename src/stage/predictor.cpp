@@ -125,7 +125,7 @@ void Predictor::apply(const CacheOp& op) {
   for (const auto& [row, state] : recent_) {
     if (row.sequence == from && raw(row.position) + 1 == length) latest = state;
   }
-  // A state that is not known counts as zeros, which only makes one row's guesses worse.
+  // A state that is not known counts as zeros, which only makes one row's draft tokens worse.
   latest_[raw(op.sequence)] = std::move(latest);
   std::erase_if(recent_, [&](const auto& entry) {
     return entry.first.sequence == op.sequence &&
@@ -161,7 +161,8 @@ void Predictor::begin(const Row& row, std::span<const float> state) {
 std::span<const float> Predictor::advance(Token token) {
   decode({&next_, 1}, {&token, 1}, state_);
   std::copy_n(last_state(*context_, 0), state_.size(), state_.begin());
-  // An assistant adds nothing to the cache, and is trained to make every guess from one position.
+  // An assistant adds nothing to the cache, and is trained to make every draft token from one
+  // position.
   if (!assistant_) next_.position = Position{raw(next_.position) + 1};
   return {llama_get_logits_ith(context_.get(), 0),
           static_cast<std::size_t>(file_.vocabulary_size())};

@@ -65,7 +65,7 @@ class Predictor {
   kernels::Kernels* kernels_;
   /// For each sequence, the last hidden state of its last row.
   std::vector<std::vector<float>> latest_;
-  /// Those of the latest sampled rows, to which wrong guesses cut sequences back.
+  /// Those of the latest sampled rows, to which wrong draft tokens cut sequences back.
   std::deque<std::pair<Row, std::vector<float>>> recent_;
   /// The last write to a cache in the graph that libllama is using.
   const ggml_tensor* last_write_ = nullptr;

@@ -4,10 +4,10 @@
 #include <array>
 #include <fstream>
 
+#include "base/composite_source.h"
 #include "base/fail.h"
 #include "base/machine.h"
 #include "base/memory.h"
-#include "base/patchwork.h"
 #include "base/sha256.h"
 #include "base/types.h"
 #include "llama/runtime.h"
@@ -40,7 +40,7 @@ constexpr auto kProbeMatrices = std::to_array<ProbeMatrix>({
     {"ffn_down", {kProbeHidden, kProbeWidth}},
 });
 
-Patchwork probe_model() {
+CompositeSource probe_model() {
   GgufHeader header;
   header.set_text("general.architecture", "llama");
   header.set_text("tokenizer.ggml.model", "no_vocab");
@@ -85,7 +85,7 @@ double step_seconds(Stage& stage, int rows) {
 Speed time_probe(ComputeOptions compute, int gpu_layers) {
   const LlamaGuard guard;
   compute.gpu_layers = gpu_layers;
-  const Patchwork model = probe_model();
+  const CompositeSource model = probe_model();
   Stage stage(model, {}, {.context_tokens = 256, .sequences = 1, .step_rows = kProbeRows}, compute);
   std::int64_t weights = 0;
   for (const ProbeMatrix& matrix : kProbeMatrices)

@@ -26,7 +26,7 @@ Observers::Observers(const ObserverOptions& options, std::string_view model, Mod
     : options_(options) {
   const ReceiptSink& sink = options.sink;
   if (sink.on_start || sink.on_commit || sink.on_receipt || sink.on_abort)
-    sink_ = std::make_unique<Courier>();
+    sink_ = std::make_unique<BackgroundQueue>();
   if (!options.receipts_file.empty()) {
     const auto file = std::make_shared<ReceiptFile>(options.receipts_file);
     add_reader([file](const Record& record) { file->write(record); }, true);
@@ -120,8 +120,8 @@ void Observers::end(const std::shared_ptr<Delivery>& delivery,
       const bool has_read = attempt("recording a request", [&] { reader.read(*record); });
       if (!has_read && reader.takes_receipts) ++dropped_;
     };
-    if (reader.courier.has_room()) {
-      reader.courier.post(read, bytes);
+    if (reader.queue.has_room()) {
+      reader.queue.post(read, bytes);
     } else if (reader.takes_receipts) {
       ++dropped_;
     }

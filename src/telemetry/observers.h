@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "baton/engine.h"
-#include "telemetry/courier.h"
+#include "telemetry/background_queue.h"
 #include "telemetry/record.h"
 
 namespace baton {
@@ -48,7 +48,7 @@ class Observers {
     std::function<void(const Record&)> read;
     /// Its losses are counted.
     bool takes_receipts = false;
-    Courier courier;
+    BackgroundQueue queue;
   };
 
   void add_reader(std::function<void(const Record&)> read, bool takes_receipts);
@@ -61,7 +61,7 @@ class Observers {
   mutable std::mutex mutex_;
   RequestStatistics statistics_;
   std::optional<Clock::time_point> last_complaint_;
-  std::unique_ptr<Courier> sink_;
+  std::unique_ptr<BackgroundQueue> sink_;
   std::list<Reader> readers_;
 };
 

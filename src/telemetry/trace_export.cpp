@@ -18,7 +18,7 @@
 #include "base/machine.h"
 #include "base/text.h"
 #include "base/types.h"
-#include "telemetry/courier.h"
+#include "telemetry/background_queue.h"
 
 namespace baton {
 namespace {

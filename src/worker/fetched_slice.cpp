@@ -8,11 +8,12 @@
 namespace baton {
 namespace {
 
-std::vector<Patchwork::Patch> patches_of(std::span<const Piece> pieces, const ByteSource& source) {
-  std::vector<Patchwork::Patch> patches;
+std::vector<CompositeSource::Range> patches_of(std::span<const Piece> pieces,
+                                               const ByteSource& source) {
+  std::vector<CompositeSource::Range> ranges;
   for (const Piece& piece : pieces)
-    patches.push_back({piece.offset, piece.bytes, &source, patches.size() * Piece::kMaxBytes});
-  return patches;
+    ranges.push_back({piece.offset, piece.bytes, &source, ranges.size() * Piece::kMaxBytes});
+  return ranges;
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/patchwork.h"
+#include "base/composite_source.h"
 #include "worker/layer_cache.h"
 
 namespace baton {
@@ -55,7 +55,7 @@ class FetchedSlice final : public ByteSource {
 
   Manifest manifest_;
   Pieces pieces_;
-  Patchwork whole_;
+  CompositeSource whole_;
 };
 
 }  // namespace baton

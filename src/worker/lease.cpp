@@ -20,7 +20,8 @@ void check_graph(const LoadOrder& order) {
   if (order.llama_build == llama_build()) return;
   std::string difference = "computes them differently";
   try {
-    const Anatomy own(Patchwork(order.manifest.header, {}, order.manifest.size), order.main_layers);
+    const Anatomy own(CompositeSource(order.manifest.header, {}, order.manifest.size),
+                      order.main_layers);
     if (!order.fingerprint.empty() && own.fingerprint(order.layers) == order.fingerprint) return;
   } catch (const Error& error) {
     difference = fmt::format("cannot load them ({})", error.what());
@@ -84,11 +85,11 @@ Lease::Lease(const WorkerOptions& options, const std::optional<ClusterKey>& key)
     : options_(options), key_(key), capacity_(find_capacity(options.compute)) {}
 
 bool Lease::serve(const std::shared_ptr<Call>& call, wire::Welcome welcome) {
-  const auto is_sound = [](const std::shared_ptr<Leg>& held) {
+  const auto is_sound = [](const std::shared_ptr<StageRunner>& held) {
     return !held || held->failure().empty();
   };
   encode(capacity_, welcome);
-  if (const std::shared_ptr<Leg> held = leg(); held && is_sound(held))
+  if (const std::shared_ptr<StageRunner> held = runner(); held && is_sound(held))
     welcome.set_ticket(held->ticket());
   wire::Report report;
   *report.mutable_welcome() = std::move(welcome);
@@ -113,14 +114,14 @@ bool Lease::serve(const std::shared_ptr<Call>& call, wire::Welcome welcome) {
     call->send(report);
     return false;
   }
-  return is_sound(leg());
+  return is_sound(runner());
 }
 
 void Lease::follow(wire::Order& order, Call& call) {
   const std::scoped_lock lock(order_mutex_);
   if (has_ended_ || call.stop_token().stop_requested())
     fail(ErrorKind::kUnavailable, "the session is over");
-  const std::shared_ptr<Leg> held = leg();
+  const std::shared_ptr<StageRunner> held = runner();
   wire::Report answer;
   if (order.has_measure()) {
     *answer.mutable_measured() = measure(order.measure(), call.stop_token());
@@ -150,7 +151,8 @@ wire::Measured Lease::measure(const wire::Measure& order, const std::stop_token&
   measured.set_gpu_products_per_second(capacity.gpu.products_per_second);
   if (order.next_address().empty()) return measured;
   const auto channel = open_channel(Address::parse(order.next_address()), {key_});
-  if (try_to_connect(*channel, Leg::kPatienceWithNext, stop) != Reach::kConnected) return measured;
+  if (try_to_connect(*channel, StageRunner::kPatienceWithNext, stop) != Reach::kConnected)
+    return measured;
   if (const std::optional<LinkSpeed> link = time_link(channel)) {
     measured.set_link_seconds(link->seconds);
     measured.set_link_bytes_per_second(link->bytes_per_second);
@@ -162,7 +164,7 @@ wire::Measured Lease::measure(const wire::Measure& order, const std::stop_token&
 void Lease::check_memory(const LoadOrder& order) const {
   // Memory that it shares with other stages may have come free since it made its offer.
   const std::uint64_t ram =
-      std::max(capacity_.ram_bytes, capacity_.pool.empty() ? 0 : free_memory().bytes);
+      std::max(capacity_.ram_bytes, capacity_.ram_id.empty() ? 0 : free_memory().bytes);
   const std::uint64_t budget = ram + (capacity_.gpu_shares_ram ? 0 : capacity_.gpu_bytes);
   const auto require_room = [&](double bytes) {
     if (bytes <= static_cast<double>(budget)) return;
@@ -171,8 +173,8 @@ void Lease::check_memory(const LoadOrder& order) const {
   };
   const Manifest& manifest = order.manifest;
   require_room(static_cast<double>(manifest.size));
-  require_room(
-      least_stage_bytes(Patchwork(manifest.header, {}, manifest.size), order.layers, order.limits));
+  require_room(least_stage_bytes(CompositeSource(manifest.header, {}, manifest.size), order.layers,
+                                 order.limits));
 }
 
 void Lease::load(wire::Load& message, Call& call) {
@@ -187,7 +189,7 @@ void Lease::load(wire::Load& message, Call& call) {
     return;
   }
 
-  close_leg();
+  close_runner();
   if (stage_ && digest == loaded_) {
     stage_->clear();
   } else {
@@ -204,15 +206,15 @@ void Lease::load(wire::Load& message, Call& call) {
               format_bytes(order.manifest.size));
   }
   return_freed_memory();
-  auto opened = std::make_shared<Leg>(ticket, *stage_, order.link,
-                                      [this](const wire::Report& report) { alert(report); });
+  auto opened = std::make_shared<StageRunner>(
+      ticket, *stage_, order.link, [this](const wire::Report& report) { alert(report); });
   const std::scoped_lock lock(mutex_);
-  leg_ = std::move(opened);
+  runner_ = std::move(opened);
 }
 
-void Lease::close_leg() {
+void Lease::close_runner() {
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<Leg> closing = std::exchange(leg_, nullptr);
+  const std::shared_ptr<StageRunner> closing = std::exchange(runner_, nullptr);
   lock.unlock();
   if (!closing) return;
   closing->close();
@@ -221,7 +223,7 @@ void Lease::close_leg() {
 }
 
 void Lease::unload() {
-  close_leg();
+  close_runner();
   loaded_.clear();
   stage_.reset();
   cache_.reset();
@@ -233,9 +235,9 @@ void Lease::end() {
   if (!std::exchange(has_ended_, true)) unload();
 }
 
-std::shared_ptr<Leg> Lease::leg() {
+std::shared_ptr<StageRunner> Lease::runner() {
   const std::scoped_lock lock(mutex_);
-  return leg_;
+  return runner_;
 }
 
 void Lease::alert(const wire::Report& report) {

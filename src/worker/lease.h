@@ -52,7 +52,7 @@ class Lease {
   /// Tells the head that the worker is to stop, now or when it comes back.
   void announce_leaving();
   /// Null while it is no stage.
-  std::shared_ptr<Leg> leg();
+  std::shared_ptr<StageRunner> runner();
   /// Waits for the order in hand, and frees the slice.
   void end();
 
@@ -61,7 +61,7 @@ class Lease {
   wire::Measured measure(const wire::Measure& order, const std::stop_token& stop) const;
   void load(wire::Load& message, Call& call);
   void check_memory(const LoadOrder& order) const;
-  void close_leg();
+  void close_runner();
   void unload();
   void alert(const wire::Report& report);
 
@@ -79,7 +79,7 @@ class Lease {
 
   std::mutex mutex_;
   std::shared_ptr<Call> call_;
-  std::shared_ptr<Leg> leg_;
+  std::shared_ptr<StageRunner> runner_;
   bool is_leaving_ = false;
 };
 

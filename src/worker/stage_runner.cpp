@@ -8,23 +8,23 @@
 
 namespace baton {
 
-Leg::Leg(std::uint64_t ticket, Stage& stage, LinkLimits link, Alarm alarm)
+StageRunner::StageRunner(std::uint64_t ticket, Stage& stage, LinkLimits link, Alarm alarm)
     : ticket_(ticket), stage_(stage), alarm_(std::move(alarm)) {
   inbox_.slow_down(link);
   computer_ = std::jthread([this] { compute(); });
 }
 
-std::int64_t Leg::expected() {
+std::int64_t StageRunner::expected() {
   const std::scoped_lock lock(mutex_);
   return expected_;
 }
 
-std::string Leg::failure() {
+std::string StageRunner::failure() {
   const std::scoped_lock lock(mutex_);
   return failure_;
 }
 
-bool Leg::accept(const wire::Step& message) {
+bool StageRunner::accept(const wire::Step& message) {
   try {
     Step step = decode(message);
     const std::scoped_lock lock(mutex_);
@@ -44,11 +44,11 @@ bool Leg::accept(const wire::Step& message) {
 }
 
 /// A head keeps within its credit, which so bounds the inbox and the outbox together.
-void Leg::check_credit(const Step& step) {
+void StageRunner::check_credit(const Step& step) {
   constexpr std::size_t kLeastStepBytes = 64 << 10;
-  if (step.settled > computed_)
-    fail(ErrorKind::kInvalidArgument, "a step counts as settled before it was computed");
-  while (std::ssize(held_) > step.number - step.settled) held_.pop_front();
+  if (step.returned > computed_)
+    fail(ErrorKind::kInvalidArgument, "a step counts as returned before it was computed");
+  while (std::ssize(held_) > step.number - step.returned) held_.pop_front();
   if (std::reduce(held_.begin(), held_.end()) > std::size_t{2} * Step::kCreditBytes &&
       held_.size() > 1) {
     fail(ErrorKind::kInvalidArgument, "more steps were sent than may be in flight");
@@ -58,7 +58,7 @@ void Leg::check_credit(const Step& step) {
                                                 std::span(step.not_dropped).size_bytes()));
 }
 
-void Leg::compute() {
+void StageRunner::compute() {
   try {
     while (std::optional<Step> step = inbox_.pop()) {
       stage_.run(*step);
@@ -70,7 +70,7 @@ void Leg::compute() {
   }
 }
 
-void Leg::give_up(std::string_view reason) {
+void StageRunner::give_up(std::string_view reason) {
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(is_open_, false)) return;
   inbox_.close();
@@ -82,8 +82,8 @@ void Leg::give_up(std::string_view reason) {
   outbox_.close();
 }
 
-bool Leg::forward(const wire::Link& order, const std::optional<ClusterKey>& key,
-                  const std::stop_token& stop) {
+bool StageRunner::forward(const wire::Link& order, const std::optional<ClusterKey>& key,
+                          const std::stop_token& stop) {
   stop_forwarding();
   if (order.next_address().empty()) return false;
   const Dialer dialer{key, std::chrono::milliseconds(order.silence_ms())};
@@ -106,7 +106,7 @@ bool Leg::forward(const wire::Link& order, const std::optional<ClusterKey>& key,
   return true;
 }
 
-void Leg::stop_forwarding() {
+void StageRunner::stop_forwarding() {
   link_watcher_.request_stop();
   if (next_) next_->cancel();
   forwarder_ = {};
@@ -114,7 +114,7 @@ void Leg::stop_forwarding() {
   next_.reset();
 }
 
-void Leg::close() {
+void StageRunner::close() {
   {
     const std::scoped_lock lock(mutex_);
     is_open_ = false;

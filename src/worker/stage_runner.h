@@ -15,7 +15,7 @@
 namespace baton {
 
 /// A worker's part in one epoch: the steps on their way in, through its stage, and out.
-class Leg {
+class StageRunner {
  public:
   /// Gets what the head must hear of, on any thread: a failure, or a broken link.
   using Alarm = std::function<void(const wire::Report&)>;
@@ -24,13 +24,13 @@ class Leg {
   static constexpr std::chrono::seconds kPatienceWithNext{2};
 
   /// `stage` and what `alarm` uses must live until `close`.
-  Leg(std::uint64_t ticket, Stage& stage, LinkLimits link, Alarm alarm);
-  ~Leg() { close(); }
+  StageRunner(std::uint64_t ticket, Stage& stage, LinkLimits link, Alarm alarm);
+  ~StageRunner() { close(); }
 
   std::uint64_t ticket() const { return ticket_; }
   /// The number of the step that it needs next.
   std::int64_t expected();
-  /// Queues a step, unless it has had it already. False if the leg has ended, as it does over a
+  /// Queues a step, unless it has had it already. False if the runner has ended, as it does over a
   /// step that is malformed, out of order or beyond the head's credit.
   bool accept(const wire::Step& message);
   Outbox& outbox() { return outbox_; }
@@ -58,7 +58,7 @@ class Leg {
   bool is_open_ = true;
   std::string failure_;
   std::int64_t expected_ = 0;
-  /// The sizes of the steps that have come and are not settled.
+  /// The sizes of the steps that have come and are not returned.
   std::deque<std::size_t> held_;
   std::atomic<std::int64_t> computed_ = 0;
   Inbox inbox_;

@@ -7,7 +7,7 @@
 #include <array>
 #include <mutex>
 
-#include "base/bell.h"
+#include "base/event_count.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/machine.h"
@@ -92,7 +92,7 @@ class Worker::Impl final : public wire::Worker::Service {
     const std::scoped_lock lock(mutex_);
     if (is_draining_) return WorkerState::kDraining;
     if (!lease_) return WorkerState::kFree;
-    return lease_->leg() ? WorkerState::kServing : WorkerState::kClaimed;
+    return lease_->runner() ? WorkerState::kServing : WorkerState::kClaimed;
   }
 
   bool drain(std::chrono::milliseconds patience) {
@@ -108,9 +108,9 @@ class Worker::Impl final : public wire::Worker::Service {
     lease->announce_leaving();
     const auto is_needed = [&] {
       const std::scoped_lock again(mutex_);
-      return (call_ || Clock::now() < left_ + kLeaseHeldAgainstOthers) && lease->leg();
+      return (call_ || Clock::now() < left_ + kLeaseHeldAgainstOthers) && lease->runner();
     };
-    while (is_needed() && Clock::now() < deadline) rest(20ms, {});
+    while (is_needed() && Clock::now() < deadline) sleep_for(20ms);
     return !is_needed();
   }
 
@@ -142,7 +142,7 @@ class Worker::Impl final : public wire::Worker::Service {
       call_.reset();
       left_ = Clock::now();
       if (!may_return) end_lease(lock, "the head has gone");
-      changed_.ring();
+      changed_.notify();
     }
     if (!may_return) return grpc::Status::OK;
     return {grpc::StatusCode::CANCELLED, "the session broke off, or an order could not be read"};
@@ -151,22 +151,23 @@ class Worker::Impl final : public wire::Worker::Service {
   grpc::Status Feed(grpc::ServerContext* /*context*/,
                     grpc::ServerReaderWriter<wire::Place, wire::FeedMessage>* stream) override {
     wire::FeedMessage message;
-    const std::shared_ptr<Leg> leg = stream->Read(&message) ? find(message.ticket()) : nullptr;
-    if (!leg) return unknown_ticket();
+    const std::shared_ptr<StageRunner> runner =
+        stream->Read(&message) ? find(message.ticket()) : nullptr;
+    if (!runner) return unknown_ticket();
     wire::Place place;
-    place.set_step(leg->expected());
+    place.set_step(runner->expected());
     bool open = stream->Write(place);
-    while (open) open = stream->Read(&message) && leg->accept(message.step());
+    while (open) open = stream->Read(&message) && runner->accept(message.step());
     return grpc::Status::OK;
   }
 
   grpc::Status Drain(grpc::ServerContext* context, const wire::Place* place,
                      grpc::ServerWriter<wire::Step>* stream) override {
-    const std::shared_ptr<Leg> leg = find(place->ticket());
-    if (!leg) return unknown_ticket();
+    const std::shared_ptr<StageRunner> runner = find(place->ticket());
+    if (!runner) return unknown_ticket();
     for (std::int64_t number = place->step();
-         leg->outbox().offers(number) && !context->IsCancelled();) {
-      const std::shared_ptr<const Step> step = leg->outbox().await(number, {}, 100ms);
+         runner->outbox().offers(number) && !context->IsCancelled();) {
+      const std::shared_ptr<const Step> step = runner->outbox().await(number, {}, 100ms);
       if (!step) continue;
       wire::Step message;
       encode(*step, message);
@@ -176,7 +177,7 @@ class Worker::Impl final : public wire::Worker::Service {
     return grpc::Status::OK;
   }
 
-  grpc::Status Echo(grpc::ServerContext* /*context*/, const wire::Ballast* /*ballast*/,
+  grpc::Status Echo(grpc::ServerContext* /*context*/, const wire::Payload* /*payload*/,
                     wire::Ready* /*ready*/) override {
     return grpc::Status::OK;
   }
@@ -229,7 +230,7 @@ class Worker::Impl final : public wire::Worker::Service {
                 fmt::format("it is in use by another head, at {}; stop that one first", peer_)};
       } else {
         lock.unlock();
-        rest(20ms, {});
+        sleep_for(20ms);
         lock.lock();
       }
     }
@@ -271,10 +272,10 @@ class Worker::Impl final : public wire::Worker::Service {
     }
   }
 
-  std::shared_ptr<Leg> find(std::uint64_t ticket) {
+  std::shared_ptr<StageRunner> find(std::uint64_t ticket) {
     const std::scoped_lock lock(mutex_);
-    const std::shared_ptr<Leg> leg = lease_ ? lease_->leg() : nullptr;
-    return leg && leg->ticket() == ticket ? leg : nullptr;
+    const std::shared_ptr<StageRunner> runner = lease_ ? lease_->runner() : nullptr;
+    return runner && runner->ticket() == ticket ? runner : nullptr;
   }
 
   WorkerOptions options_;
@@ -284,7 +285,7 @@ class Worker::Impl final : public wire::Worker::Service {
   std::string health_address_;
 
   std::mutex mutex_;
-  Bell changed_;
+  EventCount changed_;
   std::shared_ptr<Lease> lease_;
   /// A lease has ended, and its memory is not free yet.
   bool is_freeing_ = false;

@@ -19,12 +19,12 @@ TEST(FreeMemory, IsWithinTheTightestEnclosingCgroup) {
   write("proc/self/cgroup", "4:memory:/old\n0::/outer/inner\n");
   write("sys/fs/cgroup/outer/inner/memory.max", "max\n");
   EXPECT_EQ(free_memory(root.path).bytes, 1024000);
-  EXPECT_EQ(free_memory(root.path).pool, "boot");
+  EXPECT_EQ(free_memory(root.path).ram_id, "boot");
 
   write("sys/fs/cgroup/outer/memory.max", "500000\n");
   write("sys/fs/cgroup/outer/memory.stat", "anon 100000\nfile 300000\n");
   EXPECT_EQ(free_memory(root.path).bytes, 400000);
-  EXPECT_NE(free_memory(root.path).pool, "boot");
+  EXPECT_NE(free_memory(root.path).ram_id, "boot");
 
   // Version 1, in a container that sees its own group as the root.
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "300000\n");

@@ -46,7 +46,7 @@ TEST(Engine, AClientNeverFindsItsPlaceTakenByItsOwnLastRequest) {
     ASSERT_NO_THROW(engine.generate({.prompt = {100}, .max_tokens = 1}).wait()) << i;
 }
 
-TEST(Engine, BatchingSplittingPreemptionAndGuessesDoNotChangeSeededTokens) {
+TEST(Engine, BatchingSplittingPreemptionAndDraftTokensDoNotChangeSeededTokens) {
   EngineOptions options = small_engine();
   options.parallel = 1;
   const auto one_at_a_time = generate_together(options);

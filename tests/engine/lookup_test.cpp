@@ -7,27 +7,27 @@ namespace {
 
 using testing::ElementsAre;
 
-std::vector<Token> guesses(const Lookup& lookup, const Tenant& tenant,
-                           const std::vector<Token>& tokens) {
+std::vector<Token> draft_tokens(const Lookup& lookup, const Tenant& tenant,
+                                const std::vector<Token>& tokens) {
   std::vector<Token> found;
-  for (const Hint& hint : lookup.propose(tenant, tokens, 3)) found.push_back(hint.token);
+  for (const GradedToken& graded : lookup.propose(tenant, tokens, 3)) found.push_back(graded.token);
   return found;
 }
 
 TEST(Lookup, ContinuesTheLongestMatchAndOfEqualOnesTheLatest) {
-  EXPECT_THAT(guesses({}, "a", {1, 2, 3, 4, 5, 9, 2, 7, 1, 2}), ElementsAre(3, 4, 5));
-  EXPECT_THAT(guesses({}, "a", {2, 3, 2, 4, 5, 6, 2}), ElementsAre(4, 5, 6));
-  EXPECT_THAT(guesses({}, "a", {1, 2, 1}), ElementsAre(2, 1, 2));
-  EXPECT_THAT(guesses({}, "a", {1, 2, 3}), ElementsAre());
+  EXPECT_THAT(draft_tokens({}, "a", {1, 2, 3, 4, 5, 9, 2, 7, 1, 2}), ElementsAre(3, 4, 5));
+  EXPECT_THAT(draft_tokens({}, "a", {2, 3, 2, 4, 5, 6, 2}), ElementsAre(4, 5, 6));
+  EXPECT_THAT(draft_tokens({}, "a", {1, 2, 1}), ElementsAre(2, 1, 2));
+  EXPECT_THAT(draft_tokens({}, "a", {1, 2, 3}), ElementsAre());
 }
 
 TEST(Lookup, SeesOnlyItsOwnTenantsEarlierRequests) {
   Lookup lookup;
   lookup.remember("a", std::vector{1, 2, 3, 4});
   lookup.remember(std::nullopt, std::vector{1, 2, 5, 6});
-  EXPECT_THAT(guesses(lookup, "a", {1, 2}), ElementsAre(3, 4));
-  EXPECT_THAT(guesses(lookup, "b", {1, 2}), ElementsAre());
-  EXPECT_THAT(guesses(lookup, std::nullopt, {1, 2}), ElementsAre());
+  EXPECT_THAT(draft_tokens(lookup, "a", {1, 2}), ElementsAre(3, 4));
+  EXPECT_THAT(draft_tokens(lookup, "b", {1, 2}), ElementsAre());
+  EXPECT_THAT(draft_tokens(lookup, std::nullopt, {1, 2}), ElementsAre());
 }
 
 TEST(Lookup, ForgetsTheOldestRequests) {
@@ -35,8 +35,8 @@ TEST(Lookup, ForgetsTheOldestRequests) {
   lookup.remember("a", std::vector{1, 2, 3});
   for (Token token = 10; token < 13; ++token)
     lookup.remember("a", std::vector<Token>(50'000, token));
-  EXPECT_THAT(guesses(lookup, "a", {1}), ElementsAre());
-  EXPECT_THAT(guesses(lookup, "a", {12}), ElementsAre(12));
+  EXPECT_THAT(draft_tokens(lookup, "a", {1}), ElementsAre());
+  EXPECT_THAT(draft_tokens(lookup, "a", {12}), ElementsAre(12));
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ std::vector<Generation> start_three(Engine& engine) {
   for (int i = 0; i < 3; ++i) {
     std::vector<Token> prompt(30);
     for (Token& token : prompt) token = dice.between(100, 110);
-    generations.push_back(engine.generate(guessable_request(i, prompt, 90)));
+    generations.push_back(engine.generate(predictable_request(i, prompt, 90)));
   }
   return generations;
 }

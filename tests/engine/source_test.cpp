@@ -18,7 +18,7 @@ constexpr Token kForced = 105;
 
 /// Records all that it hears. Read it once the engine has gone.
 struct Recorder : ProposalSource {
-  std::function<std::vector<Token>(const ProposalQuery&)> guess;
+  std::function<std::vector<Token>(const ProposalQuery&)> draft_token;
   std::vector<std::vector<Token>> proposals;
   std::map<std::string, std::vector<Token>> told;
   std::vector<ProposalReport> reports;
@@ -27,7 +27,7 @@ struct Recorder : ProposalSource {
 
   std::optional<Proposal> propose(const ProposalQuery& query) override {
     std::ranges::copy(query.committed, std::back_inserter(told[query.ids.request]));
-    std::vector<Token> tokens = guess(query);
+    std::vector<Token> tokens = draft_token(query);
     if (tokens.empty()) return std::nullopt;
     proposals.push_back(tokens);
     return Proposal{proposals.size() - 1, std::move(tokens)};
@@ -70,7 +70,7 @@ Request forced(int tokens, std::string id) {
 
 TEST(ProposalSource, HearsExactlyOneEndOfEveryProposalWhateverItDoes) {
   const auto source = std::make_shared<Recorder>();
-  source->guess = [dice = Dice(1)](const ProposalQuery& query) mutable {
+  source->draft_token = [dice = Dice(1)](const ProposalQuery& query) mutable {
     EXPECT_EQ(query.ids.session, "session");
     if (dice.one_in(12)) throw 42;
     std::vector<Token> tokens(dice.one_in(12) ? query.width + 1 : dice.between(0, query.width),
@@ -122,7 +122,7 @@ TEST(ProposalSource, HearsExactlyOneEndOfEveryProposalWhateverItDoes) {
 TEST(ProposalSource, ThatHangsStallsNoRequestAndIsToldThatItWasLate) {
   const auto source = std::make_shared<Recorder>();
   std::promise<void> release;
-  source->guess = [released = release.get_future().share()](const ProposalQuery& query) {
+  source->draft_token = [released = release.get_future().share()](const ProposalQuery& query) {
     released.wait();
     std::this_thread::sleep_until(query.deadline + 1ms);
     return std::vector{kForced};
@@ -141,7 +141,7 @@ TEST(ProposalSource, ThatHangsStallsNoRequestAndIsToldThatItWasLate) {
 
 TEST(ProposalSource, ThatAlwaysAbstainsLeavesTheOtherProposersToWork) {
   const auto source = std::make_shared<Recorder>();
-  source->guess = [](const ProposalQuery& query) {
+  source->draft_token = [](const ProposalQuery& query) {
     std::this_thread::sleep_until(query.deadline + 1ms);
     return std::vector<Token>();
   };

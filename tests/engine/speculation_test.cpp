@@ -46,7 +46,7 @@ Conversations converse(const EngineOptions& options) {
     std::vector<Generation> generations;
     for (std::size_t i = 0; i < prompts.size(); ++i) {
       for (int more = 0; more < 20; ++more) prompts[i].push_back(dice.between(100, 110));
-      Request request = guessable_request(i, prompts[i], 40);
+      Request request = predictable_request(i, prompts[i], 40);
       request.ids.request = std::to_string(result.texts.size() + i);
       generations.push_back(engine.generate(request));
     }

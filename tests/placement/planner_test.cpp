@@ -89,7 +89,7 @@ TEST(Planner, AShortfallMayTakeBothASmallerFileAndAShorterContext) {
 TEST(Planner, ProcessesOnOneMachineShareItsMemory) {
   PlanRequest request = request_for({16, 16});
   EXPECT_NO_THROW(make_plan(dense_model(20, 1), periodic_rules(20), request));
-  for (Machine& machine : request.machines) machine.capacity.pool = "desk";
+  for (Machine& machine : request.machines) machine.capacity.ram_id = "desk";
   EXPECT_THAT([&] { make_plan(dense_model(20, 1), periodic_rules(20), request); },
               fails_with(ErrorKind::kUnavailable, "8.0 GiB on m0 with m1"));
 }

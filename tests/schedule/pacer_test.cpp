@@ -55,7 +55,7 @@ TEST(Pacer, SlowLinksGetMoreStepsInFlightButQueuesDoNot) {
   EXPECT_EQ(far.steps_in_flight(), 7);
 }
 
-TEST(Pacer, AGuessMustBeLikelierTheShorterTheTripAndTheMoreRequestsItDelays) {
+TEST(Pacer, ADraftTokenMustBeLikelierTheShorterTheTripAndTheMoreRequestsItDelays) {
   const auto least_chance = [](std::chrono::milliseconds links, int group) {
     Pacer pacer = two_stages();
     observe(pacer, 1, 10ms, links);

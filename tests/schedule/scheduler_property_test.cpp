@@ -32,7 +32,7 @@ struct Client {
   std::vector<Token> tokens;
   Tenant tenant;
   int tokens_left = 0;
-  /// The length that its tokens and guesses may reach.
+  /// The length that its tokens and draft tokens may reach.
   int longest = 0;
 };
 
@@ -45,7 +45,7 @@ class Simulation {
       if (dice_.one_in(5) && clients_.size() < 20) arrive();
       if (dice_.one_in(20) && !clients_.empty()) leave(dice_.pick(clients_).first);
       if (dice_.one_in(300)) lose_ring();
-      if (!clients_.empty()) guess(dice_.pick(clients_).first);
+      if (!clients_.empty()) draft_token(dice_.pick(clients_).first);
       if (dice_.one_in(2)) issue();
       if (dice_.one_in(2) && !ring_.empty()) come_back();
     }
@@ -63,7 +63,7 @@ class Simulation {
 
   int tokens_cached() const { return tokens_cached_; }
   int rows_skipped() const { return rows_skipped_; }
-  int guesses_accepted() const { return guesses_accepted_; }
+  int draft_tokens_accepted() const { return draft_tokens_accepted_; }
   std::uint64_t preemptions() const { return scheduler_.preemptions(); }
 
  private:
@@ -100,12 +100,12 @@ class Simulation {
     clients_[RequestId{next_id_++}] = client;
   }
 
-  void guess(RequestId id) {
-    const Trail& trail = scheduler_.trail(id);
+  void draft_token(RequestId id) {
+    const SequenceState& state = scheduler_.state(id);
     // A late answer may be for a request that has since been pre-empted.
-    for (int i = dice_.one_in(30) ? 1 : scheduler_.appetite(id).width; i > 0; --i) {
-      if (trail.size() + std::ssize(trail.guesses()) >= clients_.at(id).longest) return;
-      scheduler_.guess(id, {next_token(), 1});
+    for (int i = dice_.one_in(30) ? 1 : scheduler_.draft_budget(id).width; i > 0; --i) {
+      if (state.size() + std::ssize(state.draft_tokens()) >= clients_.at(id).longest) return;
+      scheduler_.add_draft_token(id, {next_token(), 1});
     }
   }
 
@@ -237,8 +237,8 @@ class Simulation {
         continue;
       }
       scheduler_.append(sample.id, client.tokens.emplace_back(next_token()));
-      guesses_accepted_ += scheduler_.trail(sample.id).unsent() == 0 ? 1 : 0;
-      guess(sample.id);
+      draft_tokens_accepted_ += scheduler_.state(sample.id).unsent() == 0 ? 1 : 0;
+      draft_token(sample.id);
     }
   }
 
@@ -257,14 +257,14 @@ class Simulation {
   int counts_ = 0;
   int tokens_cached_ = 0;
   int rows_skipped_ = 0;
-  int guesses_accepted_ = 0;
+  int draft_tokens_accepted_ = 0;
 };
 
 TEST(Scheduler, UnderRandomTrafficNoCellLeaksNothingStarvesAndNoStageOverflows) {
   std::int64_t tokens_cached = 0;
   std::uint64_t preemptions = 0;
   int rows_skipped = 0;
-  int guesses_accepted = 0;
+  int draft_tokens_accepted = 0;
   for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Simulation simulation(seed);
@@ -272,12 +272,12 @@ TEST(Scheduler, UnderRandomTrafficNoCellLeaksNothingStarvesAndNoStageOverflows) 
     tokens_cached += simulation.tokens_cached();
     preemptions += simulation.preemptions();
     rows_skipped += simulation.rows_skipped();
-    guesses_accepted += simulation.guesses_accepted();
+    draft_tokens_accepted += simulation.draft_tokens_accepted();
   }
   EXPECT_GT(tokens_cached, 10'000);
   EXPECT_GT(preemptions, 100);
   EXPECT_GT(rows_skipped, 1000);
-  EXPECT_GT(guesses_accepted, 1000);
+  EXPECT_GT(draft_tokens_accepted, 1000);
 }
 
 }  // namespace

@@ -192,7 +192,7 @@ TEST(Scheduler, WindowsFollowOneAnotherAndTheRollbackRidesOnTheCorrection) {
   scheduler.add(id, prompt(0, 10));
   round_trip(scheduler);
   scheduler.append(id, 10);
-  for (Token token = 11; token < 30; ++token) scheduler.guess(id, {token, 0.5F});
+  for (Token token = 11; token < 30; ++token) scheduler.add_draft_token(id, {token, 0.5F});
   std::vector<ScheduledStep> windows;
   while (const auto scheduled = scheduler.next()) windows.push_back(*scheduled);
   ASSERT_EQ(windows.size(), 3);

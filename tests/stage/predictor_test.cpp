@@ -78,7 +78,7 @@ TEST_P(Prediction, OnTheLastStageAndAfterAForkIsThatOfTheWholeModel) {
   run(part(0, 12, 15), {{CacheOp::Kind::kFork, SequenceId{2}, SequenceId{0}, 12}});
   std::vector<CacheOp> ops = {{CacheOp::Kind::kDrop, SequenceId{0}}};
   if (survey_slice(end.bytes).can_truncate) {
-    // As after a wrong guess.
+    // As after a wrong draft token.
     run(part(2, 12, 13), {});
     run(part(2, 13, 16), {});
     run(part(2, 13, 14), {{CacheOp::Kind::kTruncate, SequenceId{2}, {}, 13}});
@@ -139,7 +139,7 @@ TEST(Assistant, PredictsFromTheLastStagesCacheAndIgnoresLaterRows) {
   const CheckedSlice end = checker.slice({6, model.layers()});
   Stage first(start.bytes, start.cuts, limits, {.threads = 1});
   Stage last(end.bytes, end.cuts, limits, {.threads = 1}, &model, true);
-  // The last three rows stand for wrong guesses.
+  // The last three rows stand for wrong draft tokens.
   Step step = part(1, 0, kLength + 3);
   step.rows[kLength - 1].sampled = true;
   InputRows(model).look_up(step);

@@ -36,7 +36,7 @@ inline EngineOptions plain_engine(const std::string& model) {
 
 /// Of three kinds, one is greedy, one has penalties, and one a grammar. A narrow choice of tokens
 /// lets every proposer be right at times.
-inline Request guessable_request(std::size_t kind, std::vector<Token> prompt, int max_tokens) {
+inline Request predictable_request(std::size_t kind, std::vector<Token> prompt, int max_tokens) {
   Request request{.prompt = std::move(prompt), .max_tokens = max_tokens, .ignore_eos = true};
   request.sampling = {.temperature = kind == 0 ? 0.0F : 1.5F,
                       .top_p = 1,

@@ -17,7 +17,7 @@ struct OrderedSlice {
 
   OrderedSlice(const std::string& name, int layers)
       : model(zoo_model(name)), slice(CutChecker(model, 8).slice({0, layers})) {
-    const Patchwork* const bytes = &slice.bytes;
+    const CompositeSource* const bytes = &slice.bytes;
     const Manifest manifest = DigestMemo(kCacheDir).list(model, {&bytes, 1}, {}).front();
     encode(LoadOrder{slice.layers,
                      manifest,
@@ -32,11 +32,11 @@ struct OrderedSlice {
     load.set_ticket(kTicket);
   }
 
-  /// With rows of one sequence from `position` on, and all steps before it settled.
+  /// With rows of one sequence from `position` on, and all steps before it returned.
   wire::Step step(std::int64_t number, int position, int rows) const {
     Step made{.values = std::vector<float>(rows * static_cast<std::size_t>(model.width()), 0.5F),
               .number = number,
-              .settled = number};
+              .returned = number};
     for (int i = 0; i < rows; ++i) made.rows.push_back({SequenceId{1}, Position{position + i}});
     wire::Step message;
     encode(made, message);

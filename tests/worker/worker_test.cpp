@@ -123,7 +123,7 @@ TEST_F(LoadedWorker, IgnoresTheStepsOfAnOldEpoch) {
   EXPECT_EQ(next.receive().value_or(wire::Step()).values(), values);
 }
 
-TEST_F(LoadedWorker, HoldsOnlySoManyStepsThatAreNotSettled) {
+TEST_F(LoadedWorker, HoldsOnlySoManyStepsThatHaveNotReturned) {
   wire::Step step = source.step(0, 0, 0);
   while (step.number() < 5000 && head.send(step)) step.set_number(step.number() + 1);
   EXPECT_THAT(failure_of(head.next_report()), HasSubstr("more steps were sent than may be"));

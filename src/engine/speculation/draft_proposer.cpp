@@ -9,7 +9,7 @@
 #include "base/channel.h"
 #include "base/fail.h"
 #include "base/log.h"
-#include "engine/speculation/model_guess.h"
+#include "engine/speculation/draft_sampling.h"
 #include "head/layout.h"
 #include "model/slice.h"
 #include "schedule/sequences.h"
@@ -18,17 +18,19 @@
 namespace baton {
 namespace {
 
-/// More rows than this for one guess are a backlog, which says nothing of what a guess costs.
+/// More rows than this for one draft token are a backlog, which says nothing of what a draft token
+/// costs.
 constexpr int kUsualRows = 4;
 constexpr int kSmallestChunk = 16;
 
-/// Each ask gets one guess, so that it can leave while the next is made. One step of the draft
-/// model serves all the requests that are asking. The model has a KV pool and prefix cache as the
-/// ring does, and learns of a request's tokens only when it is asked.
+/// Each ask gets one draft token, so that it can leave while the next is made. One step of the
+/// draft model serves all the requests that are asking. The model has a KV pool and prefix cache as
+/// the ring does, and learns of a request's tokens only when it is asked.
 class DraftProposer final : public Proposer {
  public:
   DraftProposer(const ModelFile& draft, int vocabulary_size, const StageLimits& limits,
-                const PoolLimits& pool, const EngineOptions& options, HeadStage& head, Reply reply)
+                const KvPoolLimits& pool, const EngineOptions& options, HeadStage& head,
+                Reply reply)
       : draft_(draft),
         vocabulary_size_(vocabulary_size),
         step_rows_(limits.step_rows),
@@ -41,15 +43,15 @@ class DraftProposer final : public Proposer {
   /// With workers, it drafts while the last token is on its way.
   Traits traits() const override { return {kModelChances, is_alone_}; }
 
-  void ask(Ask ask) override { send(std::move(ask)); }
-  void forget(const std::shared_ptr<const Subject>& subject) override { send(subject->id); }
+  void ask(DraftRequest ask) override { send(std::move(ask)); }
+  void forget(const std::shared_ptr<const RequestInfo>& request) override { send(request->id); }
 
  private:
-  using Message = std::variant<Ask, RequestId>;
+  using Message = std::variant<DraftRequest, RequestId>;
 
   void send(Message message) {
     inbox_.push(std::move(message));
-    head_.add_chore([this] { work(); });
+    head_.post([this] { work(); });
   }
 
   // The rest runs on the head's thread.
@@ -65,22 +67,22 @@ class DraftProposer final : public Proposer {
       has_failed_ = true;
     }
     while (has_failed_ && !asks_.empty()) answer({this, asks_.begin()->first});
-    if (!asks_.empty()) head_.add_chore([this] { work(); });
+    if (!asks_.empty()) head_.post([this] { work(); });
   }
 
-  void answer(Answer answer) {
+  void answer(DraftReply answer) {
     asks_.erase(answer.id);
     reply_(std::move(answer));
   }
 
   void take(RequestId ended) {
     asks_.erase(ended);
-    if (auto trail = trails_.extract(ended)) trail.mapped().close();
+    if (auto state = states_.extract(ended)) state.mapped().close();
   }
 
-  void take(Ask new_ask) {
-    const RequestId id = new_ask.subject->id;
-    Ask& ask = asks_[id] = std::move(new_ask);
+  void take(DraftRequest new_ask) {
+    const RequestId id = new_ask.request->id;
+    DraftRequest& ask = asks_[id] = std::move(new_ask);
     // Only padding lies beyond the draft's vocabulary.
     for (Token& token : ask.tokens) token = std::min(token, draft_.vocabulary_size() - 1);
     if (has_failed_ || std::ssize(ask.tokens) > draft_.trained_context() || !follow(ask)) {
@@ -88,34 +90,36 @@ class DraftProposer final : public Proposer {
     }
   }
 
-  /// Gives the request's trail the ask's tokens. False if computing them would take too long.
-  bool follow(const Ask& ask) {
+  /// Brings the request's sequence up to the tokens of `ask`. False if computing them would take
+  /// too long.
+  bool follow(const DraftRequest& ask) {
     const auto is_affordable = [&](int cached) {
       const int rows = static_cast<int>(ask.tokens.size()) - cached;
       return rows > 0 && (rows <= kUsualRows || rows * row_time_ <= ask.allowance);
     };
     const auto committed = std::span(ask.tokens).first(ask.committed);
-    if (!trails_.contains(ask.subject->id)) {
+    if (!states_.contains(ask.request->id)) {
       if (!pool_.can_open()) {
         Step clean_up;
         run(clean_up);
         return false;
       }
-      const auto match = pool_.tree().find(ask.subject->cache, committed.first(ask.committed - 1));
+      const auto match = pool_.tree().find(ask.request->cache, committed.first(ask.committed - 1));
       if (!is_affordable(match.length) || pool_.tree().idle_cells_in(match) > pool_.room())
         return false;
-      trails_.emplace(ask.subject->id, Trail({committed.begin(), committed.end()}))
-          .first->second.open(pool_, ask.subject->cache, match);
+      states_.emplace(ask.request->id, SequenceState({committed.begin(), committed.end()}))
+          .first->second.open(pool_, ask.request->cache, match);
     }
-    Trail& trail = trails_.at(ask.subject->id);
-    for (const Token token : committed.subspan(trail.size())) trail.commit(token);
-    const auto guesses = std::span(ask.tokens).subspan(ask.committed);
-    if (std::ranges::mismatch(trail.guesses(), guesses, {}, &Guess::token).in1 !=
-        trail.guesses().end()) {
-      trail.drop_guesses();
+    SequenceState& state = states_.at(ask.request->id);
+    for (const Token token : committed.subspan(state.size())) state.commit(token);
+    const auto draft_tokens = std::span(ask.tokens).subspan(ask.committed);
+    if (std::ranges::mismatch(state.draft_tokens(), draft_tokens, {}, &DraftToken::token).in1 !=
+        state.draft_tokens().end()) {
+      state.drop_draft_tokens();
     }
-    for (const Token token : guesses.subspan(trail.guesses().size())) trail.add_guess({token});
-    return is_affordable(trail.sent());
+    for (const Token token : draft_tokens.subspan(state.draft_tokens().size()))
+      state.add_draft_token({token});
+    return is_affordable(state.sent());
   }
 
   void run(Step& step) {
@@ -126,7 +130,7 @@ class DraftProposer final : public Proposer {
 
   /// A step must not wait long for a backlog.
   int chunk_rows() const {
-    const Seconds trip = asks_.begin()->second.appetite.trip;
+    const Seconds trip = asks_.begin()->second.budget.trip;
     const double rows = row_time_ > Seconds::zero() ? trip / 2 / row_time_ : 0;
     return static_cast<int>(std::clamp<double>(rows, kSmallestChunk, StageLimits::kMaxStepRows));
   }
@@ -138,16 +142,16 @@ class DraftProposer final : public Proposer {
     std::vector<RequestId> stuck;
     int backlog = chunk_rows();
     for (const auto& [id, ask] : asks_) {
-      Trail& trail = trails_.at(id);
-      const int wanted = static_cast<int>(ask.tokens.size()) - trail.sent();
+      SequenceState& state = states_.at(id);
+      const int wanted = static_cast<int>(ask.tokens.size()) - state.sent();
       int count = std::min(wanted, step_rows_ - static_cast<int>(step.rows.size()));
-      // A backlog of committed tokens goes without the guesses, so that it is never undone.
-      if (trail.unsent() > kUsualRows) count = std::min(count, trail.unsent());
+      // A backlog of committed tokens goes without the draft tokens, so that it is never undone.
+      if (state.unsent() > kUsualRows) count = std::min(count, state.unsent());
       if (count > kUsualRows) backlog -= count = std::min(count, backlog);
-      if (count > pool_.room() || (count > trail.unsent() && !trail.can_send_guesses())) {
+      if (count > pool_.room() || (count > state.unsent() && !state.can_send_draft_tokens())) {
         stuck.push_back(id);
       } else if (count > 0) {
-        trail.send(count, step);
+        state.send(count, step);
         for (Row& row : std::span(step.rows).last(count)) row.sampled = false;
         step.rows.back().sampled = count == wanted;
         if (count == wanted) sampled.push_back(id);
@@ -162,16 +166,16 @@ class DraftProposer final : public Proposer {
     const auto width = static_cast<std::size_t>(draft_.vocabulary_size());
     for (std::size_t i = 0; i < sampled.size(); ++i) {
       answer({this, sampled[i],
-              guess(asks_.at(sampled[i]), std::span(step.values).subspan(i * width, width)), 0,
-              is_usual ? time / sampled.size() : Seconds()});
+              draft_token(asks_.at(sampled[i]), std::span(step.values).subspan(i * width, width)),
+              0, is_usual ? time / sampled.size() : Seconds()});
     }
   }
 
-  std::vector<Hint> guess(const Ask& ask, std::span<const float> own) const {
+  std::vector<GradedToken> draft_token(const DraftRequest& ask, std::span<const float> own) const {
     std::vector<float> logits(own.begin(), own.end());
     logits.resize(vocabulary_size_, -std::numeric_limits<float>::infinity());
     try {
-      return {guess_from_logits(*ask.subject, ask.tokens, logits)};
+      return {sample_draft_token(*ask.request, ask.tokens, logits)};
     } catch (const Error&) {
       // The request's settings leave this model no token.
       return {};
@@ -188,8 +192,8 @@ class DraftProposer final : public Proposer {
 
   Stage stage_;
   KvPool pool_;
-  std::map<RequestId, Trail> trails_;
-  std::map<RequestId, Ask> asks_;
+  std::map<RequestId, SequenceState> states_;
+  std::map<RequestId, DraftRequest> asks_;
   /// What a row of a backlog takes; 0 until measured.
   Seconds row_time_{};
   bool has_failed_ = false;
@@ -202,7 +206,7 @@ std::unique_ptr<Proposer> make_draft_proposer(const ModelFile& draft, int vocabu
                                               HeadStage& head, Proposer::Reply reply) {
   return draft.naming([&] {
     const Survey survey = survey_slice(Slice(draft, limits.step_rows));
-    PoolLimits pool =
+    KvPoolLimits pool =
         plan_pool(draft, survey, limits.step_rows,
                   {options.parallel, options.prefix_cache, !survey.can_truncate,
                    survey.sequence_bytes(limits.context_tokens), options.checkpoint_bytes / 4});

@@ -39,21 +39,22 @@ void search(std::span<const Token> text, std::span<const Token> tokens, Match& b
 
 }  // namespace
 
-std::vector<Hint> Lookup::propose(const Tenant& tenant, std::span<const Token> tokens,
-                                  int width) const {
+std::vector<GradedToken> Lookup::propose(const Tenant& tenant, std::span<const Token> tokens,
+                                         int width) const {
   Match best;
   search(tokens, tokens, best);
   const int own = best.length;
   for (const Text& text : texts_) {
     if (text.tenant == tenant) search(text.tokens, tokens, best);
   }
-  // A match in the request itself runs on into its own guesses, and so repeats.
+  // A match in the request itself runs on into its own draft tokens, and so repeats.
   const int available = own > 0 && best.length == own ? width : static_cast<int>(best.rest.size());
-  std::vector<Hint> hints(std::min(width, available));
-  for (std::size_t i = 0; i < hints.size(); ++i) {
-    hints[i] = {best.rest[i % best.rest.size()], grade_of(best.length + static_cast<int>(i))};
+  std::vector<GradedToken> draft_tokens(std::min(width, available));
+  for (std::size_t i = 0; i < draft_tokens.size(); ++i) {
+    draft_tokens[i] = {best.rest[i % best.rest.size()],
+                       grade_of(best.length + static_cast<int>(i))};
   }
-  return hints;
+  return draft_tokens;
 }
 
 void Lookup::remember(const Tenant& tenant, std::span<const Token> tokens) {

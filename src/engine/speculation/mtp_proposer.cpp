@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "engine/speculation/model_guess.h"
+#include "engine/speculation/draft_sampling.h"
 #include "stage/predictor.h"
 
 namespace baton {
@@ -15,14 +15,14 @@ class MtpProposer final : public Proposer {
 
   Traits traits() const override { return {kModelChances, true}; }
 
-  void ask(Ask ask) override {
-    head_.add_chore([this, ask = std::move(ask)]() mutable { reply_(answer(ask)); }, true);
+  void ask(DraftRequest ask) override {
+    head_.post([this, ask = std::move(ask)]() mutable { reply_(answer(ask)); }, true);
   }
 
  private:
-  Answer answer(Ask& ask) const {
-    Answer answer{this, ask.subject->id};
-    if (ask.foothold.steps != head_.steps_done() || head_.predictor() == nullptr) return answer;
+  DraftReply answer(DraftRequest& ask) const {
+    DraftReply answer{this, ask.request->id};
+    if (ask.last_hidden.steps != head_.steps_done() || head_.predictor() == nullptr) return answer;
     try {
       predict(ask, answer);
     } catch (const std::exception& error) {
@@ -32,25 +32,26 @@ class MtpProposer final : public Proposer {
     return answer;
   }
 
-  /// The chain starts from the newest real state, and goes through the guesses in flight again.
-  void predict(Ask& ask, Answer& answer) const {
+  /// The chain starts from the newest real state, and goes through the draft tokens in flight
+  /// again.
+  void predict(DraftRequest& ask, DraftReply& answer) const {
     const Clock::time_point start = Clock::now();
     Predictor& predictor = *head_.predictor();
-    predictor.begin(ask.foothold.row, ask.foothold.state);
-    double survival = ask.appetite.survival;
+    predictor.begin(ask.last_hidden.row, ask.last_hidden.state);
+    double survival = ask.budget.survival;
     const int end = ask.committed + Predictor::kLongestChain;
     if (std::ssize(ask.tokens) >= end) return;
     for (int length = ask.committed; length < end; ++length) {
       const std::span<const float> logits = predictor.advance(ask.tokens[length - 1]);
       if (length < std::ssize(ask.tokens)) continue;
-      const Hint hint = guess_from_logits(*ask.subject, ask.tokens, logits);
-      ask.tokens.push_back(hint.token);
-      answer.hints.push_back(hint);
-      survival *= ask.chances[hint.grade];
-      if (std::ssize(answer.hints) == ask.appetite.width || survival < ask.appetite.least_chance)
+      const GradedToken graded = sample_draft_token(*ask.request, ask.tokens, logits);
+      ask.tokens.push_back(graded.token);
+      answer.draft_tokens.push_back(graded);
+      survival *= ask.chances[graded.grade];
+      if (std::ssize(answer.draft_tokens) == ask.budget.width || survival < ask.budget.least_chance)
         break;
     }
-    answer.cost = Seconds(Clock::now() - start) / answer.hints.size();
+    answer.cost = Seconds(Clock::now() - start) / answer.draft_tokens.size();
   }
 
   HeadStage& head_;

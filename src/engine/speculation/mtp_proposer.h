@@ -7,7 +7,7 @@
 
 namespace baton {
 
-/// Guesses with the model's own prediction layer, which `head` must have. The head's thread must
+/// Drafts with the model's own prediction layer, which `head` must have. The head's thread must
 /// have stopped before the proposer is destroyed.
 std::unique_ptr<Proposer> make_mtp_proposer(HeadStage& head, Proposer::Reply reply);
 

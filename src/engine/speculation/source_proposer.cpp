@@ -41,8 +41,8 @@ class SourceProposer final : public Proposer {
     return {{0.7F, 0.8F, 0.85F, 0.9F, 0.9F, 0.9F, 0.9F, 0.9F, 0.9F}, true};
   }
 
-  void ask(Ask ask) override {
-    asked_.insert(ask.subject->id);
+  void ask(DraftRequest ask) override {
+    asked_.insert(ask.request->id);
     calls_.push([this, ask = std::move(ask)] { reply_(answer(ask)); });
   }
 
@@ -51,28 +51,28 @@ class SourceProposer final : public Proposer {
     calls_.push([this, ticket, outcome, committed] {
       const auto open = open_.extract(ticket);
       if (!open) return;
-      const auto& [subject, proposal] = open.mapped();
-      if (!outcome) return discard(*subject, proposal, Reason::kStale);
-      survive([&] { source_->report({subject->ids, proposal, *outcome, committed}); });
+      const auto& [request, proposal] = open.mapped();
+      if (!outcome) return discard(*request, proposal, Reason::kStale);
+      survive([&] { source_->report({request->ids, proposal, *outcome, committed}); });
     });
   }
 
-  void forget(const std::shared_ptr<const Subject>& subject) override {
-    if (asked_.erase(subject->id) == 0) return;
-    calls_.push([this, subject] {
+  void forget(const std::shared_ptr<const RequestInfo>& request) override {
+    if (asked_.erase(request->id) == 0) return;
+    calls_.push([this, request] {
       // Its answer was still on its way to the loop.
       std::erase_if(open_, [&](const auto& item) {
-        if (item.second.subject != subject) return false;
-        discard(*subject, item.second.proposal, Reason::kStale);
+        if (item.second.request != request) return false;
+        discard(*request, item.second.proposal, Reason::kStale);
         return true;
       });
-      if (told_.erase(subject->id) > 0) survive([&] { source_->forget(subject->ids); });
+      if (told_.erase(request->id) > 0) survive([&] { source_->forget(request->ids); });
     });
   }
 
  private:
   struct Open {
-    std::shared_ptr<const Subject> subject;
+    std::shared_ptr<const RequestInfo> request;
     std::uint64_t proposal = 0;
   };
 
@@ -82,43 +82,44 @@ class SourceProposer final : public Proposer {
     for (auto call = calls_.pop(); call && *call; call = calls_.pop()) (*call)();
   }
 
-  void discard(const Subject& subject, std::optional<std::uint64_t> proposal, Reason reason) {
-    survive([&] { source_->discard({subject.ids, proposal, reason}); });
+  void discard(const RequestInfo& request, std::optional<std::uint64_t> proposal, Reason reason) {
+    survive([&] { source_->discard({request.ids, proposal, reason}); });
   }
 
-  std::optional<Reason> fault_of(const Proposal& proposal, const Ask& ask) const {
+  std::optional<Reason> fault_of(const Proposal& proposal, const DraftRequest& ask) const {
     const auto is_bad = [&](Token token) { return token < 0 || token >= vocabulary_size_; };
-    if (std::ssize(proposal.tokens) > ask.appetite.width) return Reason::kTooLong;
+    if (std::ssize(proposal.tokens) > ask.budget.width) return Reason::kTooLong;
     if (std::ranges::any_of(proposal.tokens, is_bad)) return Reason::kBadToken;
     return std::nullopt;
   }
 
-  Answer answer(const Ask& ask) {
-    const Subject& subject = *ask.subject;
-    Answer answer{.from = this, .id = subject.id, .was_late = Clock::now() > ask.deadline};
+  DraftReply answer(const DraftRequest& ask) {
+    const RequestInfo& request = *ask.request;
+    DraftReply answer{.from = this, .id = request.id, .was_late = Clock::now() > ask.deadline};
     if (answer.was_late) return answer;
     const std::span tokens = ask.tokens;
-    const int told = std::exchange(told_[subject.id], ask.committed);
+    const int told = std::exchange(told_[request.id], ask.committed);
     std::optional<Proposal> proposal;
     const Clock::time_point start = Clock::now();
     const bool answered = survive([&] {
       proposal =
-          source_->propose({subject.ids, subject.tenant, tokens.first(ask.committed).subspan(told),
-                            tokens.subspan(ask.committed), ask.appetite.width, ask.deadline});
+          source_->propose({request.ids, request.tenant, tokens.first(ask.committed).subspan(told),
+                            tokens.subspan(ask.committed), ask.budget.width, ask.deadline});
     });
     answer.was_late = Clock::now() > ask.deadline;
     answer.cost = Clock::now() - start;
-    if (!answered) discard(subject, std::nullopt, Reason::kFailed);
+    if (!answered) discard(request, std::nullopt, Reason::kFailed);
     if (!proposal || proposal->tokens.empty()) return answer;
     if (const auto fault = answer.was_late ? Reason::kLate : fault_of(*proposal, ask)) {
-      discard(subject, proposal->id, *fault);
+      discard(request, proposal->id, *fault);
       return answer;
     }
     for (const Token token : proposal->tokens) {
-      answer.hints.push_back({token, std::min(static_cast<int>(answer.hints.size()), 3)});
+      answer.draft_tokens.push_back(
+          {token, std::min(static_cast<int>(answer.draft_tokens.size()), 3)});
     }
     answer.ticket = ++tickets_;
-    open_[answer.ticket] = {ask.subject, proposal->id};
+    open_[answer.ticket] = {ask.request, proposal->id};
     return answer;
   }
 

@@ -9,7 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 using Verdict = ProposalReport::Outcome;
 
-/// How far one guess moves the share that is right.
+/// How far one draft token moves the share that is right.
 constexpr double kLearning = 0.04;
 /// Each time that a model is passed over, its record is forgiven by this much, until it is tried.
 constexpr double kForgiveness = 0.002;
@@ -38,10 +38,10 @@ Speculator::~Speculator() {
   for (auto& [id, client] : clients_) end(client);
 }
 
-void Speculator::add(Subject subject, int longest) {
+void Speculator::add(RequestInfo request, int longest) {
   if (records_.empty()) return;
-  Client& client = clients_[subject.id];
-  client.subject = std::make_shared<Subject>(std::move(subject));
+  Client& client = clients_[request.id];
+  client.request = std::make_shared<RequestInfo>(std::move(request));
   client.longest = longest;
   client.turns.resize(records_.size());
 }
@@ -51,20 +51,20 @@ void Speculator::conclude(const Run& run, std::optional<Verdict> outcome) {
   if (proposer != nullptr) proposer->conclude(run.ticket, outcome, run.committed);
 }
 
-void Speculator::verify(RequestId id, Token token, Foothold foothold) {
+void Speculator::verify(RequestId id, Token token, LastHiddenState last_hidden) {
   if (!clients_.contains(id)) return;
   Client& client = clients_.at(id);
-  client.foothold = std::move(foothold);
+  client.last_hidden = std::move(last_hidden);
   if (client.runs.empty()) return;
   Run& run = client.runs.front();
-  const Hint hint = run.hints[run.committed.size()];
-  const bool is_right = hint.token == token;
+  const GradedToken graded = run.draft_tokens[run.committed.size()];
+  const bool is_right = graded.token == token;
   run.committed.push_back(token);
   Record& record = records_[run.proposer];
-  record.odds.record(hint.grade, is_right);
+  record.acceptance.record(graded.grade, is_right);
   record.right += kLearning * ((is_right ? 1 : 0) - record.right);
-  client.turns[run.proposer].odds.record(hint.grade, is_right);
-  if (is_right && run.committed.size() < run.hints.size()) return;
+  client.turns[run.proposer].acceptance.record(graded.grade, is_right);
+  if (is_right && run.committed.size() < run.draft_tokens.size()) return;
 
   conclude(run, is_right ? Verdict::kAccepted : Verdict::kMismatch);
   client.runs.pop_front();
@@ -76,7 +76,7 @@ void Speculator::verify(RequestId id, Token token, Foothold foothold) {
 void Speculator::end(Client& client) {
   for (const Run& run : client.runs) conclude(run, Verdict::kStopped);
   for (const Record& record : records_) {
-    if (record.proposer != nullptr) record.proposer->forget(client.subject);
+    if (record.proposer != nullptr) record.proposer->forget(client.request);
   }
 }
 
@@ -84,32 +84,33 @@ void Speculator::remove(RequestId id, std::span<const Token> tokens) {
   auto client = clients_.extract(id);
   if (!client) return;
   end(client.mapped());
-  if (proposers_.lookup) proposers_.lookup->remember(client.mapped().subject->cache, tokens);
+  if (proposers_.lookup) proposers_.lookup->remember(client.mapped().request->cache, tokens);
 }
 
 Speculator::Place Speculator::place_of(const Client& client) const {
-  const Trail& trail = scheduler_.trail(client.subject->id);
-  return {trail.size() + static_cast<int>(trail.guesses().size()), client.mismatches};
+  const SequenceState& state = scheduler_.state(client.request->id);
+  return {state.size() + static_cast<int>(state.draft_tokens().size()), client.mismatches};
 }
 
 std::vector<Token> Speculator::tokens_of(const Client& client) const {
-  const Trail& trail = scheduler_.trail(client.subject->id);
+  const SequenceState& state = scheduler_.state(client.request->id);
   std::vector<Token> tokens;
-  tokens.reserve(trail.size() + trail.guesses().size());
-  tokens.assign(trail.tokens().begin(), trail.tokens().end());
-  for (const Guess& guess : trail.guesses()) tokens.push_back(guess.token);
+  tokens.reserve(state.size() + state.draft_tokens().size());
+  tokens.assign(state.tokens().begin(), state.tokens().end());
+  for (const DraftToken& draft_token : state.draft_tokens()) tokens.push_back(draft_token.token);
   return tokens;
 }
 
 Chances Speculator::chances(const Client& client, std::size_t proposer) const {
   const Record& record = records_[proposer];
-  return client.turns[proposer].odds.chances(record.odds.chances(record.traits.chances));
+  return client.turns[proposer].acceptance.chances(
+      record.acceptance.chances(record.traits.chances));
 }
 
 void Speculator::add_run(Client& client, Run run) {
   const Chances worth = chances(client, run.proposer);
-  for (const Hint& hint : run.hints) {
-    scheduler_.guess(client.subject->id, {hint.token, worth[hint.grade]});
+  for (const GradedToken& graded : run.draft_tokens) {
+    scheduler_.add_draft_token(client.request->id, {graded.token, worth[graded.grade]});
   }
   client.runs.push_back(std::move(run));
 }
@@ -120,7 +121,7 @@ std::optional<Clock::time_point> Speculator::top_up() {
   for (auto& [id, client] : clients_) {
     top_up(client, now);
     // A model that is always one token late would otherwise never fill a fixed window.
-    const bool awaits_models = is_forced_ && scheduler_.appetite(id).can_ride;
+    const bool awaits_models = is_forced_ && scheduler_.draft_budget(id).can_ride;
     for (std::size_t i = 0; i < records_.size(); ++i) {
       const Turn& turn = client.turns[i];
       const bool holds =
@@ -136,60 +137,61 @@ std::optional<Clock::time_point> Speculator::top_up() {
 void Speculator::top_up(Client& client, Clock::time_point now) {
   const auto is_awaited = [&](const Turn& turn) { return turn.is_open && now < turn.deadline; };
   if (std::ranges::any_of(client.turns, is_awaited)) return;
-  Appetite appetite = scheduler_.appetite(client.subject->id);
+  DraftBudget budget = scheduler_.draft_budget(client.request->id);
   const Place place = place_of(client);
-  appetite.width = std::min(appetite.width, client.longest - place.length);
-  if (appetite.width <= 0 || appetite.survival < appetite.least_chance) return;
-  if (ask_source(client, appetite, now)) return;
+  budget.width = std::min(budget.width, client.longest - place.length);
+  if (budget.width <= 0 || budget.survival < budget.least_chance) return;
+  if (ask_source(client, budget, now)) return;
 
   Run found{records_.size() - 1};
   const bool looks_up = proposers_.lookup && client.turns.back().place != place;
   if (looks_up) {
-    found.hints =
-        proposers_.lookup->propose(client.subject->cache, tokens_of(client), appetite.width);
+    found.draft_tokens =
+        proposers_.lookup->propose(client.request->cache, tokens_of(client), budget.width);
   }
-  const double chance =
-      found.hints.empty() ? -1 : chances(client, found.proposer)[found.hints.front().grade];
-  if (ask_model(client, appetite, chance, now) || !looks_up) return;
+  const double chance = found.draft_tokens.empty()
+                            ? -1
+                            : chances(client, found.proposer)[found.draft_tokens.front().grade];
+  if (ask_model(client, budget, chance, now) || !looks_up) return;
   client.turns.back().place = place;
-  if (!found.hints.empty()) add_run(client, std::move(found));
+  if (!found.draft_tokens.empty()) add_run(client, std::move(found));
 }
 
-void Speculator::ask(Client& client, std::size_t proposer, Ask ask, bool holds_steps) {
+void Speculator::ask(Client& client, std::size_t proposer, DraftRequest ask, bool holds_steps) {
   Turn& turn = client.turns[proposer];
   turn.is_open = true;
   turn.holds_steps = holds_steps;
   turn.deadline = ask.deadline;
-  ask.subject = client.subject;
+  ask.request = client.request;
   ask.tokens = tokens_of(client);
-  ask.committed = scheduler_.trail(client.subject->id).size();
+  ask.committed = scheduler_.state(client.request->id).size();
   ask.chances = chances(client, proposer);
-  ask.foothold = client.foothold;
+  ask.last_hidden = client.last_hidden;
   records_[proposer].proposer->ask(std::move(ask));
 }
 
-bool Speculator::ask_source(Client& client, const Appetite& appetite, Clock::time_point now) {
+bool Speculator::ask_source(Client& client, const DraftBudget& budget, Clock::time_point now) {
   if (!proposers_.source) return false;
   // A step waits for one answer at most.
-  if (appetite.can_ride && !client.runs.empty()) return false;
+  if (budget.can_ride && !client.runs.empty()) return false;
   Turn& turn = client.turns.front();
   if (turn.is_open || std::exchange(turn.place, place_of(client)) == place_of(client)) return false;
   const Seconds time = source_timeout_ ? Seconds(*source_timeout_)
-                                       : std::max<Seconds>(2ms, kSourceShare * appetite.trip);
+                                       : std::max<Seconds>(2ms, kSourceShare * budget.trip);
   // A source that is stuck in a call is left alone, and one that was late last time is not waited
   // for.
   if (!source_deadlines_.empty() && source_deadlines_.front() < now) return false;
   source_deadlines_.push_back(after(now, time));
   // One that mostly abstains is still worth waiting for, if it is quick about it.
   const Record& record = records_.front();
-  const bool pays = is_forced_ || (record.right + 0.02) * appetite.trip >= record.cost;
-  const bool holds = appetite.can_ride && pays && !source_was_late_;
-  ask(client, 0, {.appetite = appetite, .deadline = source_deadlines_.back()}, holds);
-  return holds || !appetite.can_ride;
+  const bool pays = is_forced_ || (record.right + 0.02) * budget.trip >= record.cost;
+  const bool holds = budget.can_ride && pays && !source_was_late_;
+  ask(client, 0, {.budget = budget, .deadline = source_deadlines_.back()}, holds);
+  return holds || !budget.can_ride;
 }
 
 /// Asks the model that is doing best, if it is likelier than `to_beat` and pays for its time.
-bool Speculator::ask_model(Client& client, const Appetite& appetite, double to_beat,
+bool Speculator::ask_model(Client& client, const DraftBudget& budget, double to_beat,
                            Clock::time_point now) {
   const Place place = place_of(client);
   std::optional<std::size_t> best;
@@ -201,10 +203,10 @@ bool Speculator::ask_model(Client& client, const Appetite& appetite, double to_b
     if (turn.is_open || turn.place == place) continue;
     // Beside the ring, a model works mostly while the head would wait for the links anyway.
     const double share =
-        record.traits.is_quick ? 1 : std::max(0.0, 0.5 - (appetite.latency / appetite.trip));
-    const Seconds delay = share * appetite.group * record.cost;
-    const double price = is_forced_ ? 0 : appetite.least_chance + (delay / appetite.trip);
-    const double margin = (appetite.survival * record.right) - price;
+        record.traits.is_quick ? 1 : std::max(0.0, 0.5 - (budget.latency / budget.trip));
+    const Seconds delay = share * budget.group * record.cost;
+    const double price = is_forced_ ? 0 : budget.least_chance + (delay / budget.trip);
+    const double margin = (budget.survival * record.right) - price;
     if (margin >= best_margin && record.right > to_beat) {
       best = i;
       best_margin = margin;
@@ -217,47 +219,47 @@ bool Speculator::ask_model(Client& client, const Appetite& appetite, double to_b
   if (!best) return false;
 
   client.turns[*best].place = place;
-  const Seconds ahead = (client.longest - place.length) * appetite.trip;
+  const Seconds ahead = (client.longest - place.length) * budget.trip;
   // It holds up every request, so they share the allowance.
   const Seconds allowance =
       kCatchUpShare * std::min<Seconds>(now - client.arrival, ahead) / clients_.size();
-  Ask question{
-      .appetite = appetite,
-      .deadline = after(now, std::max<Seconds>(is_forced_ ? 10s : 10ms, 2 * appetite.trip)),
+  DraftRequest question{
+      .budget = budget,
+      .deadline = after(now, std::max<Seconds>(is_forced_ ? 10s : 10ms, 2 * budget.trip)),
       .allowance = is_forced_ ? Seconds::max() : allowance};
-  // What the guesses so far must be worth for one more to pay.
+  // What the draft tokens so far must be worth for one more to pay.
   const Record& record = records_[*best];
-  question.appetite.least_chance =
-      is_forced_ ? 0 : appetite.survival - (best_margin / record.right);
-  // A step costs nearly as much for one guess as for two, so the first waits if there is time.
-  const Trail& trail = scheduler_.trail(client.subject->id);
-  const bool pairs_up = clients_.size() == 1 && trail.guesses().size() == 1 &&
-                        trail.guesses_sent() == 0 && 2 * record.cost < appetite.trip;
-  const bool rides = appetite.can_ride && (record.traits.is_quick || is_forced_);
-  ask(client, *best, std::move(question), rides || (pairs_up && !appetite.can_ride));
+  question.budget.least_chance = is_forced_ ? 0 : budget.survival - (best_margin / record.right);
+  // A step costs nearly as much for one draft token as for two, so the first waits if there is
+  // time.
+  const SequenceState& state = scheduler_.state(client.request->id);
+  const bool pairs_up = clients_.size() == 1 && state.draft_tokens().size() == 1 &&
+                        state.draft_tokens_sent() == 0 && 2 * record.cost < budget.trip;
+  const bool rides = budget.can_ride && (record.traits.is_quick || is_forced_);
+  ask(client, *best, std::move(question), rides || (pairs_up && !budget.can_ride));
   return true;
 }
 
-void Speculator::take(const Answer& answer) {
+void Speculator::take(const DraftReply& answer) {
   const auto record = std::ranges::find(records_, answer.from, &Record::proposer);
   const auto proposer = static_cast<std::size_t>(record - records_.begin());
   if (answer.from == proposers_.source.get()) {
     source_deadlines_.pop_front();
     source_was_late_ = answer.was_late;
-    if (answer.hints.empty()) record->right -= kLearning * record->right;
+    if (answer.draft_tokens.empty()) record->right -= kLearning * record->right;
   }
   if (answer.cost > Seconds::zero()) {
     record->cost += (record->cost == Seconds::zero() ? 1 : 0.2) * (answer.cost - record->cost);
   }
-  Run run{proposer, answer.ticket, answer.hints};
+  Run run{proposer, answer.ticket, answer.draft_tokens};
   const auto client = clients_.find(answer.id);
   if (client == clients_.end()) return;
   Turn& turn = client->second.turns[proposer];
   turn.is_open = false;
-  if (run.hints.empty()) return;
+  if (run.draft_tokens.empty()) return;
   if (turn.place == place_of(client->second)) return add_run(client->second, std::move(run));
   conclude(run, std::nullopt);
-  // A guess that comes after its token is as useless as a wrong one.
+  // A draft token that comes after its token is as useless as a wrong one.
   if (turn.place.mismatches == client->second.mismatches)
     record->right -= kLearning * record->right;
 }

@@ -19,10 +19,10 @@ struct Proposers {
   std::optional<Lookup> lookup;
 };
 
-/// Keeps the scheduler supplied with guesses, and learns what each proposer's are worth. It has no
-/// say in what is sampled. For the generation loop's thread.
+/// Keeps the scheduler supplied with draft tokens, and learns what each proposer's are worth. It
+/// has no say in what is sampled. For the generation loop's thread.
 ///
-/// Guesses that the scheduler does not send are compared with the output all the same, so a
+/// Draft tokens that the scheduler does not send are compared with the output all the same, so a
 /// proposer that costs nothing is still measured while it is of no use.
 class Speculator {
  public:
@@ -31,15 +31,16 @@ class Speculator {
   ~Speculator();
 
   /// The ring will compute at most `longest` of the request's tokens.
-  void add(Subject subject, int longest);
+  void add(RequestInfo request, int longest);
   /// Call with each token of the request, before the scheduler gets it.
-  void verify(RequestId id, Token token, Foothold foothold);
+  void verify(RequestId id, Token token, LastHiddenState last_hidden);
   /// `tokens` are all that it had, prompt and output.
   void remove(RequestId id, std::span<const Token> tokens);
 
-  /// Asks for guesses where they are wanted. If steps should wait for answers, returns until when.
+  /// Asks for draft tokens where they are wanted. If steps should wait for answers, returns until
+  /// when.
   std::optional<Clock::time_point> top_up();
-  void take(const Answer& answer);
+  void take(const DraftReply& answer);
 
  private:
   /// What is known of one proposer over all requests.
@@ -47,13 +48,13 @@ class Speculator {
     /// Null for the lookup.
     Proposer* proposer = nullptr;
     Proposer::Traits traits;
-    Odds odds{200};
-    /// The share of its latest guesses that were right.
+    AcceptanceStats acceptance{200};
+    /// The share of its latest draft tokens that were right.
     double right = 0.8;
     Seconds cost{};
   };
 
-  /// The end of a request's tokens and guesses.
+  /// The end of a request's tokens and draft tokens.
   struct Place {
     int length = 0;
     int mismatches = 0;
@@ -62,7 +63,7 @@ class Speculator {
 
   /// One proposer's dealings with one request.
   struct Turn {
-    Odds odds{20};
+    AcceptanceStats acceptance{20};
     /// Where it was last asked, or passed over.
     Place place;
     bool is_open = false;
@@ -70,23 +71,23 @@ class Speculator {
     Clock::time_point deadline;
   };
 
-  /// The guesses of one answer.
+  /// The draft tokens of one answer.
   struct Run {
     std::size_t proposer = 0;
     std::uint64_t ticket = 0;
-    std::vector<Hint> hints;
+    std::vector<GradedToken> draft_tokens;
     std::vector<Token> committed;
   };
 
   struct Client {
-    std::shared_ptr<const Subject> subject;
+    std::shared_ptr<const RequestInfo> request;
     int longest = 0;
     Clock::time_point arrival = Clock::now();
     int mismatches = 0;
-    Foothold foothold;
+    LastHiddenState last_hidden;
     /// One for each record.
     std::vector<Turn> turns;
-    /// They add up to the guesses that the scheduler has.
+    /// They add up to the draft tokens that the scheduler has.
     std::deque<Run> runs;
   };
 
@@ -94,9 +95,9 @@ class Speculator {
   std::vector<Token> tokens_of(const Client& client) const;
   Chances chances(const Client& client, std::size_t proposer) const;
   void top_up(Client& client, Clock::time_point now);
-  bool ask_source(Client& client, const Appetite& appetite, Clock::time_point now);
-  bool ask_model(Client& client, const Appetite& appetite, double to_beat, Clock::time_point now);
-  void ask(Client& client, std::size_t proposer, Ask ask, bool holds_steps);
+  bool ask_source(Client& client, const DraftBudget& budget, Clock::time_point now);
+  bool ask_model(Client& client, const DraftBudget& budget, double to_beat, Clock::time_point now);
+  void ask(Client& client, std::size_t proposer, DraftRequest ask, bool holds_steps);
   void add_run(Client& client, Run run);
   void conclude(const Run& run, std::optional<ProposalReport::Outcome> outcome);
   void end(Client& client);

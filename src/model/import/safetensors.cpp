@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/fail.h"
-#include "model/impostors.h"
+#include "model/file_sniffing.h"
 #include "model/json_file.h"
 
 namespace baton {
@@ -33,7 +33,7 @@ std::string read_header(const File& file) {
       length > std::min(kMaxHeaderBytes, file.size() - sizeof length)) {
     // A real header's length may start with any byte, but ends in zeros.
     const auto what =
-        length > kMaxHeaderBytes || start.empty() ? identify_impostor(start) : std::nullopt;
+        length > kMaxHeaderBytes || start.empty() ? sniff_wrong_file(start) : std::nullopt;
     reject(file, what.value_or("it is truncated or not a safetensors file; download it again"));
   }
   std::string header(length, '\0');

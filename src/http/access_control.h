@@ -22,17 +22,18 @@ struct RequestHead {
 
 inline constexpr const char* kRequestIdHeader = "x-request-id";
 
-/// Decides who comes in, and what every reply is stamped with. It does no I/O. For any thread.
-class Door {
+/// Decides which requests are let in, and what every reply is stamped with. It does no I/O. For any
+/// thread.
+class AccessControl {
  public:
-  explicit Door(DoorOptions options);
+  explicit AccessControl(AccessOptions options);
 
-  const DoorOptions& options() const { return options_; }
+  const AccessOptions& options() const { return options_; }
 
   /// The answer to a request that goes no further: a refusal, or that to a preflight.
   std::optional<Reply> screen(const RequestHead& head) const;
 
-  /// The request's key that opens the door. Where none is needed, whatever it has sent.
+  /// The request's key that is accepted. Where none is needed, whatever it has sent.
   std::optional<std::string> accepted_key(const RequestHead& head) const;
 
   /// The request's id, which may be new at each call, and the headers of CORS.
@@ -48,7 +49,7 @@ class Door {
   bool is_key(std::string_view candidate) const;
   bool is_welcome(const RequestHead& head) const;
 
-  DoorOptions options_;
+  AccessOptions options_;
   std::vector<std::string> key_digests_;
 };
 

@@ -1,4 +1,4 @@
-#include "engine/speculation/model_guess.h"
+#include "engine/speculation/draft_sampling.h"
 
 #include <algorithm>
 
@@ -6,12 +6,12 @@
 
 namespace baton {
 
-Hint guess_from_logits(const Subject& subject, std::span<const Token> tokens,
-                       std::span<const float> logits) {
+GradedToken sample_draft_token(const RequestInfo& request, std::span<const Token> tokens,
+                               std::span<const float> logits) {
   constexpr std::array<double, kGrades - 1> kLeastLeads = {0.25, 0.5, 1, 1.5, 2, 3, 4, 6};
   const int length = static_cast<int>(tokens.size());
   const Sampler::Pick pick =
-      Sampler(subject.sampling, tokens, length, static_cast<int>(logits.size()))
+      Sampler(request.sampling, tokens, length, static_cast<int>(logits.size()))
           .pick(logits, Position{length});
   const auto grade = std::ranges::upper_bound(kLeastLeads, pick.lead) - kLeastLeads.begin();
   return {pick.token, static_cast<int>(grade)};

@@ -1,4 +1,4 @@
-#include "base/patchwork.h"
+#include "base/composite_source.h"
 
 #include <algorithm>
 #include <utility>
@@ -7,7 +7,7 @@
 
 namespace baton {
 
-void Patchwork::read(std::uint64_t offset, std::span<char> out) const {
+void CompositeSource::read(std::uint64_t offset, std::span<char> out) const {
   const std::uint64_t end = offset + out.size();
   if (end > size_) fail(ErrorKind::kInternal, "read past the end of a slice");
   std::uint64_t at = offset;
@@ -19,12 +19,12 @@ void Patchwork::read(std::uint64_t offset, std::span<char> out) const {
     const std::span<char> part = take(header_.size());
     header_.copy(part.data(), part.size(), offset);
   }
-  auto patch = std::ranges::partition_point(
-      patches_, [&](const Patch& earlier) { return earlier.offset + earlier.bytes <= at; });
-  for (; patch != patches_.end() && patch->offset < end; ++patch) {
-    std::ranges::fill(take(patch->offset), '\0');
-    const std::uint64_t from = patch->source_offset + (at - patch->offset);
-    patch->source->read(from, take(patch->offset + patch->bytes));
+  auto range = std::ranges::partition_point(
+      ranges_, [&](const Range& earlier) { return earlier.offset + earlier.bytes <= at; });
+  for (; range != ranges_.end() && range->offset < end; ++range) {
+    std::ranges::fill(take(range->offset), '\0');
+    const std::uint64_t from = range->source_offset + (at - range->offset);
+    range->source->read(from, take(range->offset + range->bytes));
   }
   std::ranges::fill(take(end), '\0');
 }

@@ -6,23 +6,23 @@
 
 namespace baton {
 
-/// Proposers sort their guesses into this many grades, the least sure first.
+/// Proposers sort their draft tokens into this many grades, the least sure first.
 inline constexpr int kGrades = 9;
 
-/// A guess as its proposer gives it.
-struct Hint {
+/// A draft token as its proposer gives it.
+struct GradedToken {
   Token token = 0;
   int grade = 0;
 };
 
-/// For each grade, how likely a guess is to be right if those before it are.
+/// For each grade, how likely a draft token is to be right if those before it are.
 using Chances = std::array<float, kGrades>;
 
 /// Counts how often each grade has lately been right.
-class Odds {
+class AcceptanceStats {
  public:
-  /// It remembers about `memory` guesses of each grade.
-  explicit Odds(float memory) : kept_(1 - (1 / memory)) {}
+  /// It remembers about `memory` draft tokens of each grade.
+  explicit AcceptanceStats(float memory) : kept_(1 - (1 / memory)) {}
 
   void record(int grade, bool was_right) {
     right_[grade] = (kept_ * right_[grade]) + (was_right ? 1.0F : 0.0F);

@@ -41,38 +41,39 @@ void add_keys_of_file(const std::string& path, std::vector<std::string>& keys) {
 
 }  // namespace
 
-void add_door_flags(Flags& flags, DoorOptions& door) {
+void add_access_flags(Flags& flags, AccessOptions& access) {
   flags
       .add_with(
           "--api-key", ValueKind::kList,
-          [&door](const std::string& key) { add_key(key, door.api_keys); },
+          [&access](const std::string& key) { add_key(key, access.api_keys); },
           "Keys, of which a request must have one (default: none is needed)")
       .secret()
       .other_variable = "LLAMA_API_KEY";
   flags.add_with(
       "--api-key-file", ValueKind::kPath,
-      [&door](const std::string& path) { add_keys_of_file(path, door.api_keys); },
+      [&access](const std::string& path) { add_keys_of_file(path, access.api_keys); },
       "More keys, one on each line");
-  flags.add("--ssl-cert-file", door.certificate_file, "For HTTPS: a PEM certificate and its chain");
-  flags.add("--ssl-key-file", door.private_key_file, "For HTTPS: its PEM key, not encrypted");
+  flags.add("--ssl-cert-file", access.certificate_file,
+            "For HTTPS: a PEM certificate and its chain");
+  flags.add("--ssl-key-file", access.private_key_file, "For HTTPS: its PEM key, not encrypted");
   flags.add_with(
       "--cors-origins", ValueKind::kList,
-      [&door](const std::string& text) {
-        if (!text.empty()) door.cors_origins.push_back(http::origin_pattern(text));
+      [&access](const std::string& text) {
+        if (!text.empty()) access.cors_origins.push_back(http::origin_pattern(text));
       },
       "Web pages that may call the API, such as https://app.example.com, http://localhost:* or *");
-  flags.add_size("--max-body-size", door.max_body_bytes, "The largest body of a request")
-      .require([&door] { return door.max_body_bytes > 0; }, "must be above 0");
-  flags.add("--max-connections", door.max_connections, 1, 100'000,
+  flags.add_size("--max-body-size", access.max_body_bytes, "The largest body of a request")
+      .require([&access] { return access.max_body_bytes > 0; }, "must be above 0");
+  flags.add("--max-connections", access.max_connections, 1, 100'000,
             "Connections at once; further ones are closed");
   flags
-      .add_seconds("-to,--timeout", door.stall_timeout,
+      .add_seconds("-to,--timeout", access.stall_timeout,
                    "Seconds that a client may stall while it sends or reads")
-      .require([&door] { return door.stall_timeout.count() > 0; }, "must be above 0");
+      .require([&access] { return access.stall_timeout.count() > 0; }, "must be above 0");
   flags
-      .add_seconds("--idle-timeout", door.idle_timeout,
+      .add_seconds("--idle-timeout", access.idle_timeout,
                    "Seconds that a connection is kept between requests")
-      .require([&door] { return door.idle_timeout.count() > 0; }, "must be above 0");
+      .require([&access] { return access.idle_timeout.count() > 0; }, "must be above 0");
 }
 
 }  // namespace baton::cli

@@ -1,4 +1,4 @@
-#include "http/door.h"
+#include "http/access_control.h"
 
 #include <openssl/crypto.h>
 
@@ -44,20 +44,20 @@ bool is_preflight(const RequestHead& head) {
 
 }  // namespace
 
-Door::Door(DoorOptions options) : options_(std::move(options)) {
+AccessControl::AccessControl(AccessOptions options) : options_(std::move(options)) {
   for (std::string& origin : options_.cors_origins) origin = origin_pattern(origin);
   for (const std::string& key : options_.api_keys) key_digests_.push_back(sha256(key));
 }
 
 /// Digests are of one length, so the time tells neither a key's length nor which has matched.
-bool Door::is_key(std::string_view candidate) const {
+bool AccessControl::is_key(std::string_view candidate) const {
   const std::string digest = sha256(candidate);
   return std::ranges::count_if(key_digests_, [&](const std::string& known) {
            return CRYPTO_memcmp(known.data(), digest.data(), digest.size()) == 0;
          }) > 0;
 }
 
-std::optional<std::string> Door::accepted_key(const RequestHead& head) const {
+std::optional<std::string> AccessControl::accepted_key(const RequestHead& head) const {
   for (const std::string& key : {bearer_token(head), head.header("x-api-key")}) {
     if (!key.empty() && (key_digests_.empty() || is_key(key))) return key;
   }
@@ -66,7 +66,7 @@ std::optional<std::string> Door::accepted_key(const RequestHead& head) const {
 
 /// A page can send a plain POST anywhere without a preflight, so leaving out the headers of CORS
 /// would only hide the reply from it.
-bool Door::is_welcome(const RequestHead& head) const {
+bool AccessControl::is_welcome(const RequestHead& head) const {
   const std::string origin = head.header("Origin");
   if (origin.empty() || is_allowed_origin(origin, options_.cors_origins)) return true;
   // A site can point its own name at this machine, and so seem to be this server's page.
@@ -74,7 +74,7 @@ bool Door::is_welcome(const RequestHead& head) const {
   return is_origin_of(origin, host) && (!key_digests_.empty() || is_beyond_public_dns(host));
 }
 
-std::optional<Reply> Door::screen(const RequestHead& head) const {
+std::optional<Reply> AccessControl::screen(const RequestHead& head) const {
   if (!is_welcome(head)) {
     return error_reply(head.path, 403,
                        fmt::format("pages from {:.200} may not use this server; allow them with "
@@ -97,7 +97,7 @@ std::optional<Reply> Door::screen(const RequestHead& head) const {
   return std::nullopt;
 }
 
-std::vector<std::pair<std::string, std::string>> Door::reply_headers(
+std::vector<std::pair<std::string, std::string>> AccessControl::reply_headers(
     const RequestHead& head) const {
   const std::string id = choose_request_id(head);
   std::vector<std::pair<std::string, std::string>> headers = {
@@ -120,7 +120,7 @@ std::vector<std::pair<std::string, std::string>> Door::reply_headers(
   return headers;
 }
 
-RequestIds Door::ids_of(const RequestHead& head, const std::string& agent_session_header) {
+RequestIds AccessControl::ids_of(const RequestHead& head, const std::string& agent_session_header) {
   const auto read = [&](const char* name) { return header_text(head.header(name)); };
   const std::string session = read("x-session-id");
   // Codex has the second name.
@@ -130,7 +130,7 @@ RequestIds Door::ids_of(const RequestHead& head, const std::string& agent_sessio
           .tracestate = read("tracestate")};
 }
 
-Reply Door::explain(const RequestHead& head, int status) const {
+Reply AccessControl::explain(const RequestHead& head, int status) const {
   const auto message = [&]() -> std::string {
     switch (status) {
       case 400:

@@ -1,46 +1,46 @@
-#include "schedule/trail.h"
+#include "schedule/sequence_state.h"
 
 #include <algorithm>
 #include <utility>
 
 namespace baton {
 
-void Trail::open(KvPool& pool, const Tenant& tenant, const PrefixTree::Match& match) {
+void SequenceState::open(KvPool& pool, const Tenant& tenant, const PrefixTree::Match& match) {
   pool_ = &pool;
   sequence_ = pool.open(tenant, match);
   sent_ = settled_ = match.length;
 }
 
-void Trail::close() {
+void SequenceState::close() {
   rewind();
   pool_->close(sequence_);
   sent_ = settled_ = 0;
 }
 
-void Trail::commit(Token token) {
-  if (!guesses_.empty() && guesses_.front().token == token) {
-    guesses_.pop_front();
+void SequenceState::commit(Token token) {
+  if (!draft_tokens_.empty() && draft_tokens_.front().token == token) {
+    draft_tokens_.pop_front();
   } else {
-    drop_guesses();
+    drop_draft_tokens();
   }
   tokens_.push_back(token);
   settle();
 }
 
-void Trail::drop_guesses() {
-  if (guesses_sent() > 0) rewind();
-  guesses_.clear();
+void SequenceState::drop_draft_tokens() {
+  if (draft_tokens_sent() > 0) rewind();
+  draft_tokens_.clear();
 }
 
-bool Trail::can_send_guesses() const {
-  // Without snapshots, a wrong guess costs all the tokens since the scratch copy was made.
+bool SequenceState::can_send_draft_tokens() const {
+  // Without snapshots, a wrong draft token costs all the tokens since the scratch copy was made.
   constexpr int kMostAtRisk = 64;
   return pool_->can_truncate() || pool_->can_lend() ||
          (!copies_.empty() && sent_ - settled_ < kMostAtRisk);
 }
 
 /// The sequence that takes rows which may have to be undone.
-SequenceId Trail::branch() {
+SequenceId SequenceState::branch() {
   if (pool_->can_truncate()) return sequence_;
   if (copies_.empty()) {
     copies_.push_back({pool_->lend_copy(sequence_), sent_});
@@ -51,18 +51,18 @@ SequenceId Trail::branch() {
   return copies_.back().sequence;
 }
 
-void Trail::send(int count, Step& step) {
+void SequenceState::send(int count, Step& step) {
   const SequenceId target = sent_ + count > size() ? branch() : sequence_;
   pool_->take_cells(count);
   for (const int end = sent_ + count; sent_ < end; ++sent_) {
     step.rows.push_back({target, Position{sent_}, sent_ >= size() - 1});
-    step.tokens.push_back(sent_ < size() ? tokens_[sent_] : guesses_[sent_ - size()].token);
+    step.tokens.push_back(sent_ < size() ? tokens_[sent_] : draft_tokens_[sent_ - size()].token);
   }
   if (!copies_.empty()) copies_.back().length = sent_;
   settle();
 }
 
-void Trail::settle() {
+void SequenceState::settle() {
   int length = copies_.empty() ? std::min(sent_, size()) : settled_;
   for (; !copies_.empty() && copies_.front().length <= size(); copies_.pop_front()) {
     length = copies_.front().length;
@@ -74,7 +74,7 @@ void Trail::settle() {
   settled_ = length;
 }
 
-void Trail::rewind() {
+void SequenceState::rewind() {
   if (sent_ == settled_) return;
   if (copies_.empty()) pool_->truncate(sequence_);
   for (const Snapshot& copy : std::exchange(copies_, {})) pool_->take_back(copy.sequence);

@@ -1,4 +1,4 @@
-#include "engine/steerer.h"
+#include "engine/hook_runner.h"
 
 #include <algorithm>
 #include <cmath>
@@ -42,7 +42,7 @@ float repetition_in(std::span<const Token> output) {
 
 }  // namespace
 
-void Steerer::consult(Moment moment, std::span<const float> logits) {
+void HookRunner::consult(Moment moment, std::span<const float> logits) {
   const bool is_first = moment.output.empty();
   if (!is_first && (!hooks_.before_token || stops_ || !injected_.empty())) return;
   add_uncertainty(logits, moment);
@@ -65,7 +65,7 @@ void Steerer::consult(Moment moment, std::span<const float> logits) {
   }
 }
 
-std::optional<Token> Steerer::take_injected(Grammar* grammar) {
+std::optional<Token> HookRunner::take_injected(Grammar* grammar) {
   if (!injected_.empty() && grammar != nullptr && !grammar->allows(injected_.front()))
     injected_.clear();
   if (injected_.empty()) return std::nullopt;

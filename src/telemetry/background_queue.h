@@ -12,21 +12,21 @@ namespace baton {
 /// How long an observer that is behind may delay a shutdown, apart from the call that it is in.
 inline constexpr std::chrono::seconds kPatienceAtEnd{5};
 
-/// Runs errands in order on a thread of its own, so that whoever posts them never waits. For any
+/// Runs tasks in order on a thread of its own, so that whoever posts them never waits. For any
 /// thread.
-class Courier {
+class BackgroundQueue {
  public:
-  Courier() = default;
-  /// Goes on for `kPatienceAtEnd` at most, and then waits only for the errand in hand.
-  ~Courier();
+  BackgroundQueue() = default;
+  /// Goes on for `kPatienceAtEnd` at most, and then waits only for the task in hand.
+  ~BackgroundQueue();
 
-  /// False while it is far behind. It is for the poster to leave errands out then.
+  /// False while it is far behind. It is for the poster to leave tasks out then.
   bool has_room() const;
-  /// `bytes` is about what the errand keeps alive. It must not throw.
-  void post(std::function<void()> errand, std::size_t bytes = 0);
+  /// `bytes` is about what the task keeps alive. It must not throw.
+  void post(std::function<void()> task, std::size_t bytes = 0);
 
  private:
-  struct Errand {
+  struct Task {
     std::function<void()> run;
     std::size_t bytes;
   };
@@ -36,7 +36,7 @@ class Courier {
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   /// The one in hand is the first.
-  std::deque<Errand> errands_;
+  std::deque<Task> tasks_;
   std::size_t bytes_ = 0;
   std::jthread thread_{[this](const std::stop_token& stop) { run(stop); }};
 };

@@ -1,4 +1,4 @@
-#include "engine/witness.h"
+#include "engine/request_recorder.h"
 
 #include <algorithm>
 #include <bit>
@@ -8,8 +8,8 @@
 
 namespace baton {
 
-void Witness::start(Observers& observers, RequestId id, const Request& request,
-                    Clock::time_point now) {
+void RequestRecorder::start(Observers& observers, RequestId id, const Request& request,
+                            Clock::time_point now) {
   if (!observers.wants_records()) return;
   observers_ = &observers;
   record_ =
@@ -32,15 +32,15 @@ void Witness::start(Observers& observers, RequestId id, const Request& request,
   delivery_ = observers.start(receipt);
 }
 
-void Witness::looked_up(Clock::time_point begin) {
+void RequestRecorder::looked_up(Clock::time_point begin) {
   if (record_ && !record_->lookup) record_->lookup = {begin, Clock::now()};
 }
 
-void Witness::admitted(Interval time) {
+void RequestRecorder::admitted(Interval time) {
   if (record_) record_->admission = time;
 }
 
-void Witness::step_returned(const Step& step, Interval trip) {
+void RequestRecorder::step_returned(const Step& step, Interval trip) {
   constexpr std::size_t kMostSteps = 256;
   if (!record_) return;
   for (const StageTime& time : step.times) record_->receipt.model_time += time.ops + time.rows;
@@ -50,7 +50,7 @@ void Witness::step_returned(const Step& step, Interval trip) {
     kept.stages.push_back({time.waiting, time.ops + time.rows});
 }
 
-void Witness::committed(Token token, Clock::time_point picked) {
+void RequestRecorder::committed(Token token, Clock::time_point picked) {
   if (!record_) return;
   record_->receipt.generated_tokens.push_back(token);
   record_->receipt.token_times.push_back(picked - record_->start);
@@ -59,11 +59,11 @@ void Witness::committed(Token token, Clock::time_point picked) {
   observers_->commit(delivery_, token);
 }
 
-void Witness::emitted() {
+void RequestRecorder::emitted() {
   if (record_) record_->emit_time += Clock::now() - spelled_;
 }
 
-void Witness::end(const Summary& summary, int final_position, const Error* error) {
+void RequestRecorder::end(const Summary& summary, int final_position, const Error* error) {
   constexpr std::array kOutcomes = {Outcome::kStop, Outcome::kLength, Outcome::kCancelled};
   if (!record_) return;
   Receipt& receipt = record_->receipt;

@@ -10,10 +10,10 @@
 namespace baton {
 
 /// Calls the hooks for one request, and keeps what they have asked for.
-class Steerer {
+class HookRunner {
  public:
   /// The arguments must outlive it.
-  Steerer(const Hooks& hooks, const Vocabulary& vocabulary)
+  HookRunner(const Hooks& hooks, const Vocabulary& vocabulary)
       : hooks_(hooks), vocabulary_(vocabulary) {}
 
   static bool is_needed(const Hooks& hooks) { return hooks.after_prefill || hooks.before_token; }

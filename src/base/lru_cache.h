@@ -11,9 +11,9 @@ namespace baton {
 
 /// The arrays that were stored or found most recently, up to a size and a number.
 template <typename Value>
-class Recent {
+class LruCache {
  public:
-  Recent(std::size_t most_bytes, std::size_t most_entries)
+  LruCache(std::size_t most_bytes, std::size_t most_entries)
       : most_bytes_(most_bytes), most_entries_(most_entries) {}
 
   /// Empty if there is none. Valid until the next `store`.

@@ -2,14 +2,14 @@
 
 #include <span>
 
+#include "base/lru_cache.h"
 #include "engine/job.h"
-#include "engine/recent.h"
 
 namespace baton {
 
 /// What the head remembers in order to answer without the ring: the logits after recent prompts,
 /// and the output of recent deterministic requests.
-class FastHits {
+class ResponseCache {
  public:
   /// Takes a new job as far as memory allows, which may be to its end. One that `must_queue` gets
   /// no first token: its stream would begin, and could no longer be refused with a status.
@@ -21,8 +21,8 @@ class FastHits {
   void remember_output(const Job& job);
 
  private:
-  Recent<float> logits_{std::size_t{32} << 20, 256};
-  Recent<Token> outputs_{std::size_t{16} << 20, 1024};
+  LruCache<float> logits_{std::size_t{32} << 20, 256};
+  LruCache<Token> outputs_{std::size_t{16} << 20, 1024};
 };
 
 }  // namespace baton

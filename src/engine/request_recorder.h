@@ -10,7 +10,7 @@ namespace baton {
 
 /// Keeps one request's record, and tells the observers. It does nothing before `start` or after
 /// `end`, or if nobody observes.
-class Witness {
+class RequestRecorder {
  public:
   /// `observers` must outlive it.
   void start(Observers& observers, RequestId id, const Request& request, Clock::time_point now);
