@@ -7,7 +7,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "engine/served_model.h"
-#include "head/layout.h"
+#include "head/first_layout.h"
 
 namespace baton::cli {
 namespace {
@@ -92,7 +92,7 @@ std::string plan_as_table(const std::string& name, const Layout& layout, int cli
 
 std::string report_plan(const EngineOptions& options, bool as_json) {
   const ServedModel model(options);
-  const Layout layout = lay_out_ring(model.file, model.draft.get(), model.options, true);
+  const Layout layout = try_out_layout(model.file, model.draft.get(), model.options);
   return (as_json ? plan_as_json : plan_as_table)(model.local.name, layout, model.options.parallel);
 }
 

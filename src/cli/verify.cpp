@@ -6,9 +6,10 @@
 
 #include "base/fail.h"
 #include "engine/served_model.h"
-#include "head/layout.h"
 #include "model/source.h"
 #include "model/vocabulary.h"
+#include "placement/model_limits.h"
+#include "stage/device.h"
 #include "stage/survey.h"
 #include "stage/verifier.h"
 

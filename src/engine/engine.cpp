@@ -5,6 +5,7 @@
 #include "engine/image_reader.h"
 #include "engine/loop.h"
 #include "engine/pooling.h"
+#include "head/pipeline.h"
 #include "model/source.h"
 
 namespace baton {
@@ -22,7 +23,9 @@ struct Engine::Parts {
         chat(model.file, model.vocabulary, options.chat_template),
         observers(model.options.observers, model.local.name, model.file.kind()),
         images(model),
-        loop(model, observers, images.projector()) {
+        workers(model.options),
+        pipeline(model.file, model.draft.get(), model.options, workers),
+        loop(model, pipeline, observers, images.projector()) {
     const ModelFile& file = model.file;
     info = {model.local.name,
             file.architecture(),
@@ -41,7 +44,7 @@ struct Engine::Parts {
           static_cast<int>(file.parameter("embedding_length_out").value_or(file.width()));
     }
     info.reads_images = images.projector() != nullptr;
-    // Whatever it calls may not live beyond the start.
+    // What the callback uses may not live beyond the start.
     model.options.on_progress = {};
   }
 
@@ -60,6 +63,8 @@ struct Engine::Parts {
   ChatModel chat;
   Observers observers;
   ImageReader images;
+  WorkerPool workers;
+  Pipeline pipeline;
   Loop loop;
   ModelInfo info;
 };

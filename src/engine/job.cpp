@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "engine/logprobs.h"
+#include "engine/request_gate.h"
 
 namespace baton {
 

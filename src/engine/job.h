@@ -21,8 +21,6 @@
 
 namespace baton {
 
-inline Error shutting_down() { return {ErrorKind::kUnavailable, "the server is shutting down"}; }
-
 /// One request inside the generation loop: it turns logits into tokens and text, and knows when
 /// to stop. Its reader is told of exactly one end, at the latest when the job is destroyed.
 class Job {
@@ -49,6 +47,7 @@ class Job {
   /// Marks the rows of its second text, if it has one. They end with the step's row `last`.
   void mark_second_text(Step& step, int last) const;
   std::vector<PlacedTile>& tiles() { return tiles_; }
+  Projector* projector() const { return rules_.projector; }
   /// What proposers may know of it.
   RequestInfo info() const;
   /// The most tokens that the ring may have to compute for it, which the last is not.

@@ -1,30 +1,25 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
-#include <map>
-#include <memory>
 #include <mutex>
 #include <thread>
 #include <variant>
 
 #include "base/channel.h"
-#include "engine/job.h"
-#include "engine/response_cache.h"
-#include "engine/served_model.h"
-#include "engine/speculation/speculator.h"
-#include "head/pipeline.h"
-#include "schedule/scheduler.h"
+#include "engine/request_gate.h"
+#include "engine/step_tracker.h"
+#include "engine/tile_encoder.h"
 
 namespace baton {
 
-/// The generation loop. One thread owns the scheduler and the jobs; everything else reaches it
-/// as an event. The public methods are for any thread.
+/// The generation loop: it schedules steps, has the executor run them, and samples from what comes
+/// back. One thread owns the jobs, and everything else reaches it as an event. The public methods
+/// are for any thread.
 class Loop {
  public:
-  /// Returns once every stage can serve. The arguments must outlive the loop. `projector` may be
-  /// null.
-  Loop(const ServedModel& model, Observers& observers, Projector* projector);
+  /// Starts `executor`, and closes it in the end. The arguments must outlive the loop. `projector`
+  /// may be null.
+  Loop(const ServedModel& model, Executor& executor, Observers& observers, Projector* projector);
   ~Loop();
 
   /// The most tokens that one request can hold.
@@ -36,7 +31,7 @@ class Loop {
   Generation submit(Request request, int second_text = 0);
   EngineStatus status() const;
   /// See `Engine::drain`.
-  bool drain(std::chrono::milliseconds patience);
+  bool drain(std::chrono::milliseconds patience) { return gate_.drain(patience); }
 
  private:
   struct Arrival {
@@ -46,88 +41,42 @@ class Loop {
   struct Cancellation {
     RequestId id;
   };
-  struct EncodedTile {
-    MediaId id;
-    std::vector<float> embeddings;
-    std::optional<Error> error;
-  };
-  /// A `Step` has come back from the ring. After an `Outage`, a new `Ring` takes its place.
-  using Event = std::variant<Arrival, Cancellation, EncodedTile, Step, DraftReply, Outage,
-                             std::shared_ptr<Ring>>;
+  /// A `Step` has come back with its logits. After an `Outage`, a new `Epoch` begins.
+  using Event = std::variant<Arrival, Cancellation, Step, DraftReply, EncodedTile, Outage,
+                             std::shared_ptr<Epoch>>;
 
-  /// What the loop keeps of a step while it is in the ring.
-  struct InFlight {
-    Clock::time_point submitted;
-    std::vector<ScheduledStep::Sample> sampled;
-    /// The requests whose prefixes it restores.
-    std::vector<RequestId> restored;
-    std::vector<RequestId> requests;
-  };
-
-  void check_room(CallPart part) const;
   void run(const std::stop_token& stop);
-  void handle(Arrival& arrival);
+  /// Submits steps until the executor is full. If a proposer must be waited for, returns until
+  /// when.
+  Clock::time_point submit_steps();
+  void handle(Arrival& arrival) { jobs_.add(arrival.id, std::move(arrival.job), !epoch_); }
   void handle(const Cancellation& cancellation);
-  void handle(EncodedTile& encoded);
   void handle(const Step& step);
-  void handle(const DraftReply& answer) { speculator_.take(answer); }
+  void handle(const DraftReply& reply) { jobs_.speculator().take(reply); }
+  void handle(EncodedTile& encoded) { tiles_.take(std::move(encoded)); }
   void handle(const Outage& outage);
-  void handle(const std::shared_ptr<Ring>& ring);
-  void count_setbacks(const Outage& outage);
-  void advance(RequestId id, std::span<const float> logits, LastHiddenState last_hidden);
-  void record(const Step& step, const InFlight& sent);
-  /// Fails the jobs that have waited or run too long, and returns when the next one will have.
-  Clock::time_point expire_jobs();
-  /// Fills the ring. If it has to wait for a proposer, returns when it should try again.
-  Clock::time_point issue_steps();
-  void issue(ScheduledStep scheduled, Clock::time_point began);
-  void encode_next_tile();
-  Job* find_job(RequestId id);
-  void remove(RequestId id);
+  void handle(const std::shared_ptr<Epoch>& epoch);
   void publish_status();
 
   /// Shared with generations, which may outlive the loop.
   const std::shared_ptr<Channel<Event>> events_ = std::make_shared<Channel<Event>>();
+  const std::function<void(Event)> post_ = [this](Event event) { events_->push(std::move(event)); };
+  Executor& executor_;
   Observers& observers_;
-  Pipeline cluster_;
   const JobRules rules_;
-  const int queue_limit_;
-  const int running_limit_;
-  const bool caches_;
-  const std::optional<std::chrono::milliseconds> admission_timeout_;
-  const std::chrono::milliseconds recovery_wait_;
   std::atomic<std::uint64_t> next_id_{0};
+  RequestGate gate_;
 
-  Scheduler scheduler_;
-  const bool keeps_checkpoints_;
-  Speculator speculator_;
-  ResponseCache response_cache_;
-  std::map<RequestId, std::unique_ptr<Job>> jobs_;
-  std::deque<InFlight> in_flight_;
-  std::int64_t steps_returned_ = 0;
-  std::uint64_t tokens_generated_ = 0;
-  /// One tile at a time, so that steps get their turn on the head between two.
-  bool is_encoding_ = false;
-  Clock::time_point last_progress_ = Clock::now();
+  Deadlines deadlines_;
+  JobTable jobs_;
+  const bool keeps_checkpoints_ = jobs_.scheduler().pool().needs_checkpoints();
+  StepTracker steps_{jobs_};
+  TileEncoder tiles_{jobs_, executor_.compute_thread(), post_};
   /// Null during an outage.
-  std::shared_ptr<Ring> ring_;
-  Outage outage_;
-  /// When the outage was first found to be stuck.
-  std::optional<Clock::time_point> stuck_since_;
-  /// The rings that each request has been lost with since its last token.
-  std::map<RequestId, int> setbacks_;
+  std::shared_ptr<Epoch> epoch_;
 
   mutable std::mutex status_mutex_;
-  EngineStatus status_;
-  /// Requests that were accepted and have not ended, including those not yet seen by the loop.
-  int accepted_ = 0;
-  /// The same, but a place is free before its reader hears of the end and sends its next request.
-  std::atomic<int> places_taken_ = 0;
-  std::condition_variable job_ended_;
-  bool is_draining_ = false;
-  /// A drain has run out of time, so whoever drops a request now does so to shut down.
-  std::atomic<bool> is_overdue_ = false;
-
+  EngineStatus status_ = jobs_.status();
   std::jthread thread_;
 };
 

@@ -16,6 +16,25 @@ constexpr std::size_t kMaxStopBytes = 1024;
 
 }  // namespace
 
+JobRules job_rules(const ServedModel& model, const StageLimits& limits, Projector* projector) {
+  JobRules rules{.vocabulary = model.vocabulary,
+                 .hooks = model.options.observers.hooks,
+                 .context_tokens = std::min(limits.context_tokens, model.file.trained_context()),
+                 .step_rows = limits.step_rows,
+                 .pools = model.file.pools(),
+                 .caches = model.options.prefix_cache,
+                 .projector = projector};
+  if (model.file.kind() == ModelKind::kDecoder) return rules;
+  rules.context_tokens = std::min(rules.context_tokens, limits.step_rows);
+  if (rules.pools) return rules;
+  const std::int64_t start = model.file.parameter("decoder_start_token_id")
+                                 .value_or(llama_vocab_bos(model.vocabulary.get()));
+  if (start < 0 || start >= model.vocabulary.size())
+    model.file.reject("it has no token for its decoder to start with");
+  rules.decoder_start = static_cast<Token>(start);
+  return rules;
+}
+
 Request prepare_request(Request request, const JobRules& rules) {
   const Vocabulary& vocabulary = rules.vocabulary;
   if (request.prompt.empty()) fail(ErrorKind::kInvalidArgument, "the prompt yields no tokens");
@@ -44,6 +63,7 @@ Request prepare_request(Request request, const JobRules& rules) {
   for (const auto& [token, bias] : request.sampling.logit_bias)
     vocabulary.check(token, "logit_bias");
 
+  request.cache_prompt &= rules.caches;
   std::ranges::copy(vocabulary.end_tokens(), std::back_inserter(request.stop_tokens));
   const auto ban = [&](std::span<const Token> tokens) {
     for (const Token token : tokens)

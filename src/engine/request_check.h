@@ -3,7 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "model/vocabulary.h"
+#include "engine/served_model.h"
+#include "stage/limits.h"
 #include "stage/projector.h"
 
 namespace baton {
@@ -18,9 +19,14 @@ struct JobRules {
   std::optional<Token> decoder_start;
   /// It answers with one vector.
   bool pools = false;
+  /// The prefix cache is on.
+  bool caches = false;
   /// Null if it reads no images.
   Projector* projector = nullptr;
 };
+
+/// `model` must outlive the rules.
+JobRules job_rules(const ServedModel& model, const StageLimits& limits, Projector* projector);
 
 /// Checks the request, and adds the model's end tokens to its stops or to its bans. Throws
 /// `kInvalidArgument` or `kContextLength`.

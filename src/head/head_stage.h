@@ -1,93 +1,58 @@
 #pragma once
 
 #include <condition_variable>
-#include <cstdint>
-#include <deque>
-#include <functional>
-#include <memory>
 #include <mutex>
-#include <span>
 #include <thread>
-#include <vector>
 
-#include "model/model_file.h"
-#include "rpc/slow_link.h"
-#include "stage/input_rows.h"
-#include "stage/stage.h"
+#include "base/event_count.h"
+#include "head/step_queue.h"
+#include "stage/executor.h"
 
 namespace baton {
 
-/// The head's own stage, and all else that computes on the head. They share one thread, so they
-/// never fight for its cores. Any thread may call the methods, unless they say otherwise.
-///
-/// Being next to the generation loop, this stage can leave out rows that have become needless.
-class HeadStage {
+/// The thread that runs the head's own stage, and tasks between its steps. For any thread.
+class HeadStage final : public ComputeThread {
  public:
-  using Task = std::function<void()>;
+  /// `on_step` gets each step back with its logits, in order. `changes` is notified of a failure.
+  HeadStage(std::function<void(Step)> on_step, EventCount& changes)
+      : on_step_(std::move(on_step)), changes_(changes), thread_([this] { run(); }) {}
+  ~HeadStage() override { close(); }
 
-  /// Called on the stage's thread.
-  struct Listener {
-    /// Gets each step back with its logits, in order.
-    std::function<void(Step)> on_step;
-    /// A step has failed. The stage is gone, and no more steps are computed.
-    std::function<void(const std::exception&)> on_failure;
-  };
-
-  /// `model` must outlive it.
-  HeadStage(const ModelFile& model, Listener listener);
-  ~HeadStage() { close(); }
-
-  /// Begins an epoch, whose steps are numbered from 0. Chores go on between epochs.
+  /// Begins an epoch. Tasks go on between epochs.
   void begin(std::unique_ptr<Stage> stage, LinkLimits link);
-  /// Ends it, when nobody brings steps any more. It waits for the step in hand, drops the others,
-  /// and returns the stage unless that has failed.
+  /// Ends the epoch, once nobody brings steps any more. Waits for the step in hand, drops the
+  /// others, and returns the stage unless that has failed.
   std::unique_ptr<Stage> end();
-  /// Waits for the step or the chore in hand, and starts no other.
+  /// Waits for the step or the task in hand, and starts no other.
   void close();
+  /// Why the epoch cannot go on. Empty while it can.
+  std::string failure();
+  void fail(const std::exception& error);
 
-  /// Call for each step as it enters the ring. If `awaits_verdicts`, it is not started until the
-  /// steps before it are acknowledged.
+  // See `StepQueue`.
   void expect(const Step& step, bool awaits_verdicts);
-  /// The next expected step has come. For one thread.
   void push(Step step);
-  /// Leaves the rows out of the steps that have not started. A sequence can have no gap, so its
-  /// rows must come in one call.
-  void skip(std::span<const NeedlessRow> rows);
-  /// The loop has drawn its conclusions from this many steps.
-  void acknowledge(std::int64_t steps);
+  void conclude(std::span<const NeedlessRow> needless, std::int64_t steps);
 
-  /// Runs `chore` when no step is waiting or, if it is urgent, before the next. It must not throw.
-  void post(Task chore, bool is_urgent = false);
-  /// For chores only.
-  std::int64_t steps_done() const { return started_; }
-  /// Null unless the model's prediction layer is in use. Only chores may use it.
-  Predictor* predictor() const { return stage_ ? stage_->predictor() : nullptr; }
+  void post(Task task, bool is_urgent) override;
+  std::int64_t steps_done() const override { return steps_.started(); }
+  Predictor* predictor() const override { return stage_ ? stage_->predictor() : nullptr; }
 
  private:
-  struct Expected {
-    std::vector<Token> tokens;
-    bool awaits_verdicts = false;
-    std::vector<bool> skipped;
-  };
-
   void run();
   void run_next_step(std::unique_lock<std::mutex>& lock);
-  void compute(Step& step, Expected& expected);
-  void do_now(const Task& chore);
+  void run_now(const Task& task);
 
-  const InputRows input_;
-  const Listener listener_;
-  /// Changed only on the stage's thread, and under the lock.
-  std::unique_ptr<Stage> stage_;
-  SlowLink link_;
+  const std::function<void(Step)> on_step_;
+  EventCount& changes_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Expected> expected_;
-  std::deque<Step> steps_;
-  std::deque<Task> urgent_chores_;
-  std::deque<Task> chores_;
-  std::int64_t started_ = 0;
-  std::int64_t acknowledged_ = 0;
+  /// Changed only on the stage's thread, and under the lock.
+  std::unique_ptr<Stage> stage_;
+  StepQueue steps_;
+  std::deque<Task> urgent_tasks_;
+  std::deque<Task> tasks_;
+  std::string failure_;
   bool closed_ = false;
   std::jthread thread_;
 };

@@ -4,23 +4,24 @@
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "head/first_layout.h"
 
 namespace baton {
+
 namespace {
 
 using namespace std::chrono_literals;
 
-/// A ring counts as idle after this long without a request.
-constexpr auto kIdleRing = 1s;
-/// A worker whose connection has broken is waited for by this share of what a replay would take.
+/// A worker whose connection has broken is waited for by this share of what recomputing would take.
 constexpr double kPatienceForRecompute = 0.1;
-/// An outage counts as stuck after this many rings that could not be assembled.
+/// An outage counts as stuck after this many rings that could not be loaded.
 constexpr int kAttemptsBeforeStuck = 3;
+constexpr int kAttemptsAtStart = 10;
 
-std::vector<Peer> staying(const Membership& roll, bool with_unlisted = false) {
-  std::vector<Peer> workers = roll.present;
+std::vector<Peer> staying(const Membership& members, bool with_unlisted = false) {
+  std::vector<Peer> workers = members.present;
   std::erase_if(workers, [&](const Peer& one) {
-    return one.session->is_leaving() || (one.is_unlisted && !with_unlisted);
+    return one.session->state().is_leaving || (one.is_unlisted && !with_unlisted);
   });
   return workers;
 }
@@ -34,42 +35,36 @@ std::vector<std::shared_ptr<WorkerSession>> sessions_of(const std::vector<Peer>&
 }  // namespace
 
 Pipeline::Pipeline(const ModelFile& model, const ModelFile* draft, EngineOptions options,
-                   Listener listener)
+                   WorkerPool& pool, StageFactory make_stage)
     : model_(model),
       options_(std::move(options)),
-      listener_(std::move(listener)),
+      pool_(pool),
+      make_stage_(std::move(make_stage)),
       placer_(model, draft, options_, false),
-      roster_(options_.workers, dialer_of(options_), changes_),
-      head_(model, {.on_step =
-                        [this](Step step) {
-                          board_.count_step(step);
-                          listener_.on_step(std::move(step));
-                        },
-                    .on_failure =
-                        [this](const std::exception& error) {
-                          const std::scoped_lock lock(failure_mutex_);
-                          own_failure_ = fmt::format("the head's stage failed: {}", error.what());
-                          changes_.notify();
-                        }}) {
-  while (!ring_) {
+      head_(
+          [this](Step step) {
+            status_.count_step(step);
+            listener_.on_step(std::move(step));
+          },
+          pool.changes()) {
+  for (int attempt = 1; !ring_; ++attempt) {
     try {
-      const Layout layout = placer_.place_first(roster_);
-      assemble(layout, {});
+      const Layout layout = await_first_layout(placer_, pool_, options_, true);
+      begin_epoch(layout, {});
       limits_ = layout.limits;
-      pool_ = layout.pool;
-      widest_row_ = layout.widest_row;
     } catch (const WorkerLost& lost) {
-      if (lost.ending == Disconnect::Kind::kFailed || ++failed_attempts_ == 10) throw;
+      if (lost.cause == Disconnect::Kind::kFailed || attempt == kAttemptsAtStart) throw;
       log::warning("{}; starting again", lost.what());
     }
   }
-  placer_.settle(limits_.context_tokens);
-  // Whatever it calls may not live beyond the start.
+  placer_.fix_context(limits_.stage.context_tokens);
+  // What the callback uses may not live beyond the start.
   options_.on_progress = {};
 }
 
-std::shared_ptr<Ring> Pipeline::start() {
-  std::shared_ptr<Ring> first = ring_;
+std::shared_ptr<Epoch> Pipeline::start(Listener listener) {
+  listener_ = std::move(listener);
+  std::shared_ptr<Epoch> first = ring_;
   supervisor_ = std::jthread([this](const std::stop_token& stop) { supervise(stop); });
   return first;
 }
@@ -82,228 +77,234 @@ void Pipeline::close() {
 
 void Pipeline::note_load(bool is_idle, std::chrono::duration<double> recompute_time) {
   idle_since_ = is_idle ? std::min(idle_since_.load(), Clock::now()) : Clock::time_point::max();
-  roster_.set_extra_patience(
+  pool_.set_extra_patience(
       std::chrono::duration_cast<Clock::duration>(kPatienceForRecompute * recompute_time));
 }
 
-StageLoader Pipeline::assembler(const Layout& layout, std::function<bool()> is_needless) {
-  const auto on_sent = [this](const Peer& worker, std::uint64_t bytes) {
-    board_.count_bytes(worker, bytes);
-  };
-  return {model_, options_, layout, {options_.on_progress, on_sent, std::move(is_needless)}};
-}
-
-void Pipeline::assemble(const Layout& layout, const std::stop_token& stop) {
-  const auto is_planned = [&](const Peer& worker) {
-    return std::ranges::any_of(layout.plan.stages, [&](const PlannedStage& stage) {
-      return stage.machine < layout.workers.size() &&
-             layout.workers[stage.machine].session == worker.session;
-    });
-  };
-  for (const Peer& worker : roster_.roll().present) {
-    if (!is_planned(worker)) worker.session->unload();
-  }
-  const auto is_needless = [&] {
-    return stop.stop_requested() || std::ranges::any_of(layout.workers, [&](const Peer& one) {
-             const std::optional<Disconnect> ending = one.session->ending();
-             // One that has failed is about to say why.
-             return ending && ending->kind != Disconnect::Kind::kFailed && is_planned(one);
-           });
-  };
-  auto ring = std::make_shared<Ring>(model_, head_, roster_.dialer(), changes_,
-                                     assembler(layout, is_needless).load(own_),
-                                     layout.slices.back().cuts.entry.value_or(Cut()));
-  ring->connect(placer_.unreachable(), stop);
-  head_.begin(std::move(own_.stage), layout.link);
-  board_.begin_epoch(layout, ring->seats());
-  ring_ = std::move(ring);
-  considered_ = sessions_of(layout.workers);
-  wants_change_ = false;
-}
-
 void Pipeline::supervise(const std::stop_token& stop) {
-  while (!stop.stop_requested()) {
-    const std::uint64_t count = changes_.count();
-    const bool had_ring = ring_ != nullptr;
-    if (!ring_) {
-      rebuild(stop);
-    } else if (std::string failure = take_own_failure(); !failure.empty()) {
-      take_down(std::move(failure), "head");
-    } else if (ring_->is_broken()) {
-      mend(stop);
-    } else {
-      consider_change(stop);
-    }
-    // Nothing rings when the last request has ended.
-    if (had_ring == (ring_ != nullptr))
-      changes_.wait(count, stop, Clock::now() + (wants_change_ ? 50ms : 1000ms));
+  for (State state = State::kServing;;) {
+    const std::uint64_t count = pool_.changes().count();
+    const bool serves = state == State::kServing || state == State::kChanging;
+    const Membership members = serves ? pool_.membership() : pool_.await_returns(stop);
+    if (stop.stop_requested()) return;
+    const State before = std::exchange(state, next_state(state, members, stop));
+    if (state != before || state == State::kMending || state == State::kRebuilding) continue;
+    // Nothing notifies when the last request has ended.
+    const Clock::duration pause = state == State::kChanging ? pool_.timings().idle / 20 : 1s;
+    pool_.changes().wait(count, stop, Clock::now() + pause);
   }
 }
 
-std::string Pipeline::take_own_failure() {
-  const std::scoped_lock lock(failure_mutex_);
-  return std::exchange(own_failure_, {});
-}
-
-/// Goes on with the same KV caches if every worker is still the stage that it was.
-void Pipeline::mend(const std::stop_token& stop) {
-  while (!stop.stop_requested()) {
-    ring_->disconnect(placer_.unreachable());
-    const Membership roll = roster_.settled_roll(stop);
-    if (stop.stop_requested()) return;
-    for (WorkerStage& seat : ring_->seats()) {
-      const std::optional<Disconnect> ending = seat.worker.session->ending();
-      if (!ending) continue;
-      const auto again = std::ranges::find(roll.present, seat.ticket, [](const Peer& one) {
-        return one.session->greeting().ticket;
-      });
-      if (again == roll.present.end() || ending->kind == Disconnect::Kind::kFailed) {
-        return take_down(fmt::format("lost the worker {}: {}", seat.worker.name, ending->reason),
-                         std::string(seat.worker.name));
+Pipeline::State Pipeline::next_state(State state, const Membership& members,
+                                     const std::stop_token& stop) {
+  switch (state) {
+    case State::kServing:
+    case State::kChanging: {
+      if (std::string failure = head_.failure(); !failure.empty()) {
+        end_epoch({std::move(failure), "head"});
+        return State::kRebuilding;
       }
-      seat.worker.session = again->session;
+      if (ring_->is_broken()) {
+        // The change is weighed again after the mending.
+        if (state == State::kChanging) planned_for_.reset();
+        ring_->disconnect(placer_.unreachable());
+        return State::kMending;
+      }
+      release_leavers(members);
+      const std::vector<Peer> wanted = staying(members);
+      const bool is_prepared = planned_for_ == sessions_of(wanted) ? state == State::kChanging
+                                                                   : prepare_change(wanted, stop);
+      const Peer* const leaver = find_leaving_stage();
+      if (!is_prepared && leaver == nullptr) return State::kServing;
+      const Clock::duration idle = leaver != nullptr ? 0s : pool_.timings().idle;
+      if (ring_->is_broken() || idle_since_.load() > Clock::now() - idle) return State::kChanging;
+      end_epoch({leaver != nullptr ? fmt::format("the worker {} is leaving", leaver->name)
+                                   : "the workers have changed"});
+      return State::kRebuilding;
     }
-    try {
-      ring_->connect(placer_.unreachable(), stop);
-      board_.count_mending(ring_->seats());
-      return changes_.notify();
-    } catch (const WorkerLost& lost) {
-      log::write(log::Level::kDebug, lost.what());
-    }
+    case State::kMending:
+      if (std::optional<Downtime> loss = replace_sessions(members)) {
+        end_epoch(std::move(*loss));
+        return State::kRebuilding;
+      }
+      return reconnect(stop) ? State::kServing : State::kMending;
+    case State::kRebuilding:
+      release_leavers(members);
+      rebuild(members, stop);
+      if (ring_) return State::kServing;
+      return downtime_.shortfall.empty() ? State::kRebuilding : State::kStarved;
+    case State::kStarved:
+      release_leavers(members);
+      if (planned_for_ != sessions_of(staying(members, true))) return State::kRebuilding;
+      report(explain_shortfall(members));
+      return State::kStarved;
   }
+  return state;
 }
 
-void Pipeline::take_down(std::string cause, std::string_view lost) {
-  log::write(lost.empty() ? log::Level::kInfo : log::Level::kWarning, cause);
+StageLoader Pipeline::loader(const Layout& layout, std::function<bool()> is_cancelled) {
+  const auto on_sent = [this](const Peer& worker, std::uint64_t bytes) {
+    status_.count_bytes(worker, bytes);
+  };
+  return {model_, options_, layout, {on_sent, std::move(is_cancelled)}};
+}
+
+/// False at a stop.
+bool Pipeline::begin_epoch(const Layout& layout, const std::stop_token& stop) {
+  const std::vector<Peer> planned = layout.planned_workers();
+  for (const Peer& worker : pool_.membership().present) {
+    if (std::ranges::count(planned, worker.session, &Peer::session) == 0) worker.session->unload();
+  }
+  auto workers = loader(layout, [&] { return stop.stop_requested(); }).load(own_, make_stage_);
+  if (!workers) return false;
+  auto ring = std::make_shared<Ring>(model_, head_, pool_.changes(), std::move(*workers),
+                                     layout.slices.back().cuts.entry);
+  if (!ring->connect(placer_.unreachable(), stop)) return false;
+  head_.begin(std::move(own_.stage), layout.link);
+  status_.begin_epoch(layout, ring->workers());
+  ring_ = std::move(ring);
+  planned_for_ = sessions_of(layout.workers);
+  return true;
+}
+
+void Pipeline::end_epoch(Downtime downtime) {
+  downtime_ = std::move(downtime);
+  log::write(downtime_.lost.empty() ? log::Level::kInfo : log::Level::kWarning, downtime_.cause);
   std::exchange(ring_, nullptr)->close();
-  board_.end_epoch(lost);
-  cause_ = std::move(cause);
-  lost_ = lost;
-  considered_.reset();
-  wants_change_ = false;
-  failed_attempts_ = 0;
-  outage_ = {};
-  report({cause_ + "; a new ring is being assembled"});
+  status_.end_epoch(downtime_.lost);
+  report({downtime_.cause + "; a new ring is being assembled"});
   own_.stage = head_.end();
-  take_own_failure();
 }
 
-void Pipeline::report(Outage outage) {
-  if (outage.reason == outage_.reason && outage.is_stuck == outage_.is_stuck) return;
-  listener_.on_outage(outage_ = std::move(outage));
-}
-
-/// Those whose name no longer stands for them are used only if they are needed.
-Layout Pipeline::place(const Membership& roll) {
-  try {
-    return placer_.place(staying(roll));
-  } catch (const WorkerLost&) {
-    throw;
-  } catch (const Error&) {
-    if (staying(roll).size() == staying(roll, true).size()) throw;
-    return placer_.place(staying(roll, true));
-  }
-}
-
-Outage Pipeline::explain_shortfall(const Membership& roll) const {
-  std::string missing;
-  for (const MissingWorker& one : roll.absent)
-    missing += fmt::format("the worker {} is missing ({}), ", one.name, one.why.reason);
-  const std::vector<Peer> there = staying(roll, true);
-  if (missing.empty() && std::ranges::count(there, lost_, &Peer::name) > 0)
-    return {"the workers are back, but " + shortfall_, true};
-  // One whose name no longer lists it is not even absent.
-  return {(missing.empty() ? cause_ + ", " : missing) + "and the rest cannot hold the model", true};
-}
-
-void Pipeline::rebuild(const std::stop_token& stop) {
-  const Membership roll = roster_.settled_roll(stop);
-  if (stop.stop_requested()) return;
-  dismiss(roll);
-  const Sessions sessions = sessions_of(staying(roll, true));
-  if (considered_ == sessions) return report(explain_shortfall(roll));
-  considered_.reset();
-  std::optional<Layout> layout;
-  try {
-    layout = place(roll);
-    report({cause_ + "; a new ring is being assembled"});
-    assemble(*layout, stop);
-    listener_.on_ring(ring_);
-  } catch (const WorkerLost& lost) {
-    if (stop.stop_requested()) return;
-    log::warning("{}; planning again", lost.what());
-    if (++failed_attempts_ >= kAttemptsBeforeStuck) report({lost.what(), true});
-    changes_.notify();
-  } catch (const std::exception& error) {
-    if (layout) {
-      log::error("cannot assemble a ring: {}", error.what());
-      report({fmt::format("{}, and no new ring can be assembled: {}", cause_, error.what()), true});
-      return sleep_for(5s, stop);
-    }
-    log::error("waiting for workers, since {}", error.what());
-    considered_ = sessions;
-    shortfall_ = error.what();
-    report(explain_shortfall(roll));
-  }
-}
-
-bool Pipeline::is_seated(const Peer& worker) {
-  return ring_ && std::ranges::any_of(ring_->seats(), [&](const WorkerStage& seat) {
-           return seat.worker.session == worker.session;
-         });
-}
-
-void Pipeline::dismiss(const Membership& roll) {
-  for (const Peer& worker : roll.present) {
-    if (!is_seated(worker) && (worker.session->is_leaving() || (worker.is_unlisted && ring_)))
-      worker.session->release();
-  }
-}
-
-/// Takes workers in, and moves off those that are leaving, once that costs no replay.
-void Pipeline::consider_change(const std::stop_token& stop) {
-  const Membership roll = roster_.roll();
-  dismiss(roll);
-  const std::vector<Peer> wanted = staying(roll);
-  if (considered_ != sessions_of(wanted)) {
-    considered_ = sessions_of(wanted);
-    wants_change_ = prepare_change(wanted, stop);
-  }
-  const auto leaver = std::ranges::find_if(
-      ring_->seats(), [](const WorkerStage& seat) { return seat.worker.session->is_leaving(); });
-  const bool has_leaver = leaver != ring_->seats().end();
-  wants_change_ |= has_leaver;
-  if (!wants_change_ || ring_->is_broken() ||
-      idle_since_.load() > Clock::now() - (has_leaver ? 0s : kIdleRing)) {
-    return;
-  }
-  take_down(has_leaver ? fmt::format("the worker {} is leaving", leaver->worker.name)
-                       : "the workers have changed");
-}
-
-/// Whether these workers make another ring. If so, they have fetched its layers, while the present
-/// one went on serving.
-bool Pipeline::prepare_change(const std::vector<Peer>& wanted, const std::stop_token& stop) {
-  const auto is_new = [&](const Peer& one) { return !is_seated(one) && !one.has_failed; };
-  const bool loses_one = std::ranges::count_if(wanted, [&](const Peer& one) {
-                           return is_seated(one);
-                         }) < std::ssize(ring_->seats());
-  if (!loses_one && std::ranges::none_of(wanted, is_new)) return false;
-  try {
-    const Layout layout = placer_.place(wanted);
-    const bool gains_one = std::ranges::any_of(layout.plan.stages, [&](const PlannedStage& stage) {
-      return stage.machine < layout.workers.size() && is_new(layout.workers[stage.machine]);
+/// Gives the ring the new session of each worker that has come back as the stage that it was. If
+/// some worker has not, tells which.
+std::optional<Pipeline::Downtime> Pipeline::replace_sessions(const Membership& members) {
+  for (WorkerStage& stage : ring_->workers()) {
+    const std::optional<Disconnect> why = stage.worker.session->state().disconnect;
+    if (!why) continue;
+    const auto again = std::ranges::find(members.present, stage.ticket, [](const Peer& one) {
+      return one.session->greeting().ticket;
     });
-    if (!loses_one && !gains_one) return false;
-    assembler(layout, [&] { return stop.stop_requested() || ring_->is_broken(); }).prefetch();
+    if (again == members.present.end() || why->kind == Disconnect::Kind::kFailed)
+      return Downtime{fmt::format("lost the worker {}: {}", stage.worker.name, why->reason),
+                      stage.worker.name};
+    stage.worker.session = again->session;
+  }
+  return std::nullopt;
+}
+
+bool Pipeline::reconnect(const std::stop_token& stop) {
+  try {
+    if (!ring_->connect(placer_.unreachable(), stop)) return false;
+    status_.count_mending(ring_->workers());
     return true;
   } catch (const WorkerLost& lost) {
     log::write(log::Level::kDebug, lost.what());
-    considered_.reset();
+    ring_->disconnect(placer_.unreachable());
+    return false;
+  }
+}
+
+/// Makes one attempt at a new ring, and notes in `downtime_` how that failed, if it did.
+void Pipeline::rebuild(const Membership& members, const std::stop_token& stop) {
+  planned_for_ = sessions_of(staying(members, true));
+  downtime_.shortfall.clear();
+  std::optional<Layout> layout;
+  try {
+    layout = place(members);
+    report({downtime_.cause + "; a new ring is being assembled"});
+    if (begin_epoch(*layout, stop)) listener_.on_epoch(ring_);
+  } catch (const WorkerLost& lost) {
+    log::warning("{}; planning again", lost.what());
+    if (++downtime_.failed_attempts >= kAttemptsBeforeStuck) report({lost.what(), true});
+  } catch (const std::exception& error) {
+    if (layout) {
+      log::error("cannot assemble a ring: {}", error.what());
+      report(
+          {fmt::format("{}, and no new ring can be assembled: {}", downtime_.cause, error.what()),
+           true});
+      return sleep_for(5s, stop);
+    }
+    log::error("waiting for workers, since {}", error.what());
+    downtime_.shortfall = error.what();
+  }
+}
+
+/// Workers that DNS no longer lists are used only if the model does not fit without them.
+Layout Pipeline::place(const Membership& members) {
+  try {
+    return placer_.place(staying(members));
+  } catch (const WorkerLost&) {
+    throw;
+  } catch (const Error&) {
+    if (staying(members).size() == staying(members, true).size()) throw;
+    return placer_.place(staying(members, true));
+  }
+}
+
+/// Whether these workers make another ring. If so, they have fetched its layers, while the present
+/// ring went on serving.
+bool Pipeline::prepare_change(const std::vector<Peer>& wanted, const std::stop_token& stop) {
+  planned_for_ = sessions_of(wanted);
+  const auto is_new = [&](const Peer& one) { return !is_stage(one) && !one.has_failed; };
+  const bool loses_one = std::ranges::count_if(wanted, [&](const Peer& one) {
+                           return is_stage(one);
+                         }) < std::ssize(ring_->workers());
+  if (!loses_one && std::ranges::none_of(wanted, is_new)) return false;
+  try {
+    const Layout layout = placer_.place(wanted);
+    if (!loses_one && std::ranges::none_of(layout.planned_workers(), is_new)) return false;
+    if (loader(layout, [&] { return stop.stop_requested() || ring_->is_broken(); }).prefetch())
+      return true;
+    planned_for_.reset();
+  } catch (const WorkerLost& lost) {
+    log::write(log::Level::kDebug, lost.what());
+    planned_for_.reset();
   } catch (const std::exception& error) {
     log::warning("the workers have changed, but the ring stays as it is: {}", error.what());
   }
   return false;
+}
+
+/// Lets go of the workers that are to leave and are no stages. Those that DNS no longer lists are
+/// kept while there is no ring, since a new one may need them.
+void Pipeline::release_leavers(const Membership& members) {
+  for (const Peer& worker : members.present) {
+    if (!is_stage(worker) && (worker.session->state().is_leaving || (worker.is_unlisted && ring_)))
+      worker.session->release();
+  }
+}
+
+const Peer* Pipeline::find_leaving_stage() {
+  for (const WorkerStage& stage : ring_->workers()) {
+    if (stage.worker.session->state().is_leaving) return &stage.worker;
+  }
+  return nullptr;
+}
+
+bool Pipeline::is_stage(const Peer& worker) {
+  return ring_ && std::ranges::any_of(ring_->workers(), [&](const WorkerStage& stage) {
+           return stage.worker.session == worker.session;
+         });
+}
+
+Outage Pipeline::explain_shortfall(const Membership& members) const {
+  std::string missing;
+  for (const MissingWorker& one : members.missing)
+    missing += fmt::format("the worker {} is missing ({}), ", one.name, one.why.reason);
+  if (missing.empty() &&
+      std::ranges::count(staying(members, true), downtime_.lost, &Peer::name) > 0)
+    return {"the workers are back, but " + downtime_.shortfall, true};
+  // A worker removed from DNS is forgotten, not reported as missing.
+  return {
+      (missing.empty() ? downtime_.cause + ", " : missing) + "and the rest cannot hold the model",
+      true};
+}
+
+void Pipeline::report(Outage outage) {
+  Outage& last = downtime_.reported;
+  if (outage.reason != last.reason || outage.is_stuck != last.is_stuck)
+    listener_.on_outage(last = std::move(outage));
 }
 
 }  // namespace baton

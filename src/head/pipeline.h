@@ -1,105 +1,94 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <thread>
 
-#include "baton/engine.h"
 #include "head/pipeline_status.h"
+#include "head/placer.h"
 #include "head/stage_loader.h"
 
 namespace baton {
 
-/// There is no ring, and all that the stages held is gone.
-struct Outage {
-  std::string reason;
-  /// No new ring is on its way, as when the workers that are left cannot hold the model.
-  bool is_stuck = false;
-};
-
-/// Keeps a ring going over whichever workers there are. A thread of its own mends broken links and,
-/// when that is not enough or the workers change, begins a new epoch with a new ring.
-class Pipeline {
+/// Runs one model on whichever of the pool's workers there are. A thread of its own mends broken
+/// links and, when that is not enough or the workers change, begins a new epoch with a new ring.
+class Pipeline final : public Executor {
  public:
-  /// Called on the cluster's threads. No step of an earlier ring comes after `on_ring`.
-  struct Listener {
-    std::function<void(Step)> on_step;
-    /// It may be called again with more news.
-    std::function<void(Outage)> on_outage;
-    std::function<void(std::shared_ptr<Ring>)> on_ring;
-  };
+  /// Waits for the workers, and loads the first ring. `model` and `pool` must outlive the pipeline.
+  /// For `draft`, see `Placer`.
+  Pipeline(const ModelFile& model, const ModelFile* draft, EngineOptions options, WorkerPool& pool,
+           StageFactory make_stage = load_llama_stage);
+  ~Pipeline() override { close(); }
 
-  /// Waits for the workers, and assembles the first ring. `model` must outlive the cluster.
-  Pipeline(const ModelFile& model, const ModelFile* draft, EngineOptions options,
-           Listener listener);
-  ~Pipeline() { close(); }
-
-  /// These are the same in every epoch.
-  const StageLimits& limits() const { return limits_; }
-  const KvPoolLimits& pool() const { return pool_; }
-  int widest_row() const { return widest_row_; }
-  HeadStage& head() { return head_; }
-
-  /// Returns the first ring, and starts looking after it.
-  std::shared_ptr<Ring> start();
-  /// Tells what a new epoch would cost now. For any thread.
-  void note_load(bool is_idle, std::chrono::duration<double> recompute_time);
-  /// Fills in the stages and the workers. For any thread.
-  void describe(EngineStatus& status) const { board_.describe(roster_.roll(), status); }
-  /// Afterwards the listener is not called, and no chore runs.
-  void close();
+  const ExecutorLimits& limits() const override { return limits_; }
+  ComputeThread& compute_thread() override { return head_; }
+  std::shared_ptr<Epoch> start(Listener listener) override;
+  void note_load(bool is_idle, std::chrono::duration<double> recompute_time) override;
+  void describe(EngineStatus& status) const override {
+    status_.describe(pool_.membership(), status);
+  }
+  void close() override;
 
  private:
-  using Sessions = std::vector<std::shared_ptr<WorkerSession>>;
+  /// `next_state` has every transition.
+  enum class State {
+    kServing,
+    /// Still serving, but the layers move to other workers once no request is running.
+    kChanging,
+    /// A link or a session has broken, and the KV caches may yet be saved.
+    kMending,
+    /// There is no ring. A new one is planned and loaded.
+    kRebuilding,
+    /// There is no ring, and the workers that are there cannot hold the model.
+    kStarved,
+  };
 
-  StageLoader assembler(const Layout& layout, std::function<bool()> is_needless);
-  void assemble(const Layout& layout, const std::stop_token& stop);
+  /// What is known of the time without a ring.
+  struct Downtime {
+    /// What ended the last epoch, and the stage that was lost, if one was.
+    std::string cause;
+    std::string lost;
+    /// Why the latest plan failed, if for lack of memory.
+    std::string shortfall;
+    int failed_attempts = 0;
+    Outage reported;
+  };
+
   void supervise(const std::stop_token& stop);
-  void rebuild(const std::stop_token& stop);
-  Outage explain_shortfall(const Membership& roll) const;
-  Layout place(const Membership& roll);
-  void mend(const std::stop_token& stop);
-  void consider_change(const std::stop_token& stop);
+  State next_state(State state, const Membership& members, const std::stop_token& stop);
+
+  bool begin_epoch(const Layout& layout, const std::stop_token& stop);
+  void end_epoch(Downtime downtime);
+  std::optional<Downtime> replace_sessions(const Membership& members);
+  bool reconnect(const std::stop_token& stop);
+  void rebuild(const Membership& members, const std::stop_token& stop);
+  Layout place(const Membership& members);
   bool prepare_change(const std::vector<Peer>& wanted, const std::stop_token& stop);
-  void dismiss(const Membership& roll);
-  bool is_seated(const Peer& worker);
-  void take_down(std::string cause, std::string_view lost = {});
+  void release_leavers(const Membership& members);
+  const Peer* find_leaving_stage();
+  bool is_stage(const Peer& worker);
+  StageLoader loader(const Layout& layout, std::function<bool()> is_cancelled);
+  Outage explain_shortfall(const Membership& members) const;
   void report(Outage outage);
-  std::string take_own_failure();
 
   const ModelFile& model_;
   EngineOptions options_;
-  const Listener listener_;
-  EventCount changes_;
+  WorkerPool& pool_;
+  const StageFactory make_stage_;
+  Listener listener_;
   Placer placer_;
-  WorkerPool roster_;
-  StageLimits limits_;
-  KvPoolLimits pool_;
-  int widest_row_ = 0;
-  PipelineStatus board_;
+  ExecutorLimits limits_;
+  PipelineStatus status_;
   /// `max()` while there are requests.
   std::atomic<Clock::time_point> idle_since_ = Clock::now();
-  std::mutex failure_mutex_;
-  std::string own_failure_;
   HeadStage head_;
 
   // The supervisor's.
   OwnSlice own_;
-  /// Null during an outage.
   std::shared_ptr<Ring> ring_;
-  /// The worker that the last ring lost, if any, and why the last plan failed.
-  std::string lost_;
-  std::string shortfall_;
-  /// What ended the last ring, what the listener has been told since, and the attempts that failed.
-  std::string cause_;
-  Outage outage_;
-  int failed_attempts_ = 0;
-  /// The workers that the last plan, or the failure to make one, was for.
-  std::optional<Sessions> considered_;
-  bool wants_change_ = false;
+  Downtime downtime_;
+  /// The workers that the latest plan, or the failure to make one, was for.
+  std::optional<std::vector<std::shared_ptr<WorkerSession>>> planned_for_;
   std::jthread supervisor_;
 };
 

@@ -24,7 +24,7 @@ double PipelineStatus::Totals::share_at(Clock::time_point now) const {
   return share * std::exp(-in_seconds(now - updated) / kFadeSeconds);
 }
 
-void PipelineStatus::begin_epoch(const Layout& layout, const std::vector<WorkerStage>& seats) {
+void PipelineStatus::begin_epoch(const Layout& layout, const std::vector<WorkerStage>& workers) {
   const bool uses_all = layout.plan.stages.size() == layout.machines.size();
   for (const std::string& note : layout.plan.notes)
     log::write(uses_all ? log::Level::kInfo : log::Level::kWarning, note);
@@ -42,20 +42,20 @@ void PipelineStatus::begin_epoch(const Layout& layout, const std::vector<WorkerS
     stages_.back().memory_bytes = static_cast<std::uint64_t>(fit.ram_bytes + fit.gpu_bytes);
     stages_.back().memory_limit_bytes =
         offered.ram_bytes + (offered.gpu_shares_ram ? 0 : offered.gpu_bytes);
-    addresses_.push_back(i < seats.size() ? seats[i].worker.session->address() : Address());
+    addresses_.push_back(i < workers.size() ? workers[i].worker.session->address() : Address());
     log::info("{} has layers [{}, {}), {}, on {}{}", machine.name, slice.layers.begin,
               slice.layers.end, format_bytes(slice.bytes.size()), machine.capacity.description,
               describe_offload(layout.plan.stages[i]));
   }
-  note_relays(seats);
+  note_relays(workers);
   if (++epoch_ > 1) log::info("the ring of epoch {} is ready", epoch_);
 }
 
-void PipelineStatus::note_relays(const std::vector<WorkerStage>& seats) {
-  for (std::size_t i = 0; i + 1 < seats.size(); ++i) {
-    if (!std::exchange(stages_[i].is_relayed, seats[i].is_relayed) && seats[i].is_relayed) {
-      log::warning("{} cannot reach {}, so the head relays", seats[i].worker.name,
-                   seats[i + 1].worker.name);
+void PipelineStatus::note_relays(const std::vector<WorkerStage>& workers) {
+  for (std::size_t i = 0; i + 1 < workers.size(); ++i) {
+    if (!std::exchange(stages_[i].is_relayed, workers[i].is_relayed) && workers[i].is_relayed) {
+      log::warning("{} cannot reach {}, so the head relays", workers[i].worker.name,
+                   workers[i + 1].worker.name);
     }
   }
 }
@@ -66,11 +66,11 @@ void PipelineStatus::end_epoch(std::string_view lost) {
   for (StageStatus& stage : stages_) stage.state = stage.address == lost ? "lost" : "stopped";
 }
 
-void PipelineStatus::count_mending(const std::vector<WorkerStage>& seats) {
+void PipelineStatus::count_mending(const std::vector<WorkerStage>& workers) {
   log::info("a link broke and is mended; the ring goes on where it was");
   const std::scoped_lock lock(mutex_);
   ++mendings_;
-  note_relays(seats);
+  note_relays(workers);
 }
 
 void PipelineStatus::count_bytes(const Peer& worker, std::uint64_t bytes) {
@@ -90,7 +90,7 @@ void PipelineStatus::count_step(const Step& step) {
   }
 }
 
-void PipelineStatus::describe(const Membership& roll, EngineStatus& status) const {
+void PipelineStatus::describe(const Membership& members, EngineStatus& status) const {
   const std::scoped_lock lock(mutex_);
   status.epoch = epoch_;
   status.links_mended = mendings_;
@@ -104,17 +104,18 @@ void PipelineStatus::describe(const Membership& roll, EngineStatus& status) cons
     status.stages[i].busy_share = std::min(1.0, totals->second.share_at(Clock::now()));
   }
   const bool serves = stages_.back().state == "ready";
-  for (const Peer& worker : roll.present) {
-    const bool is_leaving = worker.is_unlisted || worker.session->is_leaving();
-    const auto seat = std::ranges::find(addresses_, worker.session->address());
-    const bool is_stage = serves && seat != addresses_.end();
-    if (const std::optional<Clock::duration> trip = worker.session->round_trip(); trip && is_stage)
-      status.stages[seat - addresses_.begin()].link_time = (*trip / 2) + added_delay_;
+  for (const Peer& worker : members.present) {
+    const bool is_leaving = worker.is_unlisted || worker.session->state().is_leaving;
+    const auto place = std::ranges::find(addresses_, worker.session->address());
+    const bool is_stage = serves && place != addresses_.end();
+    if (const std::optional<Clock::duration> trip = worker.session->state().round_trip;
+        trip && is_stage)
+      status.stages[place - addresses_.begin()].link_time = (*trip / 2) + added_delay_;
     status.workers.push_back({worker.name, is_leaving ? "leaving"
                                            : is_stage ? "serving"
                                                       : "spare"});
   }
-  for (const MissingWorker& worker : roll.absent)
+  for (const MissingWorker& worker : members.missing)
     status.workers.push_back({worker.name, "missing", worker.why.reason});
 }
 

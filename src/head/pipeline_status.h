@@ -6,21 +6,22 @@
 
 #include "baton/engine.h"
 #include "head/layout.h"
+#include "head/ring.h"
 
 namespace baton {
 
-/// What the cluster tells the world about its stages and workers: in the status, and in the log.
+/// What a pipeline tells the world about its stages and workers: in the status, and in the log.
 /// For any thread.
 class PipelineStatus {
  public:
-  void begin_epoch(const Layout& layout, const std::vector<WorkerStage>& seats);
-  /// `lost` is the name of the stage that ended it, if one did.
+  void begin_epoch(const Layout& layout, const std::vector<WorkerStage>& workers);
+  /// `lost` is the name of the stage that was lost, if one did.
   void end_epoch(std::string_view lost);
-  void count_mending(const std::vector<WorkerStage>& seats);
+  void count_mending(const std::vector<WorkerStage>& workers);
   void count_bytes(const Peer& worker, std::uint64_t bytes);
   void count_step(const Step& step);
 
-  void describe(const Membership& roll, EngineStatus& status) const;
+  void describe(const Membership& members, EngineStatus& status) const;
 
  private:
   struct Totals {
@@ -33,7 +34,7 @@ class PipelineStatus {
     double share_at(Clock::time_point now) const;
   };
 
-  void note_relays(const std::vector<WorkerStage>& seats);
+  void note_relays(const std::vector<WorkerStage>& workers);
 
   mutable std::mutex mutex_;
   int epoch_ = 0;

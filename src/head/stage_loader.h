@@ -6,9 +6,7 @@
 
 #include "head/layout.h"
 #include "head/ring.h"
-#include "rpc/pieces.h"
 #include "stage/device.h"
-#include "stage/stage.h"
 
 namespace baton {
 
@@ -19,40 +17,44 @@ struct OwnSlice {
   std::unique_ptr<Stage> stage;
 };
 
-/// Gets a layout's layers to its stages, all at once. If one stage fails, the others are called
-/// off and its error is thrown.
+/// Loads the last of the layout's slices.
+using StageFactory =
+    std::function<std::unique_ptr<Stage>(const ModelFile&, const Layout&, const ComputeOptions&)>;
+std::unique_ptr<Stage> load_llama_stage(const ModelFile& model, const Layout& layout,
+                                        const ComputeOptions& compute);
+
+/// Gets a layout's layers to its stages, all at once. If one stage fails or a worker is lost, the
+/// others are called off and that error is thrown.
 class StageLoader {
  public:
   struct Hooks {
-    ProgressCallback on_progress;
     /// That many bytes have gone to the worker.
     std::function<void(const Peer&, std::uint64_t)> on_sent;
-    /// It is asked every so often. True calls everything off, with a `WorkerLost`.
-    std::function<bool()> is_needless;
+    /// Asked every so often.
+    std::function<bool()> is_cancelled;
   };
 
-  /// The first three must outlive it.
+  /// What is passed by reference must outlive the loader.
   StageLoader(const ModelFile& model, const EngineOptions& options, const Layout& layout,
-              Hooks hooks);
+              Hooks hooks)
+      : model_(model), options_(options), layout_(layout), hooks_(std::move(hooks)) {}
 
-  /// A stage that already holds its slice, as `own` may, only empties its KV cache.
-  std::vector<WorkerStage> load(OwnSlice& own);
-  /// Only fills the workers' layer caches, which disturbs no ring.
-  void prefetch();
+  /// A stage that already holds its slice, as `own` may, only empties its KV cache. Nothing if the
+  /// loading was cancelled.
+  std::optional<std::vector<WorkerStage>> load(OwnSlice& own, const StageFactory& make_stage);
+  /// Only fills the workers' layer caches, which disturbs no ring. False if cancelled.
+  bool prefetch();
 
  private:
   void tell(const Progress& progress) const;
-  void check_needed() const;
+  bool may_go_on(const std::vector<WorkerStage>& workers) const;
   Offload offload_of(std::size_t stage) const;
-  void load_own(OwnSlice& own) const;
-  void load_all(const std::vector<WorkerStage>& seats, OwnSlice* own);
+  bool load_all(const std::vector<WorkerStage>& workers, const std::function<void()>& load_own);
 
   const ModelFile& model_;
   const EngineOptions& options_;
   const Layout& layout_;
   const Hooks hooks_;
-  /// Without tickets.
-  std::vector<WorkerStage> seats_;
 };
 
 }  // namespace baton

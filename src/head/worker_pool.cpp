@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "rpc/transport.h"
+#include "head/grpc_session.h"
+#include "rpc/dialer.h"
 
 namespace baton {
 namespace {
@@ -11,24 +12,25 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kLookUpEvery = 1s;
-/// How long a worker whose connection has broken gets to answer again, at the least. A dead one
-/// adds this to the pause.
-constexpr auto kLeastPatience = 400ms;
 constexpr auto kFailureRemembered = 10min;
 
-Clock::duration pause_after(Disconnect::Kind ending, bool is_awaited, int failures) {
-  if (ending == Disconnect::Kind::kFailed) return std::min(30s, 1s * (1 << std::min(failures, 5)));
-  if (ending == Disconnect::Kind::kRefused || ending == Disconnect::Kind::kDuplicate) return 2s;
-  return is_awaited ? 20ms : 200ms;
+Clock::duration pause_after(Disconnect::Kind kind, bool is_awaited, int failures,
+                            const Timings& timings) {
+  using enum Disconnect::Kind;
+  if (kind == kFailed)
+    return timings.redial_after_refusal * std::min(15, 1 << std::min(failures - 1, 4));
+  if (kind == kRefused || kind == kDuplicate) return timings.redial_after_refusal;
+  return is_awaited ? timings.redial_soon : timings.redial;
 }
 
 }  // namespace
 
-WorkerPool::WorkerPool(const std::vector<std::string>& workers, Dialer dialer, EventCount& changes)
-    : grpc_(workers.empty() ? nullptr : keep_grpc_running()),
-      dialer_(std::move(dialer)),
-      head_(draw_number()),
-      changes_(changes) {
+WorkerPool::WorkerPool(const EngineOptions& options)
+    : WorkerPool(options.workers, grpc_sessions(options), {.silence = options.stage_timeout}) {}
+
+WorkerPool::WorkerPool(const std::vector<std::string>& workers, SessionFactory connect,
+                       Timings timings)
+    : connect_(std::move(connect)), timings_(timings), head_(draw_number()) {
   for (const std::string& text : workers) {
     const Address address = Address::parse(text);
     if (std::ranges::count(entries_, address, &Entry::address) > 0)
@@ -83,7 +85,7 @@ void WorkerPool::look_up(std::size_t entry) {
     if (member->is_retired) {
       retired.splice(retired.end(), members_, member);
     } else if (problem.empty()) {
-      // A name server that is down takes nobody away.
+      // A name server that is down removes no worker.
       member->is_listed = std::erase(found, member->address) > 0;
     }
   }
@@ -102,37 +104,38 @@ void WorkerPool::keep(Member& member, const std::stop_token& stop) {
   const std::string route =
       given.to_string() + (given.is_numeric() ? "" : " at " + member.address.host);
   while (!stop.stop_requested()) {
-    const auto session = std::make_shared<WorkerSession>(member.address, dialer_, changes_);
+    const std::shared_ptr<WorkerSession> session = connect_(member.address, changes_);
     const bool has_met = session->greet(head_, route, stop);
     if (has_met) hold(member, session, stop);
-    const Disconnect ending = session->ending().value_or(Disconnect{});
+    const Disconnect disconnect = session->state().disconnect.value_or(Disconnect{});
     const Clock::time_point now = Clock::now();
 
     std::unique_lock lock(mutex_);
     if (has_met) {
-      const Clock::duration patience =
-          std::min<Clock::duration>(kLeastPatience + extra_patience_.load(), dialer_.silence);
-      const bool is_gone = ending.kind == Disconnect::Kind::kFailed || session->is_leaving();
+      const Clock::duration patience = std::min<Clock::duration>(
+          timings_.least_patience + extra_patience_.load(), timings_.silence);
+      const bool is_gone =
+          disconnect.kind == Disconnect::Kind::kFailed || session->state().is_leaving;
       patience_ends = is_gone ? now : now + patience;
-      // Unless it is turned away, an attempt may take as long as any other silence.
-      const bool may_take_long = !is_gone && ending.kind != Disconnect::Kind::kSilent;
-      member.awaited_until = may_take_long ? now + dialer_.silence : patience_ends;
+      // Unless the head is turned away, an attempt may take as long as any other silence.
+      const bool may_take_long = !is_gone && disconnect.kind != Disconnect::Kind::kSilent;
+      member.awaited_until = may_take_long ? now + timings_.silence : patience_ends;
     } else {
       member.awaited_until = std::min(member.awaited_until, patience_ends);
     }
-    if (ending.kind == Disconnect::Kind::kFailed) {
+    if (disconnect.kind == Disconnect::Kind::kFailed) {
       failures = now < member.failed_at + kFailureRemembered ? failures + 1 : 1;
       member.failed_instance = session->greeting().instance;
       member.failed_at = now;
     }
     member.session = nullptr;
-    member.ending = ending;
+    member.disconnect = disconnect;
     const bool is_awaited = now < member.awaited_until;
     const bool retires = member.is_retired = !member.is_listed && !is_awaited;
     lock.unlock();
     changes_.notify();
     if (retires) return;
-    sleep_for(pause_after(ending.kind, is_awaited, failures), stop);
+    sleep_for(pause_after(disconnect.kind, is_awaited, failures, timings_), stop);
   }
 }
 
@@ -146,41 +149,42 @@ void WorkerPool::hold(Member& member, const std::shared_ptr<WorkerSession>& sess
   changes_.notify();
   const auto wait = [&](const std::stop_token& until_stop, Clock::time_point deadline) {
     for (std::uint64_t count = changes_.count();
-         !session->ending() && !until_stop.stop_requested() && Clock::now() < deadline;
+         !session->state().disconnect && !until_stop.stop_requested() && Clock::now() < deadline;
          count = changes_.count()) {
       changes_.wait(count, until_stop, std::min(deadline, Clock::now() + 1h));
     }
   };
   wait(stop, Clock::time_point::max());
-  if (session->ending()) return;
+  if (session->state().disconnect) return;
   session->release();
   wait({}, Clock::now() + 1s);
   session->hang_up();
 }
 
-void WorkerPool::call_roll(std::size_t entry, Membership& roll) const {
+void WorkerPool::list_entry(std::size_t entry, Membership& members) const {
   const Entry& own = entries_[entry];
   std::vector<Peer> present;
   std::vector<MissingWorker> absent;
-  roll.awaits_first_try |= !own.was_looked_up;
-  const auto members =
+  members.awaits_first_try |= !own.was_looked_up;
+  const auto addresses =
       std::ranges::count_if(members_, [&](const Member& one) { return one.entry == entry; });
   for (const Member& member : members_) {
     if (member.entry != entry) continue;
-    const bool has_moved = members > 1 && !member.is_listed;
+    const bool has_moved = addresses > 1 && !member.is_listed;
     const std::string name = (own.is_group || has_moved ? member.address : own.address).to_string();
-    const std::optional<Disconnect> ending =
-        member.session ? member.session->ending() : member.ending;
-    if (member.session && !ending) {
+    const std::optional<Disconnect> disconnect =
+        member.session ? member.session->state().disconnect : member.disconnect;
+    if (member.session && !disconnect) {
       const bool has_failed = member.session->greeting().instance == member.failed_instance &&
                               Clock::now() < member.failed_at + kFailureRemembered;
       present.push_back({name, member.session, !member.is_listed, has_failed});
       continue;
     }
-    roll.awaits_first_try |= !ending;
-    roll.awaits_return |= member.session || Clock::now() < member.awaited_until;
+    members.awaits_first_try |= !disconnect;
+    members.awaits_return |= member.session || Clock::now() < member.awaited_until;
     if (member.is_listed)
-      absent.push_back({name, ending.value_or(Disconnect{.reason = "it has not answered yet"})});
+      absent.push_back(
+          {name, disconnect.value_or(Disconnect{.reason = "it has not answered yet"})});
   }
 
   // A pod keeps its name when its address changes, and so keeps its place and its layers.
@@ -198,24 +202,25 @@ void WorkerPool::call_roll(std::size_t entry, Membership& roll) const {
   for (MissingWorker& one : absent) {
     one.leaves_gap = present.empty();
     one.is_one_of_several = own.is_group;
-    if (one.leaves_gap || one.why.kind != Disconnect::Kind::kDuplicate) roll.absent.push_back(one);
+    if (one.leaves_gap || one.why.kind != Disconnect::Kind::kDuplicate)
+      members.missing.push_back(one);
   }
-  roll.present.insert(roll.present.end(), present.begin(), present.end());
+  members.present.insert(members.present.end(), present.begin(), present.end());
 }
 
-Membership WorkerPool::roll() const {
+Membership WorkerPool::membership() const {
   const std::scoped_lock lock(mutex_);
-  Membership roll;
-  for (std::size_t i = 0; i < entries_.size(); ++i) call_roll(i, roll);
-  return roll;
+  Membership members;
+  for (std::size_t i = 0; i < entries_.size(); ++i) list_entry(i, members);
+  return members;
 }
 
-Membership WorkerPool::settled_roll(const std::stop_token& stop) const {
+Membership WorkerPool::await_returns(const std::stop_token& stop) const {
   while (true) {
     const std::uint64_t count = changes_.count();
-    Membership now = roll();
+    Membership now = membership();
     if (!now.awaits_return || stop.stop_requested()) return now;
-    changes_.wait(count, stop, Clock::now() + 10ms);
+    changes_.wait(count, stop, Clock::now() + timings_.redial_soon / 2);
   }
 }
 

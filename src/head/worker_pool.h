@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -7,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "baton/options.h"
 #include "head/worker_session.h"
 
 namespace baton {
@@ -16,7 +18,7 @@ struct Peer {
   /// The address as it was given or, if that stands for several workers, this one's.
   std::string name;
   std::shared_ptr<WorkerSession> session;
-  /// Its name no longer stands for it.
+  /// DNS no longer lists the worker under the name that it was given by.
   bool is_unlisted = false;
   /// This very process has failed lately.
   bool has_failed = false;
@@ -25,38 +27,57 @@ struct Peer {
 struct MissingWorker {
   std::string name;
   Disconnect why;
-  /// Nobody is present under the address or name that it was given by.
+  /// No worker is present under the address or name that this one was given by.
   bool leaves_gap = false;
   /// That name stands for several workers.
   bool is_one_of_several = false;
 };
 
-/// Who is there at one moment.
+/// The workers at one moment.
 struct Membership {
   /// In pipeline order.
   std::vector<Peer> present;
-  std::vector<MissingWorker> absent;
+  std::vector<MissingWorker> missing;
   /// Some worker whose session broke may be back in a moment.
   bool awaits_return = false;
   /// Some address has not been tried yet.
   bool awaits_first_try = false;
 };
 
-/// Keeps a session with every worker that it can reach: it looks their names up again and again,
-/// and dials those that are away. For any thread.
+/// How long the head waits for its workers.
+struct Timings {
+  /// A connection counts as broken after this much silence.
+  Clock::duration silence = std::chrono::seconds(10);
+  /// The least time that a worker whose connection has broken gets to answer again. A dead worker
+  /// adds this to the pause.
+  Clock::duration least_patience = std::chrono::milliseconds(400);
+  /// Between attempts to reach a worker: while it is expected back, and afterwards.
+  Clock::duration redial_soon = std::chrono::milliseconds(20);
+  Clock::duration redial = std::chrono::milliseconds(200);
+  /// The same after a refusal. After failures it doubles, up to 15 times this.
+  Clock::duration redial_after_refusal = std::chrono::seconds(2);
+  /// Layers move to a new worker after this long without a request.
+  Clock::duration idle = std::chrono::seconds(1);
+};
+
+/// The process's workers, for every pipeline. Keeps a session with each that it can reach: it looks
+/// their names up again and again, and dials those that are away. For any thread.
 class WorkerPool {
  public:
-  /// `changes` rings at every change, and must outlive the pool and its contacts.
-  WorkerPool(const std::vector<std::string>& workers, Dialer dialer, EventCount& changes);
-  /// Releases the workers.
+  /// Over gRPC.
+  explicit WorkerPool(const EngineOptions& options);
+  WorkerPool(const std::vector<std::string>& workers, SessionFactory connect, Timings timings);
+  /// Releases the workers. No `Peer` may outlive the pool.
   ~WorkerPool();
 
-  const Dialer& dialer() const { return dialer_; }
+  const Timings& timings() const { return timings_; }
+  /// Notified whenever the membership or a session changes.
+  EventCount& changes() const { return changes_; }
   /// Whether some name may come to stand for more workers.
   bool may_grow() const;
-  Membership roll() const;
+  Membership membership() const;
   /// Waits until no return is awaited.
-  Membership settled_roll(const std::stop_token& stop) const;
+  Membership await_returns(const std::stop_token& stop) const;
   /// How much longer than usual it is worth waiting for a worker whose connection has broken.
   void set_extra_patience(Clock::duration time) { extra_patience_ = time; }
 
@@ -66,7 +87,7 @@ class WorkerPool {
     Address address;
     bool is_group = false;
     bool was_looked_up = false;
-    /// Why it stands for no address.
+    /// Why the name stands for no address.
     std::string problem;
   };
 
@@ -75,12 +96,12 @@ class WorkerPool {
     std::size_t entry = 0;
     Address address;
     bool is_listed = true;
-    /// Its keeper has ended.
+    /// `keeper` has ended.
     bool is_retired = false;
     std::shared_ptr<WorkerSession> session;
     /// Of the latest session or attempt. Nothing before the first.
-    std::optional<Disconnect> ending;
-    /// Until then it is expected back.
+    std::optional<Disconnect> disconnect;
+    /// Until then the worker is expected back.
     Clock::time_point awaited_until;
     std::uint64_t failed_instance = 0;
     Clock::time_point failed_at;
@@ -91,12 +112,12 @@ class WorkerPool {
   void keep(Member& member, const std::stop_token& stop);
   void hold(Member& member, const std::shared_ptr<WorkerSession>& session,
             const std::stop_token& stop);
-  void call_roll(std::size_t entry, Membership& roll) const;
+  void list_entry(std::size_t entry, Membership& members) const;
 
-  const std::shared_ptr<void> grpc_;
-  const Dialer dialer_;
+  const SessionFactory connect_;
+  const Timings timings_;
   const std::uint64_t head_;
-  EventCount& changes_;
+  mutable EventCount changes_;
   std::atomic<Clock::duration> extra_patience_;
   mutable std::mutex mutex_;
   std::vector<Entry> entries_;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -12,7 +13,7 @@
 #include "base/event_count.h"
 #include "base/file.h"
 #include "baton/error.h"
-#include "rpc/dialer.h"
+#include "rpc/link.h"
 #include "rpc/load_order.h"
 
 namespace baton {
@@ -39,8 +40,8 @@ struct Disconnect {
 /// An order was not carried out, because its session has ended.
 struct WorkerLost : Error {
   WorkerLost(const std::string& message, Disconnect::Kind how)
-      : Error(ErrorKind::kUnavailable, message), ending(how) {}
-  Disconnect::Kind ending;
+      : Error(ErrorKind::kUnavailable, message), cause(how) {}
+  Disconnect::Kind cause;
 };
 
 /// The head's end of one session with a worker. What the worker holds may outlive it.
@@ -50,56 +51,81 @@ class WorkerSession {
     /// Differs once the worker has been started again.
     std::uint64_t instance = 0;
     std::string host_name;
-    /// Of the stage that it still is for this head, or 0.
+    /// Of the stage that the worker still is for this head, or 0.
     std::uint64_t ticket = 0;
     Capacity capacity;
   };
 
-  /// The address is numeric. `changes` rings whenever `ending`, `is_leaving` or `link_break`
-  /// changes, and must outlive the session.
-  WorkerSession(const Address& address, const Dialer& dialer, EventCount& changes);
-  ~WorkerSession();
+  struct State {
+    /// Nothing while the session lasts.
+    std::optional<Disconnect> disconnect;
+    /// The worker has been told to stop, or has been released.
+    bool is_leaving = false;
+    /// If the worker's link to the next has broken since `forward`, whether that was by silence.
+    std::optional<bool> link_break;
+    /// The latest that was timed, which happens every few seconds.
+    std::optional<Clock::duration> round_trip;
+  };
+
+  /// The address is numeric. `changes` is notified when the state changes, and must outlive the
+  /// session.
+  WorkerSession(Address address, EventCount& changes)
+      : address_(std::move(address)), changes_(changes) {}
+  virtual ~WorkerSession() = default;
 
   /// Makes one attempt to connect and to claim the worker for that head. It comes before all else.
   /// `route` differs for each way in which the head knows a worker.
-  bool greet(std::uint64_t head, const std::string& route, const std::stop_token& stop);
+  virtual bool greet(std::uint64_t head, const std::string& route, const std::stop_token& stop) = 0;
 
   // For any thread.
-  const Address& address() const;
-  const Greeting& greeting() const;
-  /// Nothing while the session lasts.
-  std::optional<Disconnect> ending() const;
-  /// It has been told to stop, or has been released.
-  bool is_leaving() const;
-  /// If its link to the next worker has broken since `link`, whether that was by silence.
-  std::optional<bool> link_break() const;
-  /// The latest that was timed, which happens every few seconds.
-  std::optional<Clock::duration> round_trip() const;
+  const Address& address() const { return address_; }
+  const Greeting& greeting() const { return greeting_; }
+  State state() const;
+  /// Throws `WorkerLost` if the session has ended.
+  void check_connected() const;
   /// Ends the session, and so every order that waits. The worker keeps what it holds for a while.
-  void hang_up(Disconnect ending = {.reason = "the head hung up"});
-  /// Has the worker free its slice. Neither of these waits for an answer.
-  void unload();
-  /// Has it free everything and end the session.
-  void release();
+  /// The first reason stands.
+  void hang_up(Disconnect why = {.reason = "the head hung up"});
+  /// Has the worker free its slice. Neither this nor `release` waits for an answer.
+  virtual void unload() = 0;
+  /// Has the worker free everything and end the session.
+  virtual void release() = 0;
+  /// A link to the stage with that ticket, which may outlive the session. `first_step` counts only
+  /// for pulling.
+  virtual OpenedLink open_link(LinkRole role, std::uint64_t ticket, std::int64_t first_step,
+                               const std::stop_token& stop) = 0;
 
   // Orders, for one thread at a time. They throw `WorkerLost`.
-  /// Times the link from here. Nothing if it is broken or too slow.
-  std::optional<LinkSpeed> measure_link();
-  /// Has it fill in its speeds, and time its link to `next` if it can reach that.
-  std::optional<LinkSpeed> measure(Capacity& capacity, bool afresh,
-                                   const std::optional<Address>& next);
-  /// Sends the pieces of `slice` that it asks for, and waits until it is the stage with that ticket
-  /// or, with 0, has only stored them. `on_transfer` gets the bytes that are newly asked for, and
-  /// those that are newly sent.
-  void load(const LoadOrder& order, std::uint64_t ticket, const ByteSource& slice,
-            const std::function<void(std::uint64_t, std::uint64_t)>& on_transfer);
-  /// Tells it where its steps go. False, if there is no `next` or it cannot reach it, means that
-  /// they wait for the head to fetch them.
-  bool link(const std::optional<Address>& next, std::uint64_t next_ticket);
+  /// Times the link from the head. Nothing if it is broken or too slow.
+  virtual std::optional<LinkSpeed> measure_link() = 0;
+  /// Has the worker fill in its speeds, and time its link to `next` if it can reach that.
+  virtual std::optional<LinkSpeed> measure(Capacity& capacity, bool afresh,
+                                           const std::optional<Address>& next) = 0;
+  /// Sends the pieces of `slice` that the worker asks for, and waits until it is the stage with
+  /// that ticket or, with 0, has only stored them. `on_transfer` gets the bytes that are newly
+  /// asked for, and those that are newly sent.
+  virtual void load(const LoadOrder& order, std::uint64_t ticket, const ByteSource& slice,
+                    const std::function<void(std::uint64_t, std::uint64_t)>& on_transfer) = 0;
+  /// Tells the worker where its steps go. False, if there is no `next` or it is out of reach, means
+  /// that they wait for the head to pull them.
+  virtual bool forward(const std::optional<Address>& next, std::uint64_t next_ticket) = 0;
+
+ protected:
+  void update(const std::function<void(State&)>& change);
+  /// Wakes every order that waits.
+  virtual void cancel() = 0;
+
+  /// Set by `greet`.
+  Greeting greeting_;
 
  private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  const Address address_;
+  EventCount& changes_;
+  mutable std::mutex mutex_;
+  State state_;
 };
+
+/// Makes a session that has not been greeted yet, from the arguments of its constructor.
+using SessionFactory = std::function<std::shared_ptr<WorkerSession>(const Address&, EventCount&)>;
 
 }  // namespace baton

@@ -24,31 +24,23 @@ class Outbox {
     changed_.notify_all();
   }
 
-  /// Whether that step is here, or is still to come.
-  bool offers(std::int64_t number) const {
+  /// Null unless that step is here.
+  std::shared_ptr<const Step> find(std::int64_t number) const {
     const std::scoped_lock lock(mutex_);
-    return !closed_ && number >= first_;
+    return number >= first_ && number < first_ + std::ssize(steps_) ? steps_[number - first_]
+                                                                    : nullptr;
   }
 
-  /// Null if it is not on offer, if a stop is requested, or after `patience`.
-  std::shared_ptr<const Step> await(std::int64_t number, const std::stop_token& stop,
-                                    Clock::duration patience) {
-    std::unique_lock lock(mutex_);
-    const auto is_known = [&] { return closed_ || number < first_ + std::ssize(steps_); };
-    if (!changed_.wait_for(lock, stop, patience, is_known) || closed_ || number < first_)
-      return nullptr;
-    return steps_[number - first_];
-  }
-
-  /// Hands `send` each step from `number` on, until it returns false, the step is not on offer or
-  /// a stop is requested.
+  /// Hands `send` each step from `number` on, as it comes. Ends when `send` returns false, a step
+  /// is no longer kept, the outbox is closed or a stop is requested.
   template <typename Send>
-  void pour(std::int64_t number, const std::stop_token& stop, const Send& send) {
-    while (!stop.stop_requested() && offers(number)) {
-      const std::shared_ptr<const Step> step = await(number, stop, std::chrono::hours(1));
-      if (!step) continue;
-      if (!send(*step)) return;
-      ++number;
+  void send_from(std::int64_t number, const std::stop_token& stop, const Send& send) {
+    for (; !stop.stop_requested(); ++number) {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, stop, [&] { return closed_ || number < first_ + std::ssize(steps_); });
+      lock.unlock();
+      const std::shared_ptr<const Step> step = find(number);
+      if (!step || !send(*step)) return;
     }
   }
 

@@ -1,23 +1,10 @@
 #include "rpc/pieces.h"
 
 #include <algorithm>
-#include <fstream>
 
 #include "base/fail.h"
-#include "base/sha256.h"
 
 namespace baton {
-namespace {
-
-constexpr std::size_t kDigestLength = 64;
-constexpr std::size_t kSealLength = 8;
-
-/// A line is "offset bytes digest seal". The seal shows whether the rest is as it was written.
-std::string sealed(const std::string& text) {
-  return fmt::format("{} {}", text, sha256(text).substr(0, kSealLength));
-}
-
-}  // namespace
 
 void Manifest::check() const {
   std::uint64_t end = header.size();
@@ -25,72 +12,11 @@ void Manifest::check() const {
   for (const Piece& piece : pieces) {
     is_sound = is_sound && piece.offset >= end && piece.offset < size && piece.bytes > 0 &&
                piece.bytes <= std::min(Piece::kMaxBytes, size - piece.offset) &&
-               piece.digest.size() == kDigestLength &&
+               piece.digest.size() == Piece::kDigestLength &&
                piece.digest.find_first_not_of("0123456789abcdef") == std::string::npos;
     end = piece.offset + piece.bytes;
   }
   if (!is_sound) fail(ErrorKind::kInvalidArgument, "the list of the layers' pieces is malformed");
-}
-
-DigestMemo::Known DigestMemo::read(const File& file) const {
-  Known known{folder_ / sha256(file.identity()).substr(0, 32)};
-  std::ifstream lines(known.path);
-  for (std::string line; std::getline(lines, line);) {
-    if (line.size() < kDigestLength + kSealLength + 2) continue;
-    const std::string text = line.substr(0, line.size() - kSealLength - 1);
-    if (sealed(text) != line) continue;
-    known.digests[text.substr(0, text.size() - kDigestLength - 1)] =
-        text.substr(text.size() - kDigestLength);
-  }
-  return known;
-}
-
-std::vector<Manifest> DigestMemo::list(const ModelFile& model,
-                                       std::span<const CompositeSource* const> slices,
-                                       const ProgressCallback& on_progress) {
-  std::map<const ByteSource*, Known> files;
-  for (const StoredTensor& tensor : model.tensors()) {
-    if (!files.contains(tensor.file)) files[tensor.file] = read(*tensor.file);
-  }
-  struct Unknown {
-    std::size_t manifest;
-    std::size_t piece;
-    const Known* file;
-    std::string key;
-  };
-  std::vector<Manifest> manifests;
-  std::vector<Unknown> unknown;
-  Progress progress{"Hashing the workers' layers"};
-  for (const CompositeSource* slice : slices) {
-    std::vector<Piece>& pieces =
-        manifests.emplace_back(Manifest{slice->header(), slice->size()}).pieces;
-    for (const CompositeSource::Range& range : slice->ranges()) {
-      Known& file = files.at(range.source);
-      for (std::uint64_t at = 0; at < range.bytes; at += Piece::kMaxBytes) {
-        const std::uint64_t bytes = std::min(Piece::kMaxBytes, range.bytes - at);
-        const std::string key = fmt::format("{} {}", range.source_offset + at, bytes);
-        pieces.push_back({range.offset + at, bytes, file.digests[key]});
-        if (!pieces.back().digest.empty()) continue;
-        unknown.push_back({manifests.size() - 1, pieces.size() - 1, &file, key});
-        progress.total_bytes += bytes;
-      }
-    }
-  }
-
-  std::error_code ignored;
-  std::filesystem::create_directories(folder_, ignored);
-  std::string bytes;
-  for (const Unknown& one : unknown) {
-    Piece& piece = manifests[one.manifest].pieces[one.piece];
-    bytes.resize(piece.bytes);
-    slices[one.manifest]->read(piece.offset, bytes);
-    piece.digest = sha256(bytes);
-    // A line starts with its break, so that one cut short does not spoil the next.
-    std::ofstream(one.file->path, std::ios::app) << '\n' + sealed(one.key + ' ' + piece.digest);
-    progress.done_bytes += piece.bytes;
-    if (on_progress) on_progress(progress);
-  }
-  return manifests;
 }
 
 }  // namespace baton

@@ -41,7 +41,7 @@ std::shared_ptr<grpc::Channel> open_channel(const Address& address, const Dialer
   const int silence_ms =
       static_cast<int>(std::clamp<std::int64_t>(dialer.silence.count(), 100, 1 << 30));
   grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetMaxReceiveMessageSize(Step::kMaxBytes);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -109,46 +109,6 @@ std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel
   const double large = best_seconds(kLarge, 2);
   if (!answers) return std::nullopt;
   return LinkSpeed{small / 2, kLarge / std::max(large - small, 1e-6)};
-}
-
-std::optional<std::int64_t> StepSender::open(std::uint64_t ticket, Clock::duration patience,
-                                             const std::stop_token& stop) {
-  if (try_to_connect(*channel_, patience, stop) != Reach::kConnected) return std::nullopt;
-  call_.start(stub_->Feed(call_.context()));
-  const std::stop_callback on_stop(stop, [this] { cancel(); });
-  wire::FeedMessage header;
-  header.set_ticket(ticket);
-  wire::Place place;
-  if (!call_.write(header) || !call_.read(place)) return std::nullopt;
-  return place.step();
-}
-
-bool StepSender::send(const Step& step) {
-  wire::FeedMessage message;
-  encode(step, *message.mutable_step());
-  return call_.write(message);
-}
-
-bool StepSender::wait_until_broken() {
-  for (wire::Place place; call_.read(place);) {
-  }
-  return was_silence(call_.finish());
-}
-
-bool StepReceiver::open(std::uint64_t ticket, std::int64_t first_step, Clock::duration patience,
-                        const std::stop_token& stop) {
-  if (try_to_connect(*channel_, patience, stop) != Reach::kConnected) return false;
-  wire::Place place;
-  place.set_ticket(ticket);
-  place.set_step(first_step);
-  stream_ = stub_->Drain(&context_, place);
-  return true;
-}
-
-std::optional<Step> StepReceiver::receive() {
-  wire::Step message;
-  if (!stream_->Read(&message)) return std::nullopt;
-  return decode(message);
 }
 
 }  // namespace baton

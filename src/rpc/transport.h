@@ -1,6 +1,6 @@
 #pragma once
 
-// Connections to workers, and the calls that carry steps over them.
+// gRPC's connections to workers.
 
 #include <grpcpp/grpcpp.h>
 
@@ -16,9 +16,6 @@
 #include "worker.grpc.pb.h"
 
 namespace baton {
-
-/// A step's rows times a wide model's hidden state is far above gRPC's default of 4 MiB.
-inline constexpr int kMaxMessageBytes = 512 << 20;
 
 /// Keeps gRPC's own log lines off standard error; its failures reach us as statuses.
 void quiet_grpc();
@@ -80,51 +77,6 @@ class TwoWayCall {
   std::unique_ptr<Stream> stream_;
   std::mutex mutex_;
   bool is_finished_ = false;
-};
-
-/// The sending end of a Feed call, on a connection of its own.
-class StepSender {
- public:
-  StepSender(const Address& address, const Dialer& dialer)
-      : channel_(open_channel(address, dialer)), stub_(wire::Worker::NewStub(channel_)) {}
-
-  /// The number of the step that the worker needs next. Nothing if it cannot be reached within
-  /// `patience`, or does not have that ticket.
-  std::optional<std::int64_t> open(std::uint64_t ticket, Clock::duration patience,
-                                   const std::stop_token& stop);
-  /// False once the stream is broken.
-  bool send(const Step& step);
-  /// Waits until the stream is broken, which `send` would notice only with a step to send. True if
-  /// that was by silence.
-  bool wait_until_broken();
-  /// Breaks the stream. For any thread.
-  void cancel() { call_.cancel(); }
-
- private:
-  std::shared_ptr<grpc::Channel> channel_;
-  std::unique_ptr<wire::Worker::Stub> stub_;
-  TwoWayCall<wire::FeedMessage, wire::Place> call_;
-};
-
-/// The receiving end of a Drain call, on a connection of its own.
-class StepReceiver {
- public:
-  StepReceiver(const Address& address, const Dialer& dialer)
-      : channel_(open_channel(address, dialer)), stub_(wire::Worker::NewStub(channel_)) {}
-
-  /// False if the worker cannot be reached within `patience`.
-  bool open(std::uint64_t ticket, std::int64_t first_step, Clock::duration patience,
-            const std::stop_token& stop);
-  /// Nothing once the stream is broken. Throws for a step that is malformed.
-  std::optional<Step> receive();
-  /// Breaks the stream. For any thread.
-  void cancel() { context_.TryCancel(); }
-
- private:
-  std::shared_ptr<grpc::Channel> channel_;
-  std::unique_ptr<wire::Worker::Stub> stub_;
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientReader<wire::Step>> stream_;
 };
 
 }  // namespace baton

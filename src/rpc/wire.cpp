@@ -7,12 +7,13 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "llama/versions.h"
+#include "model/model_file.h"
 
 namespace baton {
 namespace {
 
 /// Raise it with any change to worker.proto, or to what a stage does with a step.
-constexpr std::uint32_t kProtocol = 7;
+constexpr std::uint32_t kProtocol = 8;
 
 static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
 

@@ -74,6 +74,8 @@ struct StageTime {
 struct Step {
   /// The most bytes of hidden states that are in flight, unless one step has more.
   static constexpr int kCreditBytes = 64 << 20;
+  /// As one message. Rows times a wide model's hidden state is far above gRPC's default of 4 MiB.
+  static constexpr int kMaxBytes = 512 << 20;
 
   std::vector<CacheOp> ops;
   std::vector<Row> rows;

@@ -13,7 +13,7 @@
 #include "llama/runtime.h"
 #include "model/gguf_header.h"
 #include "model/model_file.h"
-#include "stage/stage.h"
+#include "stage/llama_stage.h"
 
 namespace baton {
 namespace {
@@ -86,7 +86,8 @@ Speed time_probe(ComputeOptions compute, int gpu_layers) {
   const LlamaGuard guard;
   compute.gpu_layers = gpu_layers;
   const CompositeSource model = probe_model();
-  Stage stage(model, {}, {.context_tokens = 256, .sequences = 1, .step_rows = kProbeRows}, compute);
+  LlamaStage stage(model, {}, {.context_tokens = 256, .sequences = 1, .step_rows = kProbeRows},
+                   compute);
   std::int64_t weights = 0;
   for (const ProbeMatrix& matrix : kProbeMatrices)
     weights += kProbeLayers * matrix.shape[0] * matrix.shape[1];

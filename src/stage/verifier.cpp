@@ -8,8 +8,8 @@
 #include "llama/runtime.h"
 #include "stage/batch.h"
 #include "stage/input_rows.h"
+#include "stage/llama_stage.h"
 #include "stage/slice_loader.h"
-#include "stage/stage.h"
 #include "stage/survey.h"
 
 namespace baton {
@@ -89,7 +89,7 @@ float Verifier::drift(std::span<const CheckedSlice> slices, bool kernels) const 
   }
   for (const CheckedSlice& slice : slices) {
     tell(fmt::format("Running layers [{}, {})", slice.layers.begin, slice.layers.end));
-    Stage stage(slice.bytes, slice.cuts, limits_, compute);
+    LlamaStage stage(slice.bytes, slice.cuts, limits_, compute);
     for (Step& step : steps) stage.run(step);
   }
   float largest = 0;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "llama/versions.h"
 #include "placement/footprint.h"
+#include "rpc/grpc_link.h"
 #include "stage/cuts/anatomy.h"
 #include "stage/device.h"
 #include "stage/speed.h"
@@ -14,6 +15,9 @@
 
 namespace baton {
 namespace {
+
+/// How long a worker tries to reach the next, before the head relays instead.
+constexpr std::chrono::seconds kPatienceWithNext{2};
 
 /// From the header alone. Two builds of llama.cpp may compute a model differently.
 void check_graph(const LoadOrder& order) {
@@ -35,6 +39,12 @@ void check_graph(const LoadOrder& order) {
 wire::Report leaving_report() {
   wire::Report report;
   report.mutable_leaving();
+  return report;
+}
+
+wire::Report failure_report(const std::string& reason) {
+  wire::Report report;
+  report.mutable_failure()->set_message(reason);
   return report;
 }
 
@@ -110,8 +120,7 @@ bool Lease::serve(const std::shared_ptr<Call>& call, wire::Welcome welcome) {
     if (call->stop_token().stop_requested() || call->is_cancelled()) return true;
     const std::string reason = valid_utf8(std::string_view(error.what()).substr(0, 1000));
     log::error("{}", reason);
-    report.mutable_failure()->set_message(reason);
-    call->send(report);
+    call->send(failure_report(reason));
     return false;
   }
   return is_sound(runner());
@@ -128,10 +137,10 @@ void Lease::follow(wire::Order& order, Call& call) {
   } else if (order.has_load()) {
     load(*order.mutable_load(), call);
     answer.mutable_ready();
-  } else if (order.has_link() && held) {
+  } else if (order.has_forward() && held) {
     if (const std::string failure = held->failure(); !failure.empty())
       throw Error(ErrorKind::kInternal, failure);
-    answer.mutable_linked()->set_forwards(held->forward(order.link(), key_, call.stop_token()));
+    answer.mutable_forwarding()->set_forwards(forward(order.forward(), *held, call.stop_token()));
   } else if (order.has_unload()) {
     unload();
     return;
@@ -139,6 +148,19 @@ void Lease::follow(wire::Order& order, Call& call) {
     fail(ErrorKind::kInvalidArgument, "the head's orders are out of sequence");
   }
   call.send(answer);
+}
+
+bool Lease::forward(const wire::Forward& order, StageRunner& runner,
+                    const std::stop_token& stop) const {
+  runner.forward({});
+  if (order.next_address().empty()) return false;
+  const Dialer dialer{key_, std::chrono::milliseconds(order.silence_ms())};
+  OpenedLink next = open_grpc_link(
+      Address::parse(order.next_address()), dialer, LinkRole::kFeed, order.next_ticket(), 0,
+      std::min<Clock::duration>(dialer.silence, kPatienceWithNext), stop);
+  if (!next.link) return false;
+  runner.forward(std::move(next));
+  return true;
 }
 
 wire::Measured Lease::measure(const wire::Measure& order, const std::stop_token& stop) const {
@@ -151,8 +173,7 @@ wire::Measured Lease::measure(const wire::Measure& order, const std::stop_token&
   measured.set_gpu_products_per_second(capacity.gpu.products_per_second);
   if (order.next_address().empty()) return measured;
   const auto channel = open_channel(Address::parse(order.next_address()), {key_});
-  if (try_to_connect(*channel, StageRunner::kPatienceWithNext, stop) != Reach::kConnected)
-    return measured;
+  if (try_to_connect(*channel, kPatienceWithNext, stop) != Reach::kConnected) return measured;
   if (const std::optional<LinkSpeed> link = time_link(channel)) {
     measured.set_link_seconds(link->seconds);
     measured.set_link_bytes_per_second(link->bytes_per_second);
@@ -206,8 +227,14 @@ void Lease::load(wire::Load& message, Call& call) {
               format_bytes(order.manifest.size));
   }
   return_freed_memory();
-  auto opened = std::make_shared<StageRunner>(
-      ticket, *stage_, order.link, [this](const wire::Report& report) { alert(report); });
+  const auto on_failure = [this](const std::string& reason) { alert(failure_report(reason)); };
+  const auto on_link_break = [this](bool was_silent) {
+    wire::Report report;
+    report.mutable_link_break()->set_was_silent(was_silent);
+    alert(report);
+  };
+  auto opened = std::make_shared<StageRunner>(ticket, *stage_, order.link,
+                                              StageRunner::Listener{on_failure, on_link_break});
   const std::scoped_lock lock(mutex_);
   runner_ = std::move(opened);
 }

@@ -6,6 +6,8 @@
 #include <stop_token>
 
 #include "baton/worker.h"
+#include "rpc/transport.h"
+#include "stage/llama_stage.h"
 #include "worker/layer_cache.h"
 #include "worker/stage_runner.h"
 
@@ -59,6 +61,7 @@ class Lease {
  private:
   void follow(wire::Order& order, Call& call);
   wire::Measured measure(const wire::Measure& order, const std::stop_token& stop) const;
+  bool forward(const wire::Forward& order, StageRunner& runner, const std::stop_token& stop) const;
   void load(wire::Load& message, Call& call);
   void check_memory(const LoadOrder& order) const;
   void close_runner();
@@ -73,7 +76,7 @@ class Lease {
   std::mutex order_mutex_;
   bool has_ended_ = false;
   std::optional<LayerCache> cache_;
-  std::optional<Stage> stage_;
+  std::optional<LlamaStage> stage_;
   /// The digest of the order that loaded `stage_`.
   std::string loaded_;
 

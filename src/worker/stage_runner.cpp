@@ -8,8 +8,8 @@
 
 namespace baton {
 
-StageRunner::StageRunner(std::uint64_t ticket, Stage& stage, LinkLimits link, Alarm alarm)
-    : ticket_(ticket), stage_(stage), alarm_(std::move(alarm)) {
+StageRunner::StageRunner(std::uint64_t ticket, Stage& stage, LinkLimits link, Listener listener)
+    : ticket_(ticket), stage_(stage), listener_(std::move(listener)) {
   inbox_.slow_down(link);
   computer_ = std::jthread([this] { compute(); });
 }
@@ -24,23 +24,27 @@ std::string StageRunner::failure() {
   return failure_;
 }
 
-bool StageRunner::accept(const wire::Step& message) {
+void StageRunner::receive_from(Link& link) {
   try {
-    Step step = decode(message);
-    const std::scoped_lock lock(mutex_);
-    if (!is_open_) return false;
-    // A stream that has been replaced may have brought it after all.
-    if (step.number < expected_) return true;
-    if (step.number > expected_)
-      fail(ErrorKind::kInvalidArgument, "step {} came before step {}", step.number, expected_);
-    stage_.check(step);
-    check_credit(step);
-    ++expected_;
-    return inbox_.push(std::move(step));
+    while (std::optional<Step> step = link.receive()) {
+      if (!accept(std::move(*step))) return;
+    }
   } catch (const std::exception& error) {
     give_up(error.what());
-    return false;
   }
+}
+
+bool StageRunner::accept(Step step) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_open_) return false;
+  // A link that has been replaced may have brought the step after all.
+  if (step.number < expected_) return true;
+  if (step.number > expected_)
+    fail(ErrorKind::kInvalidArgument, "step {} came before step {}", step.number, expected_);
+  stage_.check(step);
+  check_credit(step);
+  ++expected_;
+  return inbox_.push(std::move(step));
 }
 
 /// A head keeps within its credit, which so bounds the inbox and the outbox together.
@@ -76,42 +80,28 @@ void StageRunner::give_up(std::string_view reason) {
   inbox_.close();
   log::error("{}", reason);
   failure_ = valid_utf8(reason);
-  wire::Report report;
-  report.mutable_failure()->set_message(failure_);
-  alarm_(report);
+  listener_.on_failure(failure_);
   outbox_.close();
 }
 
-bool StageRunner::forward(const wire::Link& order, const std::optional<ClusterKey>& key,
-                          const std::stop_token& stop) {
-  stop_forwarding();
-  if (order.next_address().empty()) return false;
-  const Dialer dialer{key, std::chrono::milliseconds(order.silence_ms())};
-  next_ = std::make_unique<StepSender>(Address::parse(order.next_address()), dialer);
-  const std::optional<std::int64_t> first = next_->open(
-      order.next_ticket(), std::min<Clock::duration>(dialer.silence, kPatienceWithNext), stop);
-  if (!first) {
-    next_.reset();
-    return false;
-  }
-  forwarder_ = std::jthread([this, first = *first](const std::stop_token& stopped) {
-    outbox_.pour(first, stopped, [this](const Step& step) { return next_->send(step); });
-    next_->cancel();
+bool StageRunner::send_to(Link& link, std::int64_t first) {
+  const std::jthread sender([&](const std::stop_token& stop) {
+    outbox_.send_from(first, stop, [&](const Step& step) { return link.send(step); });
+    link.cancel();
   });
-  link_watcher_ = std::jthread([this](const std::stop_token& stopped) {
-    wire::Report report;
-    report.mutable_link_break()->set_was_silent(next_->wait_until_broken());
-    if (!stopped.stop_requested()) alarm_(report);
-  });
-  return true;
+  const bool was_silent = link.wait_until_broken();
+  link.cancel();
+  return was_silent;
 }
 
-void StageRunner::stop_forwarding() {
-  link_watcher_.request_stop();
-  if (next_) next_->cancel();
+void StageRunner::forward(OpenedLink next) {
   forwarder_ = {};
-  link_watcher_ = {};
-  next_.reset();
+  if (!next.link) return;
+  forwarder_ = std::jthread([this, next = std::move(next)](const std::stop_token& stop) {
+    const std::stop_callback on_stop(stop, [&] { next.link->cancel(); });
+    const bool was_silent = send_to(*next.link, next.first_step);
+    if (!stop.stop_requested()) listener_.on_link_break(was_silent);
+  });
 }
 
 void StageRunner::close() {
@@ -120,7 +110,7 @@ void StageRunner::close() {
     is_open_ = false;
   }
   inbox_.close();
-  stop_forwarding();
+  forward({});
   outbox_.close();
   computer_ = {};
 }

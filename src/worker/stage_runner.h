@@ -7,8 +7,8 @@
 #include <mutex>
 #include <thread>
 
+#include "rpc/link.h"
 #include "rpc/outbox.h"
-#include "rpc/transport.h"
 #include "stage/stage.h"
 #include "worker/inbox.h"
 
@@ -17,55 +17,55 @@ namespace baton {
 /// A worker's part in one epoch: the steps on their way in, through its stage, and out.
 class StageRunner {
  public:
-  /// Gets what the head must hear of, on any thread: a failure, or a broken link.
-  using Alarm = std::function<void(const wire::Report&)>;
+  /// What the head must hear of. Called on any thread.
+  struct Listener {
+    std::function<void(const std::string& reason)> on_failure;
+    /// The link that `forward` was given has broken.
+    std::function<void(bool was_silent)> on_link_break;
+  };
 
-  /// How long a worker tries to reach the next, before the head relays instead.
-  static constexpr std::chrono::seconds kPatienceWithNext{2};
-
-  /// `stage` and what `alarm` uses must live until `close`.
-  StageRunner(std::uint64_t ticket, Stage& stage, LinkLimits link, Alarm alarm);
+  /// `stage` and what `listener` uses must live until `close`.
+  StageRunner(std::uint64_t ticket, Stage& stage, LinkLimits link, Listener listener);
   ~StageRunner() { close(); }
 
   std::uint64_t ticket() const { return ticket_; }
-  /// The number of the step that it needs next.
+  /// The number of the step that the stage needs next.
   std::int64_t expected();
-  /// Queues a step, unless it has had it already. False if the runner has ended, as it does over a
-  /// step that is malformed, out of order or beyond the head's credit.
-  bool accept(const wire::Step& message);
-  Outbox& outbox() { return outbox_; }
-  /// Why it has ended by itself. Empty if it has not.
+  /// Why the runner has ended by itself. Empty if it has not.
   std::string failure();
 
+  /// Queues the link's steps, but for those that came before, until the link breaks. A step that is
+  /// malformed, out of order or beyond the head's credit ends the runner.
+  void receive_from(Link& link);
+  /// Sends the finished steps from `first` on, until the link breaks or the runner ends. True if
+  /// the far end fell silent.
+  bool send_to(Link& link, std::int64_t first);
+
   // These two are for one thread at a time.
-  /// Sends finished steps on to the worker that `order` names, and no longer to any other. False if
-  /// it names none, or one that cannot be reached.
-  bool forward(const wire::Link& order, const std::optional<ClusterKey>& key,
-               const std::stop_token& stop);
+  /// Runs `send_to` in the background, in place of any earlier link. A null link only ends that.
+  void forward(OpenedLink next);
   /// Waits for the step that is being computed, and drops the others.
   void close();
 
  private:
+  bool accept(Step step);
   void check_credit(const Step& step);
   void compute();
   void give_up(std::string_view reason);
-  void stop_forwarding();
 
   const std::uint64_t ticket_;
   Stage& stage_;
-  const Alarm alarm_;
+  const Listener listener_;
   std::mutex mutex_;
   bool is_open_ = true;
   std::string failure_;
   std::int64_t expected_ = 0;
-  /// The sizes of the steps that have come and are not returned.
+  /// The sizes of the steps that have come, and have not returned to the head.
   std::deque<std::size_t> held_;
   std::atomic<std::int64_t> computed_ = 0;
   Inbox inbox_;
   Outbox outbox_;
-  std::unique_ptr<StepSender> next_;
   std::jthread forwarder_;
-  std::jthread link_watcher_;
   std::jthread computer_;
 };
 

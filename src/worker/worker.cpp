@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/text.h"
+#include "rpc/grpc_link.h"
 #include "stage/device.h"
 #include "worker/lease.h"
 
@@ -148,32 +149,22 @@ class Worker::Impl final : public wire::Worker::Service {
     return {grpc::StatusCode::CANCELLED, "the session broke off, or an order could not be read"};
   }
 
-  grpc::Status Feed(grpc::ServerContext* /*context*/,
-                    grpc::ServerReaderWriter<wire::Place, wire::FeedMessage>* stream) override {
-    wire::FeedMessage message;
-    const std::shared_ptr<StageRunner> runner =
-        stream->Read(&message) ? find(message.ticket()) : nullptr;
+  grpc::Status Feed(grpc::ServerContext* context, ServedLink::Stream* stream) override {
+    ServedLink link(*context, *stream);
+    const std::shared_ptr<StageRunner> runner = find(link.read_opening().ticket());
     if (!runner) return unknown_ticket();
-    wire::Place place;
-    place.set_step(runner->expected());
-    bool open = stream->Write(place);
-    while (open) open = stream->Read(&message) && runner->accept(message.step());
+    link.confirm(runner->expected());
+    runner->receive_from(link);
     return grpc::Status::OK;
   }
 
-  grpc::Status Drain(grpc::ServerContext* context, const wire::Place* place,
-                     grpc::ServerWriter<wire::Step>* stream) override {
-    const std::shared_ptr<StageRunner> runner = find(place->ticket());
+  grpc::Status Pull(grpc::ServerContext* context, ServedLink::Stream* stream) override {
+    ServedLink link(*context, *stream);
+    const wire::Place place = link.read_opening();
+    const std::shared_ptr<StageRunner> runner = find(place.ticket());
     if (!runner) return unknown_ticket();
-    for (std::int64_t number = place->step();
-         runner->outbox().offers(number) && !context->IsCancelled();) {
-      const std::shared_ptr<const Step> step = runner->outbox().await(number, {}, 100ms);
-      if (!step) continue;
-      wire::Step message;
-      encode(*step, message);
-      if (!stream->Write(message)) break;
-      ++number;
-    }
+    link.confirm(place.step());
+    runner->send_to(link, place.step());
     return grpc::Status::OK;
   }
 
@@ -191,7 +182,7 @@ class Worker::Impl final : public wire::Worker::Service {
     const int grace_ms = static_cast<int>(options_.grace.count());
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
-    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    builder.SetMaxReceiveMessageSize(Step::kMaxBytes);
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostWorkerThreads));
     // A compressed message could be any size.
     for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})

@@ -37,7 +37,7 @@ struct CompiledSchema {
       if (!matcher.allows(5 + byte)) return false;
       matcher.accept(5 + byte);
     }
-    return matcher.allows(schema_vocabulary().end_tokens().front());
+    return matcher.allows(llama_vocab_eos(&schema_vocabulary()));
   }
 
   std::string grammar;

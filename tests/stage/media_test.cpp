@@ -6,7 +6,7 @@
 #include "llama/runtime.h"
 #include "stage/cuts/cut_checker.h"
 #include "stage/input_rows.h"
-#include "stage/stage.h"
+#include "stage/llama_stage.h"
 #include "stage/survey.h"
 #include "support/testing.h"
 
@@ -79,7 +79,7 @@ class Media : public testing::TestWithParam<MediaCase> {
   std::vector<Token> after = {10, 11};
   std::vector<float> image = std::vector<float>(std::size_t{kRows} * model.media_width());
   InputRows input{model};
-  std::deque<Stage> stages;
+  std::deque<LlamaStage> stages;
 };
 
 TEST_P(Media, CrossesCutsBitForBitAndCanBeForkedAtItsEnd) {

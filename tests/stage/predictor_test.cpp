@@ -5,7 +5,7 @@
 #include "stage/batch.h"
 #include "stage/cuts/cut_checker.h"
 #include "stage/input_rows.h"
-#include "stage/stage.h"
+#include "stage/llama_stage.h"
 #include "stage/survey.h"
 #include "support/testing.h"
 
@@ -63,8 +63,8 @@ TEST_P(Prediction, OnTheLastStageAndAfterAForkIsThatOfTheWholeModel) {
   CutChecker checker(model, limits.step_rows);
   const CheckedSlice start = checker.slice({0, 6});
   const CheckedSlice end = checker.slice({6, 12});
-  Stage first(start.bytes, start.cuts, limits, {.threads = 1});
-  Stage last(end.bytes, end.cuts, limits, {.threads = 1}, &model, true);
+  LlamaStage first(start.bytes, start.cuts, limits, {.threads = 1});
+  LlamaStage last(end.bytes, end.cuts, limits, {.threads = 1}, &model, true);
   InputRows input(model);
   const auto run = [&](Step step, std::vector<CacheOp> ops) {
     step.ops = std::move(ops);
@@ -137,8 +137,8 @@ TEST(Assistant, PredictsFromTheLastStagesCacheAndIgnoresLaterRows) {
   CutChecker checker(model, limits.step_rows);
   const CheckedSlice start = checker.slice({0, 6});
   const CheckedSlice end = checker.slice({6, model.layers()});
-  Stage first(start.bytes, start.cuts, limits, {.threads = 1});
-  Stage last(end.bytes, end.cuts, limits, {.threads = 1}, &model, true);
+  LlamaStage first(start.bytes, start.cuts, limits, {.threads = 1});
+  LlamaStage last(end.bytes, end.cuts, limits, {.threads = 1}, &model, true);
   // The last three rows stand for wrong draft tokens.
   Step step = part(1, 0, kLength + 3);
   step.rows[kLength - 1].sampled = true;

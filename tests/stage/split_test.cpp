@@ -6,7 +6,7 @@
 #include "llama/runtime.h"
 #include "stage/cuts/cut_checker.h"
 #include "stage/input_rows.h"
-#include "stage/stage.h"
+#include "stage/llama_stage.h"
 #include "support/testing.h"
 
 namespace baton {
@@ -39,7 +39,7 @@ std::vector<Step> interleaved_steps() {
 std::vector<float> logits_of_stages(const ModelFile& model, std::vector<int> cuts, bool kernels) {
   cuts.push_back(model.main_layers());
   CutChecker checker(model, kLimits.step_rows);
-  std::deque<Stage> stages;
+  std::deque<LlamaStage> stages;
   int begin = 0;
   for (const int end : cuts) {
     const CheckedSlice slice = checker.slice({begin, end});
@@ -182,7 +182,7 @@ class Batching : public testing::TestWithParam<std::string> {};
 TEST_P(Batching, DoesNotChangeOneSequencesLogitsOnTheKernels) {
   const ModelFile model(zoo_model(GetParam()));
   const auto logits_in_steps_of = [&](int rows) {
-    Stage stage(model, kLimits, {.threads = 2, .gpu_layers = 0});
+    LlamaStage stage(model, kLimits, {.threads = 2, .gpu_layers = 0});
     std::vector<float> logits;
     for (int first = 0; first < 150; first += rows) {
       Step step;
@@ -206,7 +206,7 @@ TEST(Stage, RefusesStepsThatWouldAbortLibllama) {
   const ModelFile model(zoo_model("gpt2"));
   CutChecker checker(model, kLimits.step_rows);
   const CheckedSlice slice = checker.slice({0, 2});
-  Stage stage(slice.bytes, slice.cuts, kLimits, {.threads = 1});
+  LlamaStage stage(slice.bytes, slice.cuts, kLimits, {.threads = 1});
   const auto run = [&](int sequence, int position, std::size_t rows, std::size_t values) {
     return [=, &stage] {
       Step step{.rows = std::vector<Row>(rows, {SequenceId{sequence}, Position{position}}),

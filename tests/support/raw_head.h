@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "head/digest_memo.h"
 #include "llama/versions.h"
 #include "rpc/transport.h"
 #include "stage/cuts/cut_checker.h"
@@ -18,7 +19,8 @@ struct OrderedSlice {
   OrderedSlice(const std::string& name, int layers)
       : model(zoo_model(name)), slice(CutChecker(model, 8).slice({0, layers})) {
     const CompositeSource* const bytes = &slice.bytes;
-    const Manifest manifest = DigestMemo(kCacheDir).list(model, {&bytes, 1}, {}).front();
+    const Manifest manifest =
+        DigestMemo(kCacheDir).list(model, {&bytes, 1}, {}).value_or(std::vector<Manifest>()).at(0);
     encode(LoadOrder{slice.layers,
                      manifest,
                      slice.cuts,
@@ -56,7 +58,7 @@ class RawHead {
     session_.start(stub_->Session(session_.context()));
   }
   ~RawHead() {
-    for (grpc::ClientContext* context : {session_.context(), feed_.context(), &drain_context_})
+    for (grpc::ClientContext* context : {session_.context(), feed_.context(), pull_.context()})
       context->TryCancel();
   }
 
@@ -100,35 +102,33 @@ class RawHead {
   /// Opens both ways for steps. Returns the step that the worker needs, unless it refuses.
   std::optional<std::int64_t> connect(std::uint64_t ticket, std::int64_t first_result = 0) {
     feed_.start(stub_->Feed(feed_.context()));
-    wire::FeedMessage header;
-    header.set_ticket(ticket);
-    wire::Place place;
-    if (!feed_.write(header) || !feed_.read(place)) return std::nullopt;
-    const std::int64_t needed = place.step();
-    place.set_ticket(ticket);
-    place.set_step(first_result);
-    drain_ = stub_->Drain(&drain_context_, place);
-    return needed;
+    wire::LinkMessage opening;
+    opening.mutable_place()->set_ticket(ticket);
+    opening.mutable_place()->set_step(first_result);
+    wire::LinkMessage needed;
+    if (!feed_.write(opening) || !feed_.read(needed)) return std::nullopt;
+    pull_.start(stub_->Pull(pull_.context()));
+    EXPECT_TRUE(pull_.write(opening) && pull_.read(opening));
+    return needed.place().step();
   }
 
   bool send(const wire::Step& step) {
-    wire::FeedMessage message;
+    wire::LinkMessage message;
     *message.mutable_step() = step;
     return feed_.write(message);
   }
 
   /// Nothing if the worker has given up.
   std::optional<wire::Step> receive() {
-    wire::Step step;
-    return drain_->Read(&step) ? std::optional(step) : std::nullopt;
+    wire::LinkMessage message;
+    return pull_.read(message) ? std::optional(message.step()) : std::nullopt;
   }
 
  private:
   std::unique_ptr<wire::Worker::Stub> stub_;
   TwoWayCall<wire::Order, wire::Report> session_;
-  TwoWayCall<wire::FeedMessage, wire::Place> feed_;
-  grpc::ClientContext drain_context_;
-  std::unique_ptr<grpc::ClientReader<wire::Step>> drain_;
+  TwoWayCall<wire::LinkMessage, wire::LinkMessage> feed_;
+  TwoWayCall<wire::LinkMessage, wire::LinkMessage> pull_;
 };
 
 inline WorkerOptions small_worker() {

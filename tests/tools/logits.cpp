@@ -6,7 +6,7 @@
 #include <iostream>
 
 #include "model/model_file.h"
-#include "stage/stage.h"
+#include "stage/llama_stage.h"
 
 int main(int argc, char** argv) try {
   using namespace baton;
@@ -18,8 +18,8 @@ int main(int argc, char** argv) try {
   }
   const int count = static_cast<int>(step.rows.size());
   const ModelFile model(argv[1]);
-  Stage stage(model, {.context_tokens = count, .sequences = 1, .step_rows = count},
-              {.gpu_layers = 0, .kernels = std::string_view(argv[2]) == "on"});
+  LlamaStage stage(model, {.context_tokens = count, .sequences = 1, .step_rows = count},
+                   {.gpu_layers = 0, .kernels = std::string_view(argv[2]) == "on"});
   stage.run(step);
   std::cout.write(reinterpret_cast<const char*>(step.values.data()),
                   static_cast<std::streamsize>(step.values.size() * sizeof(float)));

@@ -10,10 +10,10 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "engine/speculation/draft_sampling.h"
-#include "head/layout.h"
 #include "model/slice.h"
+#include "placement/model_limits.h"
 #include "schedule/sequences.h"
-#include "stage/survey.h"
+#include "stage/llama_stage.h"
 
 namespace baton {
 namespace {
@@ -29,13 +29,13 @@ constexpr int kSmallestChunk = 16;
 class DraftProposer final : public Proposer {
  public:
   DraftProposer(const ModelFile& draft, int vocabulary_size, const StageLimits& limits,
-                const KvPoolLimits& pool, const EngineOptions& options, HeadStage& head,
+                const KvPoolLimits& pool, const EngineOptions& options, ComputeThread& thread,
                 Reply reply)
       : draft_(draft),
         vocabulary_size_(vocabulary_size),
         step_rows_(limits.step_rows),
         is_alone_(options.workers.empty()),
-        head_(head),
+        thread_(thread),
         reply_(std::move(reply)),
         stage_(draft, limits, options.compute),
         pool_(pool) {}
@@ -51,7 +51,7 @@ class DraftProposer final : public Proposer {
 
   void send(Message message) {
     inbox_.push(std::move(message));
-    head_.post([this] { work(); });
+    thread_.post([this] { work(); }, false);
   }
 
   // The rest runs on the head's thread.
@@ -67,7 +67,7 @@ class DraftProposer final : public Proposer {
       has_failed_ = true;
     }
     while (has_failed_ && !asks_.empty()) answer({this, asks_.begin()->first});
-    if (!asks_.empty()) head_.post([this] { work(); });
+    if (!asks_.empty()) thread_.post([this] { work(); }, false);
   }
 
   void answer(DraftReply answer) {
@@ -186,11 +186,11 @@ class DraftProposer final : public Proposer {
   const int vocabulary_size_;
   const int step_rows_;
   const bool is_alone_;
-  HeadStage& head_;
+  ComputeThread& thread_;
   const Reply reply_;
   Channel<Message> inbox_;
 
-  Stage stage_;
+  LlamaStage stage_;
   KvPool pool_;
   std::map<RequestId, SequenceState> states_;
   std::map<RequestId, DraftRequest> asks_;
@@ -203,16 +203,16 @@ class DraftProposer final : public Proposer {
 
 std::unique_ptr<Proposer> make_draft_proposer(const ModelFile& draft, int vocabulary_size,
                                               StageLimits limits, const EngineOptions& options,
-                                              HeadStage& head, Proposer::Reply reply) {
+                                              ComputeThread& thread, Proposer::Reply reply) {
   return draft.naming([&] {
     const Survey survey = survey_slice(Slice(draft, limits.step_rows));
     KvPoolLimits pool =
-        plan_pool(draft, survey, limits.step_rows,
-                  {options.parallel, options.prefix_cache, !survey.can_truncate,
-                   survey.sequence_bytes(limits.context_tokens), options.checkpoint_bytes / 4});
+        plan_kv_pool(draft, survey, limits.step_rows,
+                     {options.parallel, options.prefix_cache, !survey.can_truncate,
+                      survey.sequence_bytes(limits.context_tokens), options.checkpoint_bytes / 4});
     pool.cells = limits.context_tokens;
     limits.sequences = pool.sequences;
-    return std::make_unique<DraftProposer>(draft, vocabulary_size, limits, pool, options, head,
+    return std::make_unique<DraftProposer>(draft, vocabulary_size, limits, pool, options, thread,
                                            std::move(reply));
   });
 }

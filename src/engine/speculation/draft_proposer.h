@@ -4,7 +4,7 @@
 
 #include "baton/options.h"
 #include "engine/speculation/proposer.h"
-#include "head/head_stage.h"
+#include "stage/executor.h"
 
 namespace baton {
 
@@ -13,6 +13,6 @@ namespace baton {
 /// real model's.
 std::unique_ptr<Proposer> make_draft_proposer(const ModelFile& draft, int vocabulary_size,
                                               StageLimits limits, const EngineOptions& options,
-                                              HeadStage& head, Proposer::Reply reply);
+                                              ComputeThread& thread, Proposer::Reply reply);
 
 }  // namespace baton

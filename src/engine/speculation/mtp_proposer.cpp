@@ -11,24 +11,25 @@ namespace {
 
 class MtpProposer final : public Proposer {
  public:
-  MtpProposer(HeadStage& head, Reply reply) : head_(head), reply_(std::move(reply)) {}
+  MtpProposer(ComputeThread& thread, Reply reply) : thread_(thread), reply_(std::move(reply)) {}
 
   Traits traits() const override { return {kModelChances, true}; }
 
   void ask(DraftRequest ask) override {
-    head_.post([this, ask = std::move(ask)]() mutable { reply_(answer(ask)); }, true);
+    thread_.post([this, ask = std::move(ask)]() mutable { reply_(answer(ask)); }, true);
   }
 
  private:
   DraftReply answer(DraftRequest& ask) const {
     DraftReply answer{this, ask.request->id};
-    if (ask.last_hidden.steps != head_.steps_done() || head_.predictor() == nullptr) return answer;
+    if (ask.last_hidden.steps != thread_.steps_done() || thread_.predictor() == nullptr)
+      return answer;
     try {
       predict(ask, answer);
     } catch (const std::exception& error) {
       log::write(log::Level::kDebug, error.what());
     }
-    head_.predictor()->end();
+    thread_.predictor()->end();
     return answer;
   }
 
@@ -36,7 +37,7 @@ class MtpProposer final : public Proposer {
   /// again.
   void predict(DraftRequest& ask, DraftReply& answer) const {
     const Clock::time_point start = Clock::now();
-    Predictor& predictor = *head_.predictor();
+    Predictor& predictor = *thread_.predictor();
     predictor.begin(ask.last_hidden.row, ask.last_hidden.state);
     double survival = ask.budget.survival;
     const int end = ask.committed + Predictor::kLongestChain;
@@ -54,14 +55,14 @@ class MtpProposer final : public Proposer {
     answer.cost = Seconds(Clock::now() - start) / answer.draft_tokens.size();
   }
 
-  HeadStage& head_;
+  ComputeThread& thread_;
   Reply reply_;
 };
 
 }  // namespace
 
-std::unique_ptr<Proposer> make_mtp_proposer(HeadStage& head, Proposer::Reply reply) {
-  return std::make_unique<MtpProposer>(head, std::move(reply));
+std::unique_ptr<Proposer> make_mtp_proposer(ComputeThread& thread, Proposer::Reply reply) {
+  return std::make_unique<MtpProposer>(thread, std::move(reply));
 }
 
 }  // namespace baton

@@ -51,18 +51,18 @@ std::unique_ptr<ModelFile> open_draft_model(EngineOptions& options, ModelFile& m
 }
 
 Proposers make_proposers(const EngineOptions& options, const Vocabulary& vocabulary,
-                         const ModelFile* draft, const StageLimits& limits, HeadStage& head,
-                         const Proposer::Reply& reply) {
+                         const ModelFile* draft, Executor& executor, const Proposer::Reply& reply) {
   const SpeculationOptions& speculation = options.speculation;
+  ComputeThread& thread = executor.compute_thread();
   Proposers proposers;
   if (speculation.source && uses(speculation, SpeculationMode::kSource)) {
     proposers.source = make_source_proposer(speculation.source, vocabulary.size(), reply);
   }
   if (draft != nullptr) {
-    proposers.models.push_back(
-        make_draft_proposer(*draft, vocabulary.size(), limits, options, head, reply));
+    proposers.models.push_back(make_draft_proposer(
+        *draft, vocabulary.size(), executor.limits().stage, options, thread, reply));
   }
-  if (head.predictor() != nullptr) proposers.models.push_back(make_mtp_proposer(head, reply));
+  if (executor.limits().predicts) proposers.models.push_back(make_mtp_proposer(thread, reply));
   if (uses(speculation, SpeculationMode::kLookup)) proposers.lookup.emplace();
   return proposers;
 }

@@ -4,8 +4,8 @@
 
 #include "baton/options.h"
 #include "engine/speculation/speculator.h"
-#include "head/head_stage.h"
 #include "model/vocabulary.h"
+#include "stage/executor.h"
 
 namespace baton {
 
@@ -20,7 +20,6 @@ std::unique_ptr<ModelFile> open_draft_model(EngineOptions& options, ModelFile& m
 
 /// The proposers that the options call for. `draft` may be null.
 Proposers make_proposers(const EngineOptions& options, const Vocabulary& vocabulary,
-                         const ModelFile* draft, const StageLimits& limits, HeadStage& head,
-                         const Proposer::Reply& reply);
+                         const ModelFile* draft, Executor& executor, const Proposer::Reply& reply);
 
 }  // namespace baton

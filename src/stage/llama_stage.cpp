@@ -1,4 +1,4 @@
-#include "stage/stage.h"
+#include "stage/llama_stage.h"
 
 #include <algorithm>
 #include <exception>
@@ -45,7 +45,7 @@ int output_size(const llama_model& model, enum llama_pooling_type pooling) {
 
 }  // namespace
 
-class Stage::Impl {
+class LlamaStage::Impl {
  public:
   Impl(const ByteSource& bytes, const CutPoints& cuts, const StageLimits& limits,
        const ComputeOptions& compute, const ModelFile* file, bool predicts)
@@ -289,23 +289,24 @@ class Stage::Impl {
   std::optional<Predictor> predictor_;
 };
 
-Stage::Stage(const ByteSource& slice, const CutPoints& cuts, const StageLimits& limits,
-             const ComputeOptions& compute, const ModelFile* file, bool predicts)
+LlamaStage::LlamaStage(const ByteSource& slice, const CutPoints& cuts, const StageLimits& limits,
+                       const ComputeOptions& compute, const ModelFile* file, bool predicts)
     : impl_(std::make_unique<Impl>(slice, cuts, limits, compute, file, predicts)) {}
 
-Stage::Stage(const ModelFile& file, const StageLimits& limits, const ComputeOptions& compute)
-    : Stage(Slice(file, limits.step_rows), {}, limits, compute, &file) {}
+LlamaStage::LlamaStage(const ModelFile& file, const StageLimits& limits,
+                       const ComputeOptions& compute)
+    : LlamaStage(Slice(file, limits.step_rows), {}, limits, compute, &file) {}
 
-Stage::~Stage() = default;
+LlamaStage::~LlamaStage() = default;
 
-void Stage::run(Step& step) { impl_->run(step); }
+void LlamaStage::run(Step& step) { impl_->run(step); }
 
-void Stage::check(const Step& step) const { impl_->check(step); }
+void LlamaStage::check(const Step& step) const { impl_->check(step); }
 
-void Stage::clear() { impl_->clear(); }
+void LlamaStage::clear() { impl_->clear(); }
 
-const CutPoints& Stage::cuts() const { return impl_->cuts(); }
+const CutPoints& LlamaStage::cuts() const { return impl_->cuts(); }
 
-Predictor* Stage::predictor() { return impl_->predictor(); }
+Predictor* LlamaStage::predictor() { return impl_->predictor(); }
 
 }  // namespace baton

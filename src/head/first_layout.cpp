@@ -1,0 +1,94 @@
+#include "head/first_layout.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace baton {
+
+namespace {
+
+/// The workers that the first plan still waits for, in words, if any. Throws if waiting is of no
+/// use.
+std::string awaited(const Membership& members, const EngineOptions& options, bool is_overdue) {
+  const double seconds = in_seconds(options.worker_wait);
+  for (const auto& [name, why, leaves_gap, is_one_of_several] : members.missing) {
+    const bool is_final =
+        why.kind > Disconnect::Kind::kSilent && (!is_one_of_several || is_overdue);
+    if (leaves_gap && is_final && !members.awaits_first_try) {
+      fail(why.kind == Disconnect::Kind::kDuplicate ? ErrorKind::kInvalidArgument
+                                                    : ErrorKind::kUnavailable,
+           "cannot use the worker {}: {}", name, why.reason);
+    }
+  }
+  const auto gap = std::ranges::find(members.missing, true, &MissingWorker::leaves_gap);
+  if (gap != members.missing.end()) {
+    std::string others;
+    for (const MissingWorker& one : std::span(std::next(gap), members.missing.end())) {
+      if (one.leaves_gap) others += (others.empty() ? "; also missing: " : ", ") + one.name;
+    }
+    if (!is_overdue) return fmt::format("the worker {}: {}{}", gap->name, gap->why.reason, others);
+    fail(ErrorKind::kUnavailable,
+         "cannot reach the worker {0} after {1:g} s ({2}); start it there with `baton worker "
+         "--listen {0}`{3}",
+         gap->name, seconds, gap->why.reason, others);
+  }
+  if (members.present.size() >= options.split.size()) return "";
+  std::string more =
+      fmt::format("{} more of the {} workers that the split needs",
+                  options.split.size() - members.present.size(), options.split.size());
+  if (is_overdue) fail(ErrorKind::kUnavailable, "after {:g} s, there are not {}", seconds, more);
+  return more;
+}
+
+}  // namespace
+
+Layout await_first_layout(Placer& placer, const WorkerPool& pool, const EngineOptions& options,
+                          bool may_await_more) {
+  using namespace std::chrono_literals;
+  const Clock::time_point start = Clock::now();
+  std::vector<std::shared_ptr<WorkerSession>> too_few;
+  std::string shortfall;
+  for (;; sleep_for(10ms)) {
+    Membership members = pool.membership();
+    std::erase_if(members.present, [](const Peer& one) { return one.is_unlisted; });
+    const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
+    // A worker that is in use takes a while to say so.
+    const bool is_overdue =
+        waited >= options.worker_wait && (!members.awaits_first_try || waited > 5s);
+    std::string missing = awaited(members, options, is_overdue);
+    if (missing.empty() && !members.awaits_first_try && !members.awaits_return) {
+      try {
+        if (is_overdue || shortfall.empty() ||
+            !std::ranges::equal(members.present, too_few, {}, &Peer::session)) {
+          return placer.place(members.present);
+        }
+      } catch (const WorkerLost& lost) {
+        if (lost.cause == Disconnect::Kind::kFailed) throw;
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::kUnavailable || !may_await_more || is_overdue ||
+            !options.split.empty() || !pool.may_grow()) {
+          throw;
+        }
+        shortfall = error.what();
+        too_few.clear();
+        for (const Peer& one : members.present) too_few.push_back(one.session);
+      }
+      if (!shortfall.empty()) missing = "more workers, since " + shortfall;
+    }
+    if (missing.empty() || waited < 500ms) continue;
+    if (options.on_progress) options.on_progress({"Waiting for " + missing});
+    sleep_for(90ms);
+  }
+}
+
+Layout try_out_layout(const ModelFile& model, const ModelFile* draft,
+                      const EngineOptions& options) {
+  Placer placer(model, draft, options, true);
+  const WorkerPool pool(options);
+  Layout layout = await_first_layout(placer, pool, options, false);
+  layout.workers.clear();
+  return layout;
+}
+
+}  // namespace baton

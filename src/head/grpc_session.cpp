@@ -1,0 +1,255 @@
+#include "head/grpc_session.h"
+
+#include <algorithm>
+#include <cmath>
+#include <thread>
+
+#include "base/channel.h"
+#include "base/fail.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "rpc/grpc_link.h"
+
+namespace baton {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A worker may wait some seconds for its last head to go, and then has to free that one's slice.
+constexpr auto kPatienceWithGreeting = 20s;
+constexpr std::string_view kSilentWorker = "it does not answer";
+
+/// OpenSSL and BoringSSL spell the same reasons in two ways.
+bool mentions(const grpc::Status& status, std::string_view words) {
+  std::string text = lower_case(status.error_message());
+  std::ranges::replace(text, '_', ' ');
+  return text.find(words) != std::string::npos;
+}
+
+std::string quote_worker(std::string_view text) { return printable(text.substr(0, 500)); }
+
+Disconnect explain_status(const grpc::Status& status) {
+  using enum Disconnect::Kind;
+  switch (status.error_code()) {
+    case grpc::StatusCode::OK:
+      return {kUnreachable, "it has left"};
+    case grpc::StatusCode::ABORTED:
+      return {kUnreachable, quote_worker(status.error_message())};
+    case grpc::StatusCode::UNIMPLEMENTED:
+      return {kRefused, "what listens there is not a Baton worker"};
+    case grpc::StatusCode::FAILED_PRECONDITION:
+      return {kRefused, quote_worker(status.error_message())};
+    case grpc::StatusCode::ALREADY_EXISTS:
+      return {kDuplicate, quote_worker(status.error_message())};
+    default:
+      break;
+  }
+  log::write(log::Level::kDebug, status.error_message());
+  if (mentions(status, "certificate verify failed"))
+    return {kRefused, "it has another cluster key; copy one key's file to every machine"};
+  if (mentions(status, "wrong version number"))
+    return {kRefused, "it has no cluster key, but the head has; give it the same --cluster-key"};
+  if (was_silence(status)) return {kSilent, std::string(kSilentWorker)};
+  return {kUnreachable, "it has stopped, or cannot be reached"};
+}
+
+/// A worker with a key hangs up on a plain connection without a word, but shows its certificate.
+bool asks_for_key(const Address& address, const std::stop_token& stop) {
+  static const Dialer stranger{ClusterKey::generate()};
+  const auto channel = open_channel(address, stranger);
+  if (try_to_connect(*channel, 2s, stop) != Reach::kRefused) return false;
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + 1s);
+  wire::Ready ready;
+  return mentions(wire::Worker::NewStub(channel)->Echo(&context, {}, &ready),
+                  "certificate verify failed");
+}
+
+double sane_speed(double speed) { return std::isnan(speed) ? 1 : std::clamp(speed, 1.0, 1e18); }
+
+class GrpcSession final : public WorkerSession {
+ public:
+  GrpcSession(const Address& address, Dialer dialer, EventCount& changes)
+      : WorkerSession(address, changes),
+        dialer_(std::move(dialer)),
+        channel_(open_channel(address, dialer_)),
+        stub_(channel_) {}
+  ~GrpcSession() override { call_.cancel(); }
+
+  bool greet(std::uint64_t head, const std::string& route, const std::stop_token& stop) override {
+    const std::stop_callback on_stop(stop, [this] { hang_up(); });
+    const std::optional<Disconnect> refusal = try_to_greet(head, route, stop);
+    if (refusal) hang_up(*refusal);
+    return !refusal;
+  }
+
+  void unload() override {
+    wire::Order order;
+    order.mutable_unload();
+    call_.write(order);
+  }
+
+  void release() override {
+    update([](State& now) { now.is_leaving = true; });
+    wire::Order order;
+    order.mutable_release();
+    call_.write(order);
+  }
+
+  OpenedLink open_link(LinkRole role, std::uint64_t ticket, std::int64_t first_step,
+                       const std::stop_token& stop) override {
+    return open_grpc_link(address(), dialer_, role, ticket, first_step, patience(), stop);
+  }
+
+  std::optional<LinkSpeed> measure_link() override { return time_link(channel_); }
+
+  std::optional<LinkSpeed> measure(Capacity& capacity, bool afresh,
+                                   const std::optional<Address>& next) override {
+    wire::Order order;
+    order.mutable_measure()->set_afresh(afresh);
+    order.mutable_measure()->set_next_address(next ? next->to_string() : "");
+    call_.write(order);
+    const wire::Measured answer = await_answer().measured();
+    capacity.cpu = {sane_speed(answer.cpu_bytes_per_second()),
+                    sane_speed(answer.cpu_products_per_second())};
+    capacity.gpu = {sane_speed(answer.gpu_bytes_per_second()),
+                    sane_speed(answer.gpu_products_per_second())};
+    if (!(answer.link_seconds() >= 0) || answer.link_bytes_per_second() == 0) return std::nullopt;
+    return LinkSpeed{answer.link_seconds(), sane_speed(answer.link_bytes_per_second())};
+  }
+
+  void load(const LoadOrder& order, std::uint64_t ticket, const ByteSource& slice,
+            const std::function<void(std::uint64_t, std::uint64_t)>& on_transfer) override {
+    const std::vector<Piece>& pieces = order.manifest.pieces;
+    wire::Order message;
+    encode(order, *message.mutable_load());
+    message.mutable_load()->set_ticket(ticket);
+    call_.write(message);
+    for (wire::Report report; (report = await_answer()).has_fetch();) {
+      std::uint64_t wanted = 0;
+      for (const std::uint32_t number : report.fetch().pieces()) {
+        if (number >= pieces.size()) {
+          hang_up({Disconnect::Kind::kFailed, "it asks for a piece that does not exist"});
+          return check_connected();
+        }
+        wanted += pieces[number].bytes;
+      }
+      for (const std::uint32_t number : report.fetch().pieces()) {
+        std::string& bytes = *message.mutable_piece();
+        bytes.resize(pieces[number].bytes);
+        slice.read(pieces[number].offset, bytes);
+        if (!call_.write(message)) break;
+        on_transfer(std::exchange(wanted, 0), bytes.size());
+      }
+    }
+  }
+
+  bool forward(const std::optional<Address>& next, std::uint64_t next_ticket) override {
+    wire::Order order;
+    order.mutable_forward()->set_next_address(next ? next->to_string() : "");
+    order.mutable_forward()->set_next_ticket(next_ticket);
+    order.mutable_forward()->set_silence_ms(static_cast<std::uint32_t>(dialer_.silence.count()));
+    call_.write(order);
+    return await_answer().forwarding().forwards() && next;
+  }
+
+ private:
+  Clock::duration patience() const { return std::max(dialer_.silence, 2000ms); }
+
+  void cancel() override {
+    call_.cancel();
+    answers_.close();
+  }
+
+  /// Returns why the worker cannot be used, if it cannot.
+  std::optional<Disconnect> try_to_greet(std::uint64_t head, const std::string& route,
+                                         const std::stop_token& stop) {
+    const Disconnect silence{Disconnect::Kind::kSilent, std::string(kSilentWorker)};
+    const Reach reach = try_to_connect(*channel_, patience(), stop);
+    if (reach == Reach::kNoAnswer) return silence;
+    wire::Order order;
+    *order.mutable_hello()->mutable_version() = this_version();
+    order.mutable_hello()->set_head(head);
+    order.mutable_hello()->set_route(route);
+    call_.start(stub_.Session(call_.context()));
+    call_.write(order);
+    if (reach == Reach::kRefused) {
+      for (wire::Report report; call_.read(report);) call_.cancel();
+      const grpc::Status status = call_.finish();
+      if (dialer_.key || mentions(status, "refused") || !asks_for_key(address(), stop))
+        return explain_status(status);
+      return Disconnect{Disconnect::Kind::kRefused,
+                        "it has a cluster key; give the head the same with --cluster-key"};
+    }
+
+    reader_ = std::jthread([this] { read_reports(); });
+    timer_ = std::jthread([this](const std::stop_token& stopped) { keep_timing(stopped); });
+    const std::deque<wire::Report> first = answers_.pop_all(Clock::now() + kPatienceWithGreeting);
+    if (first.empty()) return silence;
+    --unread_;
+    const wire::Welcome& welcome = first.front().welcome();
+    if (welcome.version().protocol() != this_version().protocol()) {
+      return Disconnect{
+          Disconnect::Kind::kRefused,
+          fmt::format("it has {}, but the head has {}; run one release everywhere",
+                      quote_worker(describe(welcome.version())), describe(this_version()))};
+    }
+    greeting_ = {welcome.instance(), quote_worker(welcome.host_name()), welcome.ticket(),
+                 decode(welcome)};
+    return std::nullopt;
+  }
+
+  void read_reports() {
+    for (wire::Report report; call_.read(report);) {
+      if (report.has_failure()) {
+        hang_up({Disconnect::Kind::kFailed, quote_worker(report.failure().message())});
+      } else if (report.has_leaving()) {
+        update([](State& now) { now.is_leaving = true; });
+      } else if (report.has_link_break()) {
+        update([&](State& now) { now.link_break = report.link_break().was_silent(); });
+      } else if (++unread_ > 2) {
+        hang_up({Disconnect::Kind::kFailed, "it answers what it was not asked"});
+      } else {
+        if (report.has_forwarding()) update([](State& now) { now.link_break.reset(); });
+        answers_.push(std::exchange(report, {}));
+      }
+    }
+    hang_up(explain_status(call_.finish()));
+  }
+
+  void keep_timing(const std::stop_token& stop) {
+    for (; !stop.stop_requested() && !state().disconnect; sleep_for(3s, stop)) {
+      const std::optional<Clock::duration> time = time_echo(channel_, 0, stop);
+      update([&](State& now) { now.round_trip = time; });
+    }
+  }
+
+  wire::Report await_answer() {
+    std::optional<wire::Report> report = answers_.pop();
+    // The answers end only with the session.
+    if (!report) check_connected();
+    --unread_;
+    return std::move(report).value_or(wire::Report());
+  }
+
+  const Dialer dialer_;
+  const std::shared_ptr<grpc::Channel> channel_;
+  wire::Worker::Stub stub_;
+  TwoWayCall<wire::Order, wire::Report> call_;
+  Channel<wire::Report> answers_;
+  std::atomic<int> unread_ = 0;
+  std::jthread reader_;
+  std::jthread timer_;
+};
+
+}  // namespace
+
+SessionFactory grpc_sessions(const EngineOptions& options) {
+  return [dialer = Dialer{ClusterKey::read_if_given(options.cluster_key), options.stage_timeout},
+          grpc = options.workers.empty() ? nullptr : keep_grpc_running()](const Address& address,
+                                                                          EventCount& changes) {
+    return std::make_shared<GrpcSession>(address, dialer, changes);
+  };
+}
+
+}  // namespace baton

@@ -1,0 +1,106 @@
+#include "head/placer.h"
+
+#include <algorithm>
+
+#include "placement/footprint.h"
+#include "placement/model_limits.h"
+#include "schedule/scheduler.h"
+#include "stage/device.h"
+
+namespace baton {
+namespace {
+
+/// Processes on one machine were each offered what was free when they came, which is less once
+/// the others hold their layers.
+void even_out_shared_memory(std::vector<Machine>& machines) {
+  for (Machine& machine : machines) {
+    Capacity& own = machine.capacity;
+    for (const Machine& other : machines) {
+      if (!own.ram_id.empty() && own.ram_id == other.capacity.ram_id)
+        own.ram_bytes = std::max(own.ram_bytes, other.capacity.ram_bytes);
+      if (own.gpu_bytes > 0 && !own.gpu_id.empty() && own.gpu_id == other.capacity.gpu_id)
+        own.gpu_bytes = std::max(own.gpu_bytes, other.capacity.gpu_bytes);
+    }
+  }
+}
+
+}  // namespace
+
+Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
+               bool afresh)
+    : model_(model),
+      options_(options),
+      afresh_(afresh),
+      limits_(choose_limits(model, options)),
+      checker_(model, limits_.stage.step_rows),
+      rules_(rules_of(model, checker_)),
+      meter_(options, afresh, unreachable_) {
+  // A bad split is refused before any worker is waited for. A name may stand for as many workers as
+  // the split needs.
+  const bool has_names = std::ranges::any_of(
+      options.workers, [](const std::string& text) { return !Address::parse(text).is_numeric(); });
+  const std::size_t workers =
+      std::max(options.workers.size(), has_names ? options.split.size() : 0);
+  CutSearch::check_counts(rules_.layers, static_cast<int>(workers), options.split);
+  if (!options.split.empty()) CutSearch(rules_).follow(options.split);
+
+  // A step is one message.
+  const int widest = std::ranges::max(cut_widths(Anatomy::kTypicalCells));
+  limits_.stage.step_rows =
+      std::min(limits_.stage.step_rows,
+               std::max(1, Step::kMaxBytes / 2 / static_cast<int>(sizeof(float)) / widest));
+  const int sampled_rows = std::min(limits_.stage.step_rows, options.parallel + kMostExtraSamples);
+  costs_ = model.naming([&] {
+    return measure_footprint(
+        model, {limits_.stage, sampled_rows, cut_widths(Anatomy::kTypicalCells), limits_.predicts,
+                draft, options.images.projector});
+  });
+  own_ = find_capacity(options.compute);
+}
+
+/// With no workers the cuts are not looked for, and count as 0.
+std::vector<int> Placer::cut_widths(int cells) {
+  std::vector<int> widths(rules_.layers);
+  for (int layer = 0; layer < (options_.workers.empty() ? 1 : rules_.layers); ++layer)
+    widths[layer] = checker_.width_before(layer, cells);
+  return widths;
+}
+
+Layout Placer::place(std::vector<Peer> workers) {
+  if (!options_.split.empty() && workers.size() >= options_.split.size()) {
+    try {
+      return place({workers.begin(), workers.begin() + std::ssize(options_.split)}, options_.split);
+    } catch (const WorkerLost&) {
+      throw;
+    } catch (const Error&) {
+      if (fixed_context_ == 0) throw;
+    }
+  }
+  workers.resize(std::min<std::size_t>(workers.size(), rules_.layers - 1));
+  return place(std::move(workers), {});
+}
+
+Layout Placer::place(std::vector<Peer> workers, const std::vector<int>& split) {
+  Layout layout{limits_, {options_.link_delay, options_.link_megabits_per_second * 1e6 / 8}};
+  layout.workers = std::move(workers);
+  for (const Peer& worker : layout.workers)
+    layout.machines.push_back({worker.name, worker.session->greeting().capacity});
+  layout.machines.push_back({"head", own_});
+  // Where cuts were given by hand nobody has been measured, and a recovery has no time for it.
+  if (afresh_ || (!layout.workers.empty() && options_.split.empty())) meter_.measure(layout);
+  even_out_shared_memory(layout.machines);
+
+  layout.plan = make_plan(costs_, rules_,
+                          {layout.machines, options_.placement, split,
+                           fixed_context_ > 0 ? fixed_context_ : options_.context_tokens,
+                           longest_context(model_), options_.parallel});
+  layout.limits.stage.context_tokens = layout.limits.kv_pool.cells = layout.plan.context;
+  if (layout.plan.stages.size() == 1) layout.link = {};
+  for (const PlannedStage& stage : layout.plan.stages)
+    layout.slices.push_back(checker_.slice(stage.layers, limits_.predicts));
+  const int image_width = options_.images.projector.empty() ? 0 : model_.media_width();
+  layout.limits.widest_row = std::ranges::max(cut_widths(layout.plan.context)) + image_width;
+  return layout;
+}
+
+}  // namespace baton
