@@ -6,7 +6,7 @@ import anthropic
 import httpx2
 import pytest
 from harness import Server, byte_token, zoo
-from jinja_reference import TEMPLATE_DIR
+from jinja_reference import TEMPLATE_DIR, TEMPLATES
 
 ASK = [{"role": "user", "content": "What is the weather in Oslo?"}]
 # Every value is bounded, so that a model of random weights finishes its call.
@@ -39,11 +39,19 @@ def hermes(name, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
+def template_file(name):
+    """One of our own or a public one. Ours stand in for two of those where they are absent."""
+    stand_ins = {"Qwen-Qwen3-0.6B": "json-calls", "Qwen3.5-4B": "tagged-calls"}
+    files = {path.stem: path for path in TEMPLATES}
+    return (
+        files.get(name)
+        or files.get(stand_ins.get(name))
+        or pytest.skip(f"the public chat templates are not in {TEMPLATE_DIR}")
+    )
+
+
 def with_template(name, *flags, model="llama+quick"):
-    path = TEMPLATE_DIR / f"{name}.jinja"
-    if not path.exists():
-        pytest.skip(f"the public chat templates are not in {TEMPLATE_DIR}")
-    return Server("-m", zoo(model), "-c", 8192, "--chat-template-file", path, *flags)
+    return Server("-m", zoo(model), "-c", 8192, "--chat-template-file", template_file(name), *flags)
 
 
 def claude(server):

@@ -11,7 +11,8 @@ import jinja2.sandbox
 from harness import ROOT
 
 TEMPLATE_DIR = ROOT.parent / "shared" / "templates"
-TEMPLATES = sorted(TEMPLATE_DIR.glob("*.jinja"))
+OWN_TEMPLATE_DIR = ROOT / "tests" / "e2e" / "templates"
+TEMPLATES = sorted([*OWN_TEMPLATE_DIR.glob("*.jinja"), *TEMPLATE_DIR.glob("*.jinja")])
 SPECIAL_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 
 

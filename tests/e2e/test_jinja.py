@@ -9,12 +9,9 @@ import jinja_reference as reference
 import jinja_snippets as snippets
 import pytest
 from harness import BUILD
-from jinja_reference import CONVERSATIONS, SPECIAL_TOKENS, TEMPLATE_DIR, TEMPLATES
+from jinja_reference import CONVERSATIONS, SPECIAL_TOKENS, TEMPLATES
 
-ABSENT = pytest.param(None, marks=pytest.mark.skip(reason=f"{TEMPLATE_DIR} has no templates"))
-each_template = pytest.mark.parametrize(
-    "path", [pytest.param(path, id=path.stem) for path in TEMPLATES] or [ABSENT]
-)
+each_template = pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
 SENTINEL = "<|777|>"
 # Gemma 2 refuses every conversation with a system message or a tool result, which is most of them.
 MIN_SHARE = 0.25

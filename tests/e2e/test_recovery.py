@@ -144,15 +144,21 @@ def test_requests_outlive_a_worker_that_fails_a_step(expected):
 
 
 def test_a_slow_step_is_not_silence(tmp_path):
-    model = make_model("llama", tmp_path / "deep.gguf", "--layers", 60)
+    model = make_model(
+        "llama", tmp_path / "deep.gguf", "--layers", 60, "--set", "context_length=4096"
+    )
     with Worker("--kernels", "off", "--cache-size", 0) as worker:
         flags = ["--workers", worker.address, "--split", 59, "--stage-timeout", 0.5]
-        with Server("-m", model, *flags, "-c", 512, "--chunk", 500) as server:
-            server.complete(prompt=[9] * 500, max_tokens=1, cache_prompt=False)
-            cluster = server.cluster()
-            if cluster["stages"][0]["busy_seconds"] < 1:
-                pytest.skip("this machine is too fast to make a slow step")
-            assert cluster["epoch"] == 1 and server.metrics()["baton_links_mended_total"] == 0
+        with Server("-m", model, *flags, "-c", 4096, "-ub", 4000, "--chunk", 4000) as server:
+
+            def seconds_for(rows):
+                before = server.cluster()["stages"][0]["busy_seconds"]
+                server.complete(prompt=[9] * rows, max_tokens=1, cache_prompt=False)
+                return server.cluster()["stages"][0]["busy_seconds"] - before
+
+            assert any(seconds_for(rows) > 1 for rows in (500, 1000, 2000, 4000))
+            assert server.cluster()["epoch"] == 1
+            assert server.metrics()["baton_links_mended_total"] == 0
 
 
 def test_the_head_takes_the_layers_of_a_local_worker_and_starts_it_again(expected):

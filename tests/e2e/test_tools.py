@@ -20,15 +20,19 @@ from chats import (
     prompt_of,
     refused,
     saying,
+    template_file,
     with_template,
 )
 from harness import byte_token
-from jinja_reference import SEARCH, TEMPLATE_DIR, WEATHER, call, render, said
+from jinja_reference import SEARCH, WEATHER, call, render, said
 
 CHAT = "/v1/chat/completions"
 TWO_CALLS = "Looking.\n" + hermes("get_weather", city="Oslo", days=2) + "\n" + hermes("clock")
 # Each template, the text that ends a turn of calls in it, and whether a turn may have several.
 NATIVE = [
+    ("json-calls", "<|im_end|>", True),
+    ("tagged-calls", "<|im_end|>", True),
+    ("listed-calls", "</s>", True),
     ("Qwen-Qwen2.5-7B-Instruct", "<|im_end|>", True),
     ("Qwen3-Coder", "<|im_end|>", True),
     ("meta-llama-Llama-3.1-8B-Instruct", "<|eot_id|>", False),
@@ -50,7 +54,7 @@ def test_calls_as_a_models_own_template_writes_them_are_parsed(name, end, is_par
     with with_template(name) as server:
         tools = [WEATHER, SEARCH]
         turn = said("assistant", "", tool_calls=[call(i, *one) for i, one in enumerate(calls)])
-        source = (TEMPLATE_DIR / f"{name}.jinja").read_text()
+        source = template_file(name).read_text()
         variables = {"tools": tools, "bos_token": "<s>", "eos_token": "</s>"}
         before = render(source, messages=ASK, add_generation_prompt=True, **variables)
         after = render(source, messages=[*ASK, turn], **variables)
