@@ -84,7 +84,7 @@ struct Chat {
   /// Takes the bytes of a PNG, JPEG, GIF or BMP file, and returns the text that stands for the
   /// image in a message's content.
   std::string add_image(std::string bytes);
-  /// Those bytes, by that text.
+  /// Each image's bytes, by the text that stands for it.
   std::map<std::string, std::string> images;
 };
 

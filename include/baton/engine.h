@@ -36,9 +36,9 @@ struct TokenizeOptions {
 };
 
 enum class ModelKind {
-  /// It continues a prompt. Only this kind can be split.
+  /// Continues a prompt. Only this kind can be split.
   kDecoder,
-  /// It reads a prompt, and then writes a text of its own.
+  /// Reads a prompt, and then writes a text of its own.
   kEncoderDecoder,
   kEmbedding,
   kReranking,
@@ -126,7 +126,7 @@ class Engine {
   /// Checks the request, queues it and returns at once.
   Generation generate(Request request);
 
-  /// These check every input before they compute any, and wait for all.
+  /// `embed` and `rerank` check every input before they compute any, and wait for all.
   Embeddings embed(std::span<const EmbeddingInput> inputs, const BatchOptions& options = {});
   Relevances rerank(std::string_view query, std::span<const std::string> documents,
                     const BatchOptions& options = {});

@@ -144,7 +144,7 @@ struct Summary {
   /// The draft tokens that were sent round the ring, and how many of them were right.
   int drafted_tokens = 0;
   int accepted_tokens = 0;
-  /// Those of the generated tokens that were `Request::reasoning`.
+  /// How many of the generated tokens were `Request::reasoning`.
   int reasoning_tokens = 0;
   /// The one of `Request::stop` that ended it, if any did.
   std::string stop_text;
@@ -152,7 +152,7 @@ struct Summary {
 
 struct Logprob {
   Token token = 0;
-  /// They may be part of a character.
+  /// The bytes may be part of a character.
   std::string bytes;
   /// The natural logarithm of the model's own probability, before any sampling setting.
   float logprob = 0;

@@ -48,16 +48,17 @@ struct Receipt {
 /// Follows each request that the engine accepts: `on_start`, any number of `on_commit`, and then
 /// exactly one of `on_receipt` and `on_abort`. Any of them may be empty.
 ///
-/// They are called one at a time, on a thread of their own. If they fall far behind, whole requests
-/// are left out and counted in `EngineStatus::receipts_dropped`.
+/// The callbacks run one at a time, on a thread of their own. If they fall far behind, whole
+/// requests are left out and counted in `EngineStatus::receipts_dropped`.
 struct ReceiptSink {
   /// The receipt has only its number, ids, prompt and `started_at`.
   std::function<void(const Receipt&)> on_start;
   /// These tokens will never be taken back.
   std::function<void(std::uint64_t number, std::span<const Token>)> on_commit;
-  /// It stopped, reached its length or was cancelled.
+  /// The request stopped, reached its length or was cancelled.
   std::function<void(const Receipt&)> on_receipt;
-  /// It failed; or one of the first two threw, so that the sink's record of it is incomplete.
+  /// The request failed; or one of the first two threw, so that the sink's record of it is
+  /// incomplete.
   std::function<void(const Receipt&, const Error&)> on_abort;
 };
 
@@ -77,8 +78,8 @@ struct Moment {
 
 /// A hook's answer. The default changes nothing.
 struct Steering {
-  /// It becomes the next output, as if the model had written it, as far as a grammar allows. No
-  /// hook is called for its tokens.
+  /// The text becomes the next output, as if the model had written it, as far as a grammar allows.
+  /// No hook is called for its tokens.
   std::string inject;
   /// Ends the request, after any such text, with `FinishReason::kStop`.
   bool stop = false;
@@ -89,7 +90,7 @@ struct Steering {
 /// throws, its request fails.
 struct Hooks {
   /// May edit a chat before it is rendered. A text that it returns denies the chat with `kDenied`.
-  /// It runs on the callers' threads, several at once.
+  /// This hook runs on the callers' threads, several at once.
   std::function<std::optional<std::string>(Chat&)> before_chat;
   std::function<Steering(const Moment&)> after_prefill;
   std::function<Steering(const Moment&)> before_token;

@@ -15,7 +15,7 @@ namespace baton {
 struct StageStatus {
   /// A worker's `host:port`, or "head".
   std::string address;
-  /// It holds layers [first_layer, end_layer).
+  /// The stage holds layers [first_layer, end_layer).
   int first_layer = 0;
   int end_layer = 0;
   /// "ready", "lost", or "stopped" once another stage is lost.
@@ -24,7 +24,7 @@ struct StageStatus {
   std::string device;
   /// The bytes of the model that the head has sent it.
   std::uint64_t bytes_received = 0;
-  /// It cannot reach the next worker, so the head passes its steps on.
+  /// The worker cannot reach the next worker, so the head passes its steps on.
   bool is_relayed = false;
   /// How long it has spent on steps.
   std::chrono::nanoseconds busy_time{};

@@ -93,7 +93,7 @@ std::vector<Address> Address::resolve() const {
     std::array<char, NI_MAXHOST> text{};
     ::getnameinfo(entry->ai_addr, entry->ai_addrlen, text.data(), text.size(), nullptr, 0,
                   NI_NUMERICHOST);
-    // One that names an interface, as in fe80::1%eth0, means nothing to another machine.
+    // An address that names an interface, as in fe80::1%eth0, means nothing to another machine.
     if (const Address address{text.data(), port}; address.is_numeric()) addresses.insert(address);
   }
   if (addresses.empty())

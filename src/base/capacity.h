@@ -30,7 +30,7 @@ struct Capacity {
   std::string ram_id;
   /// The same for the GPU's memory.
   std::string gpu_id;
-  /// Its owner's wishes, as in `ComputeOptions`.
+  /// The wishes of the machine's owner, as in `ComputeOptions`.
   int gpu_layers = -1;
   int cpu_expert_layers = -1;
   Speed cpu;

@@ -76,7 +76,7 @@ ClusterKey ClusterKey::generate() {
                           fmt::format("DNS:{}", kName).c_str()),
       &X509_EXTENSION_free);
   X509_NAME* const name = X509_get_subject_name(made);
-  // It is always valid, so that a machine whose clock is wrong is not locked out.
+  // The certificate is always valid, so that a machine whose clock is wrong is not locked out.
   require_of_openssl(
       alternative_name && X509_set_version(made, X509_VERSION_3) == 1 &&
       ASN1_INTEGER_set(X509_get_serialNumber(made), 1) == 1 &&

@@ -13,23 +13,23 @@ enum class CallIds { kAsGiven, kNineCharacters, kNameAndNumber };
 
 /// The form in which a template takes a conversation.
 struct Dialect {
-  /// It takes `tools` and `documents` as transformers gives them where there are none.
+  /// The template takes `tools` and `documents` as transformers gives them where there are none.
   bool has_null_tools = true;
   bool needs_content_parts = false;
   bool has_system = true;
-  /// It shows a system message that is not the first message.
+  /// The template shows a system message that is not the first message.
   bool has_late_system = true;
 
   /// Null if the template cannot show calls in a known format. They are then emulated.
   const CallFormat* format = nullptr;
-  /// It tells the model about the tools itself.
+  /// The template tells the model about the tools itself.
   bool lists_tools = true;
   bool has_arguments_as_text = false;
-  /// It shows the calls of a message only if its content is null.
+  /// The template shows the calls of a message only if its content is null.
   bool needs_null_content = false;
   bool has_parallel_calls = true;
   bool has_user_after_tool = true;
-  /// It still shows the system message when the last message is a tool's.
+  /// The template still shows the system message when the last message is a tool's.
   bool has_system_after_tool = true;
   CallIds ids = CallIds::kAsGiven;
   bool excludes_content = false;

@@ -7,7 +7,7 @@
 namespace baton {
 namespace {
 
-// These bound the text that a parser holds back, and reads again with each token.
+// Limits on the text that a parser holds back, and reads again with each token.
 constexpr std::size_t kMostBlanks = 256;
 constexpr std::size_t kLongestCapture = 256;
 constexpr std::size_t kLongestHeldJson = std::size_t{64} << 10;

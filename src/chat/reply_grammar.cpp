@@ -116,7 +116,7 @@ class ReplyGrammarWriter {
         values.push_back(gbnf_literal(value.is_string() ? value.get<std::string>() : value.dump()));
     }
     if (!values.empty()) return any_of_these(values) + " " + pattern(end);
-    // They may stand in the branches of a union too.
+    // Properties may stand in the branches of a union too.
     const std::string all = serialize(schema);
     for (const char* keyword :
          {"pattern", "format", "minLength", "maxLength", "enum", "const", "$ref", "not"}) {
@@ -165,7 +165,7 @@ class ReplyGrammarWriter {
     return bare_value_;
   }
 
-  /// Its templates sort the keys, so models do too.
+  /// This format's templates sort the keys, so models do too.
   std::string bare_arguments(const ToolSchema& tool) {
     std::map<std::string_view, const ToolSchema::Parameter*, std::greater<>> sorted;
     for (const ToolSchema::Parameter& parameter : tool.parameters)

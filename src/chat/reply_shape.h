@@ -21,7 +21,7 @@ struct ReplyShape {
 
   /// Null if the chat has no tools.
   const CallFormat* format = nullptr;
-  /// Those that may be called.
+  /// The tools that may be called.
   std::vector<ToolSchema> tools;
   bool must_call = false;
   bool has_one_call = false;

@@ -18,7 +18,7 @@ bool is_sendable(std::string_view key) {
 }
 
 void add_key(const std::string& key, std::vector<std::string>& keys) {
-  // It is likely an unset shell variable, and would leave the server open.
+  // An empty key is likely an unset shell variable, and would leave the server open.
   if (key.empty())
     fail(ErrorKind::kInvalidArgument, "the key is empty; to need none, leave it out");
   if (!is_sendable(key)) fail(ErrorKind::kInvalidArgument, "{}", kUnsendableKey);

@@ -117,7 +117,7 @@ class Flags {
   std::deque<Flag> flags_;
 };
 
-// These throw an `Error` that a `Store` can let through.
+// The parsers below throw an `Error` that a `Store` can let through.
 int to_int(const std::string& text);
 double to_number(const std::string& text);
 /// Takes on, true, enabled, yes and 1, and their opposites.

@@ -17,7 +17,7 @@ struct ForeignFlags {
   std::string_view reason;
 };
 
-/// These cannot change an answer, beyond rounding.
+/// llama-server's flags that cannot change an answer, beyond rounding.
 constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
     {"-fa,--flash-attn=", "flash attention is used wherever the device has it"},
     {"--mmap,!--no-mmap -dio,--direct-io,!-ndio,!--no-direct-io --mlock --no-host --check-tensors "

@@ -96,7 +96,7 @@ void LocalWorker::keep(const std::vector<std::string>& command, const std::stop_
     } catch (const Error& error) {
       log::warning("{}", error.what());
     }
-    // One that keeps dying must not keep the ring changing.
+    // A worker that keeps dying must not keep the ring changing.
     pause = std::min(2 * pause, 60s);
   }
 }
@@ -124,7 +124,7 @@ std::string LocalWorker::start(std::vector<std::string> command, const std::stri
 void LocalWorker::stop() {
   if (socket_ >= 0) ::close(std::exchange(socket_, -1));
   if (process_ <= 0) return;
-  // It has nothing to save, and may be frozen.
+  // The worker has nothing to save, and may be frozen.
   ::kill(process_, SIGKILL);
   ::waitpid(std::exchange(process_, 0), nullptr, 0);
 }

@@ -147,7 +147,7 @@ void limit_spinning(const Command& command) {
       serve != nullptr && serve->local_workers == 0 && serve->engine.workers.empty();
   ::setenv("KMP_BLOCKTIME", is_alone ? "5" : "1", 0);
   // GNU's OpenMP, which Debian's llama.cpp uses, counts turns instead, and never yields in them.
-  // It reads this before `main`, so only local workers get it.
+  // OpenMP reads this before `main`, so only local workers get it.
   if (!is_alone) ::setenv("GOMP_SPINCOUNT", "2000", 0);
 }
 

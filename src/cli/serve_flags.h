@@ -12,7 +12,7 @@ void add_threads_flag(Flags& flags, int& threads);
 void add_log_flags(Flags& flags);
 void add_compute_flags(Flags& flags, ComputeOptions& compute);
 
-/// Those of `serve` and `plan`, which include all in this file.
+/// The flags of `serve` and `plan`, which include all in this file.
 void add_serve_flags(Flags& flags, ServeSettings& serve);
 
 /// Keys, HTTPS, CORS and limits.

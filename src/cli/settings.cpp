@@ -87,7 +87,7 @@ void add_bench_flags(Flags& flags, LoadSettings& load) {
   flags.add_bare("--json", load.as_json, "Print the results as JSON");
 }
 
-/// Those of every command. They are looked for by their keys, and store nothing.
+/// The flags of every command. They are looked for by their keys, and store nothing.
 void add_common_flags(Flags& flags) {
   const auto add = [&flags](const char* names, ValueKind kind, const char* help) {
     flags.add_with(

@@ -85,8 +85,8 @@ enum class Combination { kBoth, kEither, kFirstOnly };
 
 Automaton combine(const Automaton& first, Combination how, const Automaton& second, Effort& effort);
 
-/// Its texts of that length. With `counts_loops`, a last loop is counted rather than unrolled, and
-/// the result is only fit for `add_automaton`.
+/// The automaton's texts of that length. With `counts_loops`, a last loop is counted rather than
+/// unrolled, and the result is only fit for `add_automaton`.
 Automaton with_length(const Automaton& automaton, Count length, bool counts_loops, Effort& effort);
 
 /// About how long its rules are.

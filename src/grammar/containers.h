@@ -30,7 +30,7 @@ struct ObjectPlan {
   };
 
   std::vector<Member> declared;
-  /// These follow the declared ones, any number of times.
+  /// Members that may follow the declared ones, any number of times.
   std::vector<Member> others;
   Count count;
 };

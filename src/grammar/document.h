@@ -61,7 +61,7 @@ class Document {
   std::size_t size_before_;
   std::size_t steps_ = 0;
   std::int64_t effort_ = 0;
-  /// These two are filled when they are first needed.
+  /// Both maps are filled when they are first needed.
   std::unordered_map<const Json*, Origin> origins_;
   std::multimap<std::string, Node> identified_;
   std::map<std::pair<std::string, Match>, std::optional<Automaton>> regexes_;

@@ -78,7 +78,7 @@ std::map<std::string, std::string, std::less<>> format_patterns() {
       {"relative-json-pointer", "(0|[1-9][0-9]{0,8})(#|" + pointer + ")"},
       {"base64", base64},
       {"byte", base64},
-      // These say what a string is for, and not how it looks.
+      // The formats below say what a string is for, and not how it looks.
       {"binary", anything},
       {"password", anything},
       {"path", anything},

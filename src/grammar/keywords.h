@@ -22,9 +22,9 @@ struct Assertions {
   /// The types that its keywords other than `type`, `enum` and `const` are about.
   Types constrained = 0;
   bool has_literals = false;
-  /// Its keywords that no grammar enforces, each with the types that it is about.
+  /// The schema's keywords that no grammar enforces, each with the types that it is about.
   std::vector<std::pair<std::string_view, Types>> unenforceable;
-  /// Its keywords about arrays and objects, likewise.
+  /// The schema's keywords about arrays and objects, each with its types.
   std::vector<std::pair<std::string_view, Types>> structural;
 
   bool says_nothing() const { return allowed == kAnyType && constrained == 0 && !has_literals; }

@@ -18,7 +18,7 @@ std::string numbers_of(Document& document, const Shape& shape);
 /// The texts that the shape's strings stand for, as the names of properties. Throws `Infeasible`.
 Automaton texts_of(Document& document, const Shape& shape, Effort& effort);
 
-/// Those of the shape's `enum` or `const` that meet its other keywords.
+/// The values of the shape's `enum` or `const` that meet its other keywords.
 std::map<std::string, const Json*> literals_of(Shapes& shapes, const Shape& shape);
 
 }  // namespace baton::schema

@@ -164,7 +164,7 @@ class GrpcSession final : public WorkerSession {
   /// Returns why the worker cannot be used, if it cannot.
   std::optional<Disconnect> try_to_greet(std::uint64_t head, const std::string& route,
                                          const std::stop_token& stop) {
-    const Disconnect silence{Disconnect::Kind::kSilent, std::string(kSilentWorker)};
+    Disconnect silence{Disconnect::Kind::kSilent, std::string(kSilentWorker)};
     const Reach reach = try_to_connect(*channel_, patience(), stop);
     if (reach == Reach::kNoAnswer) return silence;
     wire::Order order;

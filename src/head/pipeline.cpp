@@ -185,9 +185,10 @@ std::optional<Pipeline::Downtime> Pipeline::replace_sessions(const Membership& m
     const auto again = std::ranges::find(members.present, stage.ticket, [](const Peer& one) {
       return one.session->greeting().ticket;
     });
-    if (again == members.present.end() || why->kind == Disconnect::Kind::kFailed)
+    if (again == members.present.end() || why->kind == Disconnect::Kind::kFailed) {
       return Downtime{fmt::format("lost the worker {}: {}", stage.worker.name, why->reason),
                       stage.worker.name};
+    }
     stage.worker.session = again->session;
   }
   return std::nullopt;

@@ -180,9 +180,10 @@ void Ring::disconnect(UnreachablePairs& unreachable) {
   const bool is_stuck = std::exchange(returned_at_break_, returned_) == returned_ &&
                         (!was_connected || submitted_ > returned_);
   strikes_ = is_stuck ? strikes_ + 1 : 0;
-  if (strikes_ >= kMostStrikes && culprit != kNoWorker)
+  if (strikes_ >= kMostStrikes && culprit != kNoWorker) {
     workers_[culprit].worker.session->hang_up(
         {Disconnect::Kind::kFailed, "its links keep breaking"});
+  }
 }
 
 void Ring::close() {

@@ -182,9 +182,10 @@ void WorkerPool::list_entry(std::size_t entry, Membership& members) const {
     }
     members.awaits_first_try |= !disconnect;
     members.awaits_return |= member.session || Clock::now() < member.awaited_until;
-    if (member.is_listed)
+    if (member.is_listed) {
       absent.push_back(
           {name, disconnect.value_or(Disconnect{.reason = "it has not answered yet"})});
+    }
   }
 
   // A pod keeps its name when its address changes, and so keeps its place and its layers.

@@ -13,7 +13,7 @@ namespace baton::http {
 struct Incoming {
   std::string path;
   std::string body;
-  /// Its `request` is what the reply's `x-request-id` will be.
+  /// `ids.request` is what the reply's `x-request-id` will be.
   RequestIds ids;
   /// The bearer token or `x-api-key`, if any. It tells tenants apart.
   std::string api_key;

@@ -88,7 +88,7 @@ RequestHead head_of(const httplib::Request& request) {
 /// Steers the library, which hands its own request to handlers as a constant.
 void tidy(const httplib::Request& constant) {
   auto& request = const_cast<httplib::Request&>(constant);
-  // It would take the connection's next request for the body of a bare DELETE or POST.
+  // httplib would take the connection's next request for the body of a bare DELETE or POST.
   if (!request.has_header("Content-Length") && !request.has_header("Transfer-Encoding"))
     request.set_header("Content-Length", "0");
   if (request.get_header_value("Content-Encoding") == "identity")
@@ -202,7 +202,7 @@ class Listener {
       stamp(request, response);
       return is_turned_away(request, response) ? Handling::Handled : Handling::Unhandled;
     });
-    // These two also see the requests that the library refuses before it routes them.
+    // The next two handlers also see the requests that the library refuses before it routes them.
     server_->set_error_handler(
         httplib::Server::HandlerWithResponse([this](const Request& request, Response& response) {
           if (response.body.empty())
@@ -306,7 +306,7 @@ class Listener {
   AccessControl access_;
   ResponseStore responses_;
   mutable std::mutex mutex_;
-  /// It never changes once it is set.
+  /// Set once, and never changed.
   std::shared_ptr<Engine> engine_;
   Progress progress_{"Loading the model"};
   std::atomic<bool> stopping_{false};

@@ -18,7 +18,7 @@ using Builtins = std::unordered_map<std::string_view, Builtin>;
 using Self = const Value&;
 using With = const Arguments&;
 
-/// These give null for an unknown name.
+/// Each look-up gives null for an unknown name.
 Builtin find_in(const Builtins& table, std::string_view name);
 Builtin find_filter(std::string_view name);
 Builtin find_test(std::string_view name);

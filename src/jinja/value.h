@@ -66,7 +66,7 @@ class Value {
   Dict* if_dict() const { return pointee<Dict>(); }
   Object* if_object() const { return pointee<Object>(); }
 
-  /// These throw for another type.
+  /// Each accessor throws for a value of another type.
   const Text& text() const;
   Int integer() const;
   /// An integer for counting or indexing, clamped so that sums of two cannot overflow.

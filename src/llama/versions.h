@@ -24,7 +24,7 @@ void load_no_weights(llama_model_params& params, bool predicts);
 /// Makes a context keep the last hidden states, which are a prediction layer's input: those of
 /// every row, or only of the rows that give logits.
 void keep_last_states(llama_context& context, bool only_outputs);
-/// One of those, after a batch of one sequence.
+/// The last layer's state for one row, after a batch of one sequence.
 const float* last_state(llama_context& context, int row);
 /// The node of the main graph that holds them, or null.
 ggml_tensor* last_state_node(ggml_cgraph& graph);

@@ -200,7 +200,7 @@ bool ModelFile::attach_sidecar(const std::filesystem::path& path) {
   }
   std::erase_if(tensors_,
                 [&](const StoredTensor& tensor) { return tensor.layer() >= main_layers_; });
-  // It also repeats the tensors that it shares with the model.
+  // A sidecar also repeats the tensors that it shares with the model.
   std::ranges::copy_if(sidecar.tensors, std::back_inserter(tensors_),
                        [&](const StoredTensor& tensor) { return tensor.layer() >= main_layers_; });
   layers_ = static_cast<int>(layers);

@@ -73,7 +73,7 @@ class ModelFile {
 
   const std::string& architecture() const { return architecture_; }
   ModelKind kind() const { return kind_; }
-  /// It makes one vector of a whole input, and no logits.
+  /// True if the model makes one vector of a whole input, and no logits.
   bool pools() const { return kind_ == ModelKind::kEmbedding || kind_ == ModelKind::kReranking; }
   int layers() const { return layers_; }
   /// The layers that every token goes through. The rest, at the end, predict further tokens.

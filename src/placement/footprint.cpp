@@ -91,7 +91,8 @@ void add_caches(const ModelFile& model, const FootprintOptions& options, ModelCo
     costs.layers[std::min(layer, model.main_layers() - 1)].add(sizes.layers[layer]);
   if (!options.predicts) return;
   if (const File* const assistant = model.assistant()) {
-    // Its graph has a small batch's logits, and attends to the cells as the last layers do.
+    // The predictor's graph has a small batch's logits, and attends to the cells as the last layers
+    // do.
     const double rows = Predictor::params_for(limits, {.threads = 1}).n_ubatch;
     costs.layers.back().add(
         {.cell_bytes = sizes.compute.cell_bytes * rows / limits.step_rows,

@@ -32,7 +32,7 @@ struct PlanRequest {
 };
 
 struct PlannedStage {
-  /// Its place in the request's list.
+  /// The machine's place in the request's list.
   std::size_t machine = 0;
   LayerRange layers;
   Fit fit;

@@ -62,7 +62,7 @@ class TwoWayCall {
     const std::scoped_lock lock(mutex_);
     return stream_ && !is_finished_ && stream_->Write(message);
   }
-  /// These two are for one thread.
+  /// Only one thread may call this and the next method.
   bool read(In& message) { return stream_->Read(&message); }
   grpc::Status finish() {
     const std::scoped_lock lock(mutex_);

@@ -59,7 +59,7 @@ double Pacer::steps_in_transit() const {
 }
 
 int Pacer::steps_in_flight() const {
-  // One more than fills the ring, so that the first stage never waits for the last.
+  // One step more than fills the ring, so that the first stage never waits for the last.
   return limits_.stages == 1 ? 1 : std::max(limits_.depth, filling_steps()) + 1;
 }
 

@@ -130,7 +130,7 @@ bool PrefixTree::is_worth_keeping(SequenceId sequence) const {
   const Node& leaf = *holder.leaf;
   if (!holder.tenant || leaf.end == 0) return false;
   if (can_truncate_) return leaf.children.empty() && leaf.sequences.size() == 1;
-  // One that is in use will move on from here.
+  // A sequence that is in use will move on from here.
   return std::ranges::none_of(
       leaf.sequences, [&](SequenceId other) { return other != sequence && is_idle(other); });
 }

@@ -177,7 +177,7 @@ void Scheduler::media_is_ready(MediaId id) {
   (running_.contains(id.request) ? running_ : waiting_).at(id.request).media.set_ready(id.index);
 }
 
-/// Their operations go with the step after the one whose rows reached them.
+/// A checkpoint's operations go with the step after the one whose rows reached them.
 void Scheduler::take_checkpoints() {
   for (auto& [id, entry] : running_) {
     if (entry.checkpoints.erase(entry.state.sent()) > 0) pool_.checkpoint(entry.state.sequence());

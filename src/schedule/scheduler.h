@@ -57,7 +57,7 @@ struct ScheduledStep {
 
   struct Sample {
     RequestId id;
-    /// Its index in the step.
+    /// The row's index in the step.
     int row = 0;
     Position position{};
     /// How often the request's rows in flight had been given up by then.
@@ -67,7 +67,7 @@ struct ScheduledStep {
   Step step;
   /// One for each sampled row, in order.
   std::vector<Sample> sampled;
-  /// It has draft tokens that the steps before it may show to be needless.
+  /// The step has draft tokens that the steps before it may show to be needless.
   bool follows_draft_tokens = false;
   /// The requests that start with this step, for the first time or again.
   std::vector<Admitted> admitted;
@@ -92,7 +92,7 @@ struct DraftBudget {
   int group = 1;
   /// The part of the trip that is spent on links.
   Seconds latency{};
-  /// Its last token has not left yet, so draft tokens could go in the same step.
+  /// The request's last token has not left yet, so draft tokens could go in the same step.
   bool can_ride = false;
 };
 
@@ -162,7 +162,7 @@ class Scheduler {
     int awaited_prefix = 0;
 
     // While it runs:
-    /// It has had a token since it was admitted.
+    /// The request has had a token since it was admitted.
     bool has_sampled = false;
     int to_prefill = 0;
     int chunks_sent = 0;

@@ -49,7 +49,7 @@ class SequenceState {
   /// False if `send` cannot go past the tokens for lack of a sequence id.
   bool can_send_draft_tokens() const;
   /// Adds the next rows to the step that takes the pool's next operations. They must fit its room.
-  /// Those from the last token on are sampled.
+  /// The rows from the last token on are sampled.
   void send(int count, Step& step);
 
  private:

@@ -38,7 +38,7 @@ struct Row {
   Position position{};
   /// Whether the last stage gives logits for it.
   bool sampled = false;
-  /// It is in the second text of a pair. This never leaves the head.
+  /// The token is in the second text of a pair. This never leaves the head.
   bool is_second = false;
 };
 
@@ -102,7 +102,7 @@ struct Step {
   std::vector<SequenceId> not_dropped;
   /// When it reached the stage where it is now, by that machine's clock.
   Clock::time_point arrived;
-  /// Its place among the steps of its epoch, from 0.
+  /// The step's place among the steps of its epoch, from 0.
   std::int64_t number = 0;
   /// How many of those had come back to the head when it left. No stage will need them again.
   std::int64_t returned = 0;

@@ -51,7 +51,7 @@ void Predictor::load_assistant(llama_context& trunk, llama_context_params params
                                ComputeOptions compute) try {
   const SliceLoader loader(*file_.assistant());
   Assistant& assistant = assistant_.emplace();
-  // It goes where the last layers' caches are.
+  // The assistant goes where the last layers' caches are.
   if (compute.gpu_layers != 0) compute.gpu_layers = -1;
   assistant.model = load_for_devices(loader, {0, loader.layers()}, compute, false, true);
   share_cache(params, trunk);

@@ -23,9 +23,9 @@ namespace baton {
 /// the file has an `assistant`, that predicts instead, from the stage's own cache.
 class Predictor {
  public:
-  /// It needs one more sequence id than the stage's `limits`, which for an assistant the stage's
-  /// context, `trunk`, must have. `kernels` may be null. What is passed by reference, but for the
-  /// limits and options, must outlive the predictor.
+  /// A predictor needs one more sequence id than the stage's `limits`, which for an assistant the
+  /// stage's context, `trunk`, must have. `kernels` may be null. What is passed by reference, but
+  /// for the limits and options, must outlive the predictor.
   Predictor(llama_model& model, llama_context& trunk, TensorMemory& memory,
             const StageLimits& limits, const ComputeOptions& compute, const ModelFile& file,
             int state_width, kernels::Kernels* kernels);
@@ -50,7 +50,8 @@ class Predictor {
   struct Assistant {
     TensorMemory memory;
     llama_model_ptr model;
-    /// Its weights have the same names as the main model's.
+    /// Apart from the stage's, since an assistant's weights have the same names as the main
+    /// model's.
     std::optional<kernels::Kernels> kernels;
   };
 
@@ -65,7 +66,7 @@ class Predictor {
   kernels::Kernels* kernels_;
   /// For each sequence, the last hidden state of its last row.
   std::vector<std::vector<float>> latest_;
-  /// Those of the latest sampled rows, to which wrong draft tokens cut sequences back.
+  /// The states of the latest sampled rows, to which wrong draft tokens cut sequences back.
   std::deque<std::pair<Row, std::vector<float>>> recent_;
   /// The last write to a cache in the graph that libllama is using.
   const ggml_tensor* last_write_ = nullptr;

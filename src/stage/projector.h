@@ -19,13 +19,13 @@ struct ImageTile {
   int number = 0;
   /// One for each row. They are negative, and follow from the file's digest.
   std::vector<Token> tokens;
-  /// Its start is left at 0.
+  /// The span's start is left at 0.
   MediaSpan span;
 };
 
 /// What an image is in a prompt.
 struct ImageReading {
-  /// Its tiles' tokens, and those that the model wants around them.
+  /// The tiles' tokens, and those that the model wants around them.
   std::vector<Token> tokens;
   std::vector<std::shared_ptr<const ImageTile>> tiles;
 };

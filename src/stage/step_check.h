@@ -19,7 +19,7 @@ struct StepRules {
   std::optional<std::size_t> media_width;
   bool reads_tokens = false;
   bool takes_media = false;
-  /// Its positions have several axes.
+  /// The model's positions have several axes.
   bool has_axes = false;
 };
 

@@ -23,13 +23,13 @@ struct Survey {
   /// What each sequence id costs, used or not: its recurrent state, and each cell of its stream.
   std::uint64_t state_bytes = 0;
   std::uint64_t stream_cell_bytes = 0;
-  /// Its graph has the weights that pick the cells for a sparse attention.
+  /// The graph has the weights that pick the cells for a sparse attention.
   bool has_indexer = false;
   /// As it was asked for, unless the model needs it: without, MiniMax M3's attention is not sparse.
   llama_flash_attn_type flash_attention = LLAMA_FLASH_ATTN_TYPE_AUTO;
-  /// It must encode a prompt before it can decode.
+  /// The model must encode a prompt before it can decode.
   bool has_encoder = false;
-  /// It gives a vector for each sequence, instead of logits.
+  /// The model gives a vector for each sequence, instead of logits.
   bool pools = false;
   /// Only if prediction was asked about: the floats that the last layer can hand on for each row,
   /// and whether libllama can run a prediction layer within the model on them.

@@ -64,8 +64,8 @@ void TensorMemory::allocate(std::span<ggml_tensor* const> tensors, ggml_backend_
   }
 }
 
-/// They all lie at one address. It can be read, since ggml may copy a part to another device, and
-/// a cache can be written, since libllama may clear it.
+/// All absent tensors lie at one address. It can be read, since ggml may copy a part to another
+/// device, and a cache can be written, since libllama may clear it.
 void TensorMemory::leave_absent(std::span<ggml_tensor* const> tensors,
                                 ggml_backend_buffer_usage usage) {
   std::size_t bytes = 1;

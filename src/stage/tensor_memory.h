@@ -17,7 +17,7 @@ namespace baton {
 /// and has chosen a device for each. Those that the stage needs get memory on that device; the rest
 /// get addresses with nothing behind them, since they are in the graph but never computed with.
 ///
-/// It must outlive the model and its contexts.
+/// This must outlive the model and its contexts.
 class TensorMemory {
  public:
   /// Reads the weights that the slice has and that are `needed`, and marks the others `kAbsent`.

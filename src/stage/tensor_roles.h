@@ -18,7 +18,7 @@ enum TensorMark : int {
   kGiven = 1 << 25,
   /// Baton reads its value.
   kTaken = 1 << 26,
-  /// Its graph has been prepared.
+  /// The node's graph has been prepared.
   kPrepared = 1 << 27,
 };
 

@@ -46,7 +46,7 @@ class Observers {
  private:
   struct Reader {
     std::function<void(const Record&)> read;
-    /// Its losses are counted.
+    /// Receipts that this observer misses are counted.
     bool takes_receipts = false;
     BackgroundQueue queue;
   };

@@ -27,7 +27,7 @@ struct StepRecord {
 
 /// All that is known of a request that has ended. It holds no text but ids and an error's message.
 struct Record {
-  /// Its `prompt_tokens` are there only if somebody wants receipts.
+  /// The receipt's `prompt_tokens` are there only if somebody wants receipts.
   Receipt receipt;
   std::optional<Error> error;
   int prompt_length = 0;

@@ -41,7 +41,7 @@ class StageRunner {
   /// the far end fell silent.
   bool send_to(Link& link, std::int64_t first);
 
-  // These two are for one thread at a time.
+  // Only one thread at a time may call the next two methods.
   /// Runs `send_to` in the background, in place of any earlier link. A null link only ends that.
   void forward(OpenedLink next);
   /// Waits for the step that is being computed, and drops the others.

@@ -109,9 +109,10 @@ std::vector<MediaCase> media_cases() {
       {"glm5-next", 0, true}, {"minimax-m3", 0, true}, {"deepseek4", 0, true}};
   std::erase_if(cases, [](const MediaCase& one) { return if_known({one.model}).empty(); });
   // Builds before Kimi K3's route an image's rows in DeepSeek V4 by token ids, which they lack.
-  if (if_known({"kimi-k3"}).empty())
+  if (if_known({"kimi-k3"}).empty()) {
     std::erase_if(cases,
                   [](const MediaCase& one) { return one.model == std::string("deepseek4"); });
+  }
   return cases;
 }
 

@@ -43,7 +43,7 @@ class ChatWriter final : public CompletionWriter {
  private:
   struct Draft {
     ChatMessage message;
-    /// Those that have not been sent.
+    /// The logprobs that have not been sent.
     std::vector<TokenLogprobs> logprobs;
   };
 

@@ -12,7 +12,7 @@ struct ClientTool {
   std::string name;
   /// Empty outside a namespace.
   std::string space;
-  /// It takes free text, which the model writes as the argument `input`.
+  /// The tool takes free text, which the model writes as the argument `input`.
   bool is_custom = false;
 };
 

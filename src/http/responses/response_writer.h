@@ -47,7 +47,7 @@ class ResponseWriter final : public ReplyWriter {
   Item kind_ = Item::kNone;
   Json item_;
   std::string text_;
-  /// Those of the open message, and how many of them have been sent.
+  /// The open message's logprobs, and how many of them have been sent.
   std::vector<TokenLogprobs> logprobs_;
   std::size_t logprobs_sent_ = 0;
 };

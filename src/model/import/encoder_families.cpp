@@ -117,7 +117,7 @@ constexpr auto kT5Rules = std::to_array<TensorRule>({
 });
 
 constexpr auto kBertRules = std::to_array<TensorRule>({
-    // Its `position_ids`.
+    // The embeddings' `position_ids`.
     {"embeddings", ""},
     {"embeddings.word_embeddings", "token_embd"},
     {"embeddings.position_embeddings", "position_embd"},
@@ -135,7 +135,8 @@ constexpr auto kBertRules = std::to_array<TensorRule>({
     {"classifier", "cls.output"},
 });
 
-/// Their inputs are rounded to 8 bits for quantized weights, which changes answers and rankings.
+/// Encoders' inputs are rounded to 8 bits for quantized weights, which changes answers and
+/// rankings.
 constexpr auto kEncoderFamilies = std::to_array<Family>({
     {"t5", {kT5Rules}, describe_t5, GGML_TYPE_F16},
     {"bert", {kBertRules}, describe_bert, GGML_TYPE_F16},

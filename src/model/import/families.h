@@ -22,7 +22,7 @@ enum class Change {
   kRotaryPairs,
   /// Gemma's norms are stored less one.
   kAddOne,
-  /// It is multiplied by `Description::output_scale`.
+  /// The tensor is multiplied by `Description::output_scale`.
   kOutputScale,
   /// Granite stacks a layer's gate on its up projection. `TensorRule::second_target` takes the
   /// second half of the rows.
@@ -44,7 +44,7 @@ struct Description {
   bool tied_embeddings = false;
   /// False for a model that has no output layer.
   bool generates = true;
-  /// It scores pairs of texts. Otherwise the `cls` tensors are left out.
+  /// The model scores pairs of texts. Otherwise the `cls` tensors are left out.
   bool classifies = false;
   float output_scale = 1;
   /// Vectors that libllama wants as tensors, and transformers computes.

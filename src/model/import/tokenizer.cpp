@@ -219,7 +219,7 @@ class TokenizerImport {
     gguf_set_arr_data(header_.get(), "tokenizer.ggml.scores", GGUF_TYPE_FLOAT32, scores.data(),
                       scores.size());
     for (const SortedJson* step : steps_of(member(tokenizer_, "normalizer"), "normalizers")) {
-      // These two only trim spaces and join runs of them.
+      // Replace and Strip only trim spaces and join runs of them.
       if (member(*step, "type") == "Replace" || member(*step, "type") == "Strip") continue;
       const auto table = decode_base64(member_or<std::string>(*step, "precompiled_charsmap", "?"));
       if (!table) unsupported("a normalizer");

@@ -24,9 +24,9 @@ class Dataflow {
     std::vector<std::size_t> sources;
     /// The layers whose weights or caches it uses, itself or through nodes that are not live.
     LayerRange layers;
-    /// It is computed, and is not a view.
+    /// The node is computed, and is not a view.
     bool is_work = false;
-    /// It depends on the batch's tokens or embeddings.
+    /// The node depends on the batch's tokens or embeddings.
     bool is_live = false;
     /// Only the head can look its rows up, so it crosses every cut before its last use.
     bool is_lookup = false;
