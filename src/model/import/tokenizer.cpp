@@ -289,13 +289,14 @@ class TokenizerImport {
                           static_cast<std::int64_t>(id));
     };
     const SortedJson generation = read_if_present(folder_ / "generation_config.json");
-    const std::vector<std::size_t> ends = special_ids("eos", {&generation, &config});
+    const SortedJson& text = member(config, "text_config");
+    const std::vector<std::size_t> ends = special_ids("eos", {&generation, &config, &text});
     // Without these, libllama would take an ordinary token for the start and the end.
     if (ends.empty()) fail(ErrorKind::kBadModel, "config.json names no eos_token_id");
     constexpr std::array<std::string_view, 3> kEndKinds = {"eos", "eot", "eom"};
     for (std::size_t i = 0; i < std::min(ends.size(), kEndKinds.size()); ++i)
       write(kEndKinds[i], ends[i]);
-    const std::vector<std::size_t> starts = special_ids("bos", {&config});
+    const std::vector<std::size_t> starts = special_ids("bos", {&config, &text});
     write("bos", starts.empty() ? ends[0] : starts[0]);
     if (const auto unknown = id_of(member(settings_, "unk_token"))) write("unknown", *unknown);
 
