@@ -49,6 +49,7 @@ find_package(opentelemetry-cpp CONFIG REQUIRED COMPONENTS sdk exporters_otlp_grp
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_library(XXHASH xxhash REQUIRED)
 find_library(UTF8PROC utf8proc REQUIRED)
+cmake_path(GET XXHASH PARENT_PATH other_libraries)
 include(cmake/llama.cmake)
 
 # Parsing headers is most of what the compiler and clang-tidy do, so they get a target's sources in

@@ -1,4 +1,5 @@
 # Finds llama.cpp, and works out what src/llama/ must know about it. Defines the target baton::llama.
+# `other_libraries` is the folder of the other shared libraries.
 
 set(BATON_LLAMA_PREFIX "" CACHE PATH "An installed llama.cpp to use in place of the one that is found")
 set(BATON_LLAMA_RUNTIME "" CACHE PATH "A folder with a newer C library and loader that it needs")
@@ -80,7 +81,6 @@ if(BATON_LLAMA_PREFIX)
   link_files(${chosen}/lib ${ggml_lib_dir}/libggml* ${LLAMA_LIB_DIR}/libllama.* ${LLAMA_LIB_DIR}/libmtmd.*)
   include_directories(BEFORE SYSTEM ${chosen}/include)
   set_target_properties(llama ggml::ggml PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "")
-  cmake_path(GET XXHASH PARENT_PATH other_libraries)
   set(CMAKE_SKIP_RPATH ON)
   add_link_options(LINKER:-rpath,${chosen}/lib,-rpath,${other_libraries})
 endif()

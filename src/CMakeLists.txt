@@ -39,14 +39,9 @@ baton_library(grammar GROUPS 2 USES llama)
 baton_library(model GROUPS 2 USES llama PRIVATE ${UTF8PROC})
 
 # In no groups, since Highway compiles a kernel's file once for each target, by including it again.
-baton_library(kernels USES base PUBLIC ggml::ggml hwy::hwy)
+baton_library(kernels USES llama PUBLIC hwy::hwy)
 target_compile_options(baton_kernels PRIVATE $<$<AND:$<CONFIG:Development>,$<NOT:$<BOOL:${BATON_SANITIZE}>>>:-O2>)
-# The kernels keep vectors in arrays, which rules out SVE and RVV. The other targets that are left
-# out add nothing that the kernels use.
-target_compile_definitions(baton_kernels PUBLIC
-  "HWY_DISABLED_TARGETS=(HWY_ALL_SVE|HWY_RVV|HWY_SSSE3|HWY_SSE4|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
-# Only the multiply-adds that the source asks for, so that every tile shape rounds alike.
-target_compile_options(baton_kernels PRIVATE -ffp-contract=off)
+include(${PROJECT_SOURCE_DIR}/cmake/kernels.cmake)
 if(BATON_SANITIZE)
   # These tiles, unrolled and with a check at each access, take over ten minutes to optimize.
   set_source_files_properties(kernels/panel_product.cpp PROPERTIES COMPILE_DEFINITIONS BATON_UNROLL=)

@@ -20,12 +20,12 @@ foreach(name deepseek4 qwen4exp glm5-next glm-dsa)
   list(APPEND todays ${name}+mtp)
 endforeach()
 # A tensor's values follow from its name, so a shallower model is the start of the deeper one.
-foreach(name llama gemma3 qwen35)
+foreach(name llama gemma3 qwen35 deepseek2)
   set(made_as_${name}+draft ${name} --layers 8)
 endforeach()
 foreach(name llama llama+tied llama+experts qwen2 qwen3 gpt2 gemma3 gemma3+27b gpt-oss mamba2 qwen35
     t5 qwen35+mtp qwen35moe+mtp llama+draft gemma3+draft qwen35+draft llama+quick
-    qwen2vl qwen3vl ${todays})
+    qwen2vl qwen3vl deepseek2 deepseek2+draft ${todays})
   if(NOT made_as_${name})
     set(made_as_${name} ${name})
   endif()

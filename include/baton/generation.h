@@ -29,7 +29,7 @@ struct SamplingOptions {
   int repeat_last_n = 64;
   /// Added to these tokens' logits. Negative infinity bans a token.
   std::map<Token, float> logit_bias;
-  /// The same seed gives the same tokens on any split, near-ties aside. Absent: a random one.
+  /// On the CPU kernels, the same seed gives the same tokens on any split. Absent: a random one.
   std::optional<std::uint64_t> seed;
 };
 

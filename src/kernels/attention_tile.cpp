@@ -1,5 +1,9 @@
 // Flash attention for one tile. The cells that it sees are taken a chunk at a time: their keys
 // become floats, are scored, and go through a running softmax that weights their values.
+//
+// A query's result depends only on the cells that it sees, and on their order. Each sum takes one
+// cell after the other, a hidden cell adds exactly 0, and the softmax's reference score moves at
+// the very cell that makes it. So neither the other queries nor the ends of chunks change a bit.
 
 #include "kernels/attention_tile.h"
 
@@ -20,7 +24,6 @@
 #include <hwy/foreach_target.h>
 
 #include <hwy/cache_control.h>
-#include <hwy/contrib/math/math-inl.h>
 
 #include "kernels/small_product-inl.h"
 
@@ -35,11 +38,11 @@ constexpr float kHidden = -std::numeric_limits<float>::infinity();
 constexpr std::uint16_t kHiddenHalf = 0xFC00;
 /// Below every real score, but finite, so that subtracting it from `kHidden` is not NaN.
 constexpr float kNoScore = -1e30F;
+/// Weights are relative to a reference, which becomes the first score that is this far above it.
+constexpr float kHeadroom = 16;
 
-/// e to the power x, for x <= 0. Results that would be subnormal, and slow, are 0.
-HWY_INLINE FloatVec exp_or_zero(FloatVec x) {
-  const FloatVec floor = hn::Set(Floats(), -60.0F);
-  return hn::IfThenZeroElse(x < floor, hn::Exp(Floats(), hn::Max(x, floor)));
+bool has_bit(const std::uint64_t* words, std::uint32_t bit) {
+  return (words[bit / 64] >> (bit % 64) & 1) != 0;
 }
 
 class TileRun {
@@ -57,37 +60,37 @@ class TileRun {
     const std::size_t query_floats = padded_queries_ * key_size_;
     const std::size_t output_floats = padded_queries_ * value_size_;
     const std::size_t score_floats = padded_queries_ * kChunkCells;
-    memory.assign(query_floats + output_floats + score_floats +
+    memory.assign(query_floats + output_floats + (2 * score_floats) +
                       (kChunkCells * ((2 * key_size_) + value_size_)),
                   0.0F);
     query_ = memory.data();
     output_ = query_ + query_floats;
     scores_ = output_ + output_floats;
-    keys_ = scores_ + score_floats;
+    weights_ = scores_ + score_floats;
+    keys_ = weights_ + score_floats;
     turned_keys_ = keys_ + (kChunkCells * key_size_);
     values_ = turned_keys_ + (kChunkCells * key_size_);
-    highest_.fill(kNoScore);
+    std::fill_n(reference_.begin(), queries_, kNoScore);
   }
 
   void run() {
     load_queries();
-    thread_local std::vector<std::uint32_t> cells;
-    cells.clear();
-    for (std::size_t word = 0; word < tile_.seen.size(); ++word) {
-      for (std::uint64_t bits = tile_.seen[word]; bits != 0; bits &= bits - 1) {
-        cells.push_back(static_cast<std::uint32_t>((64 * word) + std::countr_zero(bits)));
-      }
-    }
-    for (std::span<const std::uint32_t> rest = cells; !rest.empty();) {
+    for (std::span<const std::uint32_t> rest = seen_cells(); !rest.empty();) {
       const auto chunk = rest.first(std::min(rest.size(), kChunkCells));
       load_cells(*node_.src[1], rest, keys_, key_size_);
       wide_ ? score_wide(chunk.size()) : score_narrow(chunk.size());
       if (parameters_.soft_cap != 0) cap_scores();
       add_mask(chunk);
-      wide_ ? weigh_wide(chunk.size()) : weigh_narrow(chunk.size());
       load_cells(*node_.src[2], rest, values_, value_size_);
-      add_product({scores_, query_stride(), cell_stride()}, values_, output_,
-                  {round_up(queries_, kProductRows), chunk.size(), value_size_});
+      for (std::size_t begin = 0; begin < chunk.size();) {
+        const std::size_t end =
+            wide_ ? weigh_wide(begin, chunk.size()) : weigh_narrow(begin, chunk.size());
+        add_product({weights_ + (begin * cell_stride()), query_stride(), cell_stride()},
+                    values_ + (begin * value_size_), output_,
+                    {round_up(queries_, kProductRows), end - begin, value_size_});
+        if (end < chunk.size()) follow_scores(end);
+        begin = end;
+      }
       rest = rest.subspan(chunk.size());
     }
     store_outputs();
@@ -104,13 +107,34 @@ class TileRun {
   std::size_t query_stride() const { return wide_ ? 1 : kChunkCells; }
   std::size_t cell_stride() const { return wide_ ? padded_queries_ : 1; }
 
+  /// Also finds the cells whose mask is 0 for all of the tokens.
+  std::span<const std::uint32_t> seen_cells() {
+    const std::size_t words = divide_up<std::size_t>(node_.src[1]->ne[1], 64);
+    thread_local std::vector<std::uint64_t> bits;
+    thread_local std::vector<std::uint32_t> cells;
+    bits.assign(tile_.seen, tile_.seen + words);
+    bits.insert(bits.end(), tile_.clear, tile_.clear + words);
+    std::uint64_t* const seen = bits.data();
+    for (std::size_t token = 1; token < tile_.tokens; ++token) {
+      for (std::size_t i = 0; i < words; ++i) {
+        seen[i] |= tile_.seen[(token * words) + i];
+        seen[words + i] &= tile_.clear[(token * words) + i];
+      }
+    }
+    clear_ = seen + words;
+    cells.resize(tile_.cells->size());
+    return {cells.begin(),
+            std::ranges::copy_if(*tile_.cells, cells.begin(), [&](std::uint32_t cell) {
+              return has_bit(seen, cell);
+            }).out};
+  }
+
   void load_queries() {
     const ggml_tensor& q = *node_.src[0];
     const float scale = parameters_.scale / (parameters_.soft_cap != 0 ? parameters_.soft_cap : 1);
     for (std::size_t query = 0; query < queries_; ++query) {
       const auto* const from =
-          reinterpret_cast<const float*>(static_cast<const char*>(q.data) +
-                                         (token_of(query) * q.nb[1]) + (head_of(query) * q.nb[2]));
+          row_at<const float>(q, token_of(query), head_of(query), tile_.stream);
       float* const to = query_ + (wide_ ? query : query * key_size_);
       const std::size_t stride = wide_ ? padded_queries_ : 1;
       for (std::int64_t i = 0; i < q.ne[0]; ++i) to[i * stride] = from[i] * scale;
@@ -122,7 +146,7 @@ class TileRun {
   void load_cells(const ggml_tensor& cache, std::span<const std::uint32_t> cells, float* out,
                   std::size_t stride) const {
     const std::size_t head = tile_.first_head / (node_.src[0]->ne[2] / cache.ne[2]);
-    const auto* const base = static_cast<const std::uint8_t*>(cache.data) + (head * cache.nb[2]);
+    const auto* const base = row_at<const std::uint8_t>(cache, 0, head, tile_.stream);
     const std::size_t bytes = ggml_row_size(cache.type, cache.ne[0]);
     const std::size_t cell_bytes = cache.nb[1];
     const auto length = static_cast<std::size_t>(cache.ne[0]);
@@ -171,13 +195,12 @@ class TileRun {
   }
 
   void add_mask(std::span<const std::uint32_t> cells) {
-    const ggml_tensor* const mask = node_.src[3];
     for (std::size_t i = 0; i < cells.size(); ++i) {
-      if ((tile_.clear[cells[i] / 64] >> (cells[i] % 64) & 1) != 0) continue;
+      if (has_bit(clear_, cells[i])) continue;
       float* score = scores_ + (i * cell_stride());
       for (std::size_t token = tile_.first_token; token < tile_.first_token + tile_.tokens;
            ++token) {
-        const std::uint16_t* const half = row_of<const std::uint16_t>(*mask, token) + cells[i];
+        const std::uint16_t* const half = mask_row(node_, tile_.stream, token) + cells[i];
         const bool hidden = *half == kHiddenHalf;
         const float value =
             hidden || *half == 0 ? 0 : hn::GetLane(load_floats<hwy::float16_t>(half, 1));
@@ -196,66 +219,69 @@ class TileRun {
     }
   }
 
-  // The two `weigh` functions turn scores into weights relative to the highest score so far, and
-  // shrink what earlier chunks added if that has risen.
+  // The two `weigh` functions turn the scores of a chunk's cells into weights, from `begin` up to
+  // the first cell that would move a reference. They return that cell's number, or `cells`.
 
-  void weigh_wide(std::size_t cells) {
+  std::size_t weigh_wide(std::size_t begin, std::size_t cells) {
     const std::size_t stride = padded_queries_;
     for (std::size_t query = 0; query < stride; query += kLanes) {
-      float* const scores = scores_ + query;
-      const FloatVec before = hn::LoadU(Floats(), &highest_[query]);
-      FloatVec highest = before;
-      for (std::size_t i = 0; i < cells; ++i) {
-        highest = hn::Max(highest, hn::Load(Floats(), scores + (i * stride)));
+      const FloatVec limit = hn::LoadU(Floats(), &reference_[query]) + hn::Set(Floats(), kHeadroom);
+      for (std::size_t i = begin; i < cells; ++i) {
+        if (!hn::AllFalse(Floats(), hn::Load(Floats(), scores_ + (i * stride) + query) > limit))
+          cells = i;
       }
-      const FloatVec shrink = exp_or_zero(before - highest);
-      FloatVec total = hn::LoadU(Floats(), &total_[query]) * shrink;
-      for (std::size_t first = 0; first < kLanes; ++first) {
-        FloatVec part = hn::Zero(Floats());
-        for (std::size_t i = first; i < cells; i += kLanes) {
-          const FloatVec weights = exp_or_zero(hn::Load(Floats(), scores + (i * stride)) - highest);
-          hn::Store(weights, Floats(), scores + (i * stride));
-          part += weights;
-        }
-        total += part;
-      }
-      hn::StoreU(highest, Floats(), &highest_[query]);
-      hn::StoreU(total, Floats(), &total_[query]);
-      std::array<float, kLanes> factors{};
-      hn::StoreU(shrink, Floats(), factors.data());
-      for (std::size_t lane = 0; lane < kLanes; ++lane) scale_output(query + lane, factors[lane]);
     }
-  }
-
-  void weigh_narrow(std::size_t cells) {
-    for (std::size_t query = 0; query < queries_; ++query) {
-      float* const scores = scores_ + (query * kChunkCells);
-      std::fill(scores + cells, scores + round_up(cells, kLanes), kHidden);
-      FloatVec highest = hn::Set(Floats(), highest_[query]);
-      for (std::size_t i = 0; i < cells; i += kLanes) {
-        highest = hn::Max(highest, hn::Load(Floats(), scores + i));
-      }
-      highest = hn::MaxOfLanes(Floats(), highest);
-      raise_highest(query, hn::GetLane(highest));
-      FloatVec total = hn::Zero(Floats());
-      for (std::size_t i = 0; i < cells; i += kLanes) {
-        const FloatVec weights = exp_or_zero(hn::Load(Floats(), scores + i) - highest);
-        hn::Store(weights, Floats(), scores + i);
+    for (std::size_t query = 0; query < stride; query += kLanes) {
+      const FloatVec reference = hn::LoadU(Floats(), &reference_[query]);
+      FloatVec total = hn::LoadU(Floats(), &total_[query]);
+      for (std::size_t at = (begin * stride) + query; at < cells * stride; at += stride) {
+        const FloatVec weights = exp_or_zero(hn::Load(Floats(), scores_ + at) - reference);
+        hn::Store(weights, Floats(), weights_ + at);
         total += weights;
       }
-      std::array<float, kLanes> parts{};
-      hn::StoreU(total, Floats(), parts.data());
-      for (const float part : parts) total_[query] += part;
+      hn::StoreU(total, Floats(), &total_[query]);
     }
+    return cells;
   }
 
-  void raise_highest(std::size_t query, float score) {
-    if (score <= highest_[query]) return;
-    const float shrink = hn::GetLane(exp_or_zero(hn::Set(Floats(), highest_[query] - score)));
-    highest_[query] = score;
+  std::size_t weigh_narrow(std::size_t begin, std::size_t cells) {
+    for (std::size_t query = 0; query < queries_; ++query) {
+      const FloatVec reference = hn::Set(Floats(), reference_[query]);
+      for (std::size_t i = begin / kLanes * kLanes; i < cells; i += kLanes) {
+        const FloatVec scores = hn::Load(Floats(), scores_ + (query * kChunkCells) + i);
+        const auto over =
+            hn::FindFirstTrue(Floats(), scores > reference + hn::Set(Floats(), kHeadroom));
+        if (over >= 0) cells = std::min(cells, i + over);
+        hn::Store(exp_or_zero(hn::Min(scores - reference, hn::Set(Floats(), 2 * kHeadroom))),
+                  Floats(), weights_ + (query * kChunkCells) + i);
+      }
+    }
+    for (std::size_t query = 0; query < padded_queries_; query += kProductRows) {
+      std::array<float, kProductRows> totals{};
+      std::copy_n(&total_[query], kProductRows, totals.begin());
+      for (std::size_t i = begin; i < cells; ++i) {
+        BATON_UNROLL for (std::size_t r = 0; r < kProductRows; ++r) totals[r] +=
+            weights_[((query + r) * kChunkCells) + i];
+      }
+      std::ranges::copy(totals, &total_[query]);
+    }
+    return cells;
+  }
+
+  void follow_scores(std::size_t cell) {
+    for (std::size_t query = 0; query < queries_; ++query)
+      follow_score(query, scores_[(query * query_stride()) + (cell * cell_stride())]);
+  }
+
+  /// Moves the reference if the score calls for it, and shrinks what has been added so far.
+  void follow_score(std::size_t query, float score) {
+    if (!(score > reference_[query] + kHeadroom)) return;
+    const float shrink = exp_of(std::exchange(reference_[query], score) - score);
     total_[query] *= shrink;
     scale_output(query, shrink);
   }
+
+  static float exp_of(float x) { return hn::GetLane(exp_or_zero(hn::Set(Floats(), x))); }
 
   void store_outputs() {
     const ggml_tensor* const sinks = node_.src[4];
@@ -263,12 +289,11 @@ class TileRun {
       if (sinks != nullptr) {
         // A sink is a score with no value: it only takes weight from the others.
         const float sink = static_cast<const float*>(sinks->data)[head_of(query)];
-        raise_highest(query, sink);
-        total_[query] += std::exp(sink - highest_[query]);
+        follow_score(query, sink);
+        total_[query] += exp_of(sink - reference_[query]);
       }
       scale_output(query, total_[query] == 0 ? 0 : 1 / total_[query]);
-      std::memcpy(static_cast<char*>(node_.data) + (token_of(query) * node_.nb[2]) +
-                      (head_of(query) * node_.nb[1]),
+      std::memcpy(row_at<float>(node_, head_of(query), token_of(query), tile_.stream),
                   output_ + (query * value_size_), node_.nb[1]);
     }
   }
@@ -281,13 +306,15 @@ class TileRun {
   std::size_t padded_queries_;
   std::size_t key_size_;
   std::size_t value_size_;
+  const std::uint64_t* clear_ = nullptr;
   float* query_ = nullptr;
   float* output_ = nullptr;
   float* scores_ = nullptr;
+  float* weights_ = nullptr;
   float* keys_ = nullptr;
   float* turned_keys_ = nullptr;
   float* values_ = nullptr;
-  std::array<float, kMaxQueries> highest_{};
+  std::array<float, kMaxQueries> reference_{};
   std::array<float, kMaxQueries> total_{};
 };
 

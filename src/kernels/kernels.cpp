@@ -6,16 +6,23 @@
 
 #include <array>
 #include <cstring>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "base/fail.h"
 #include "base/memory.h"
+#include "kernels/arm.h"
 #include "kernels/attention.h"
+#include "kernels/copies.h"
 #include "kernels/matmul.h"
 #include "kernels/panels.h"
+#include "kernels/recurrent.h"
+#include "kernels/row_ops.h"
+#include "kernels/state_in_cache.h"
 #include "kernels/tensors.h"
+#include "llama/internals.h"
 
 namespace baton::kernels {
 namespace {
@@ -24,10 +31,7 @@ namespace {
 struct Adoption {
   /// What ggml keeps there for a custom op: the function, its task count and its user data.
   std::array<char, 24> custom;
-  ggml_op op;
-  bool packed;
-  /// The start of the node's own parameters.
-  std::array<char, 32> own;
+  const Kernel* kernel;
 };
 static_assert(sizeof(Adoption) <= GGML_MAX_OP_PARAMS);
 
@@ -46,12 +50,6 @@ bool can_read_panels(const ggml_tensor& node) {
   if (is_product(node)) return Matmul::supports(node);
   return node.op == GGML_OP_GET_ROWS && node.type == GGML_TYPE_F32 && ggml_is_matrix(node.src[0]) &&
          ggml_is_vector(node.src[1]) && ggml_is_contiguous(node.src[1]);
-}
-
-/// No GPU can reach this memory, so a node that reads it runs on the CPU.
-bool in_plain_memory(const ggml_tensor& tensor) {
-  return tensor.buffer != nullptr &&
-         ggml_backend_buffer_get_type(tensor.buffer) == ggml_backend_cpu_buffer_type();
 }
 
 bool is_weight(const ggml_tensor& tensor) {
@@ -74,8 +72,11 @@ void get_packed_rows(const ggml_tensor& node, const Member& member) {
 }  // namespace
 
 std::string target_name() {
+  if (arm_products() != ArmProducts::kPlain)
+    return arm_products() == ArmProducts::kDot ? "NEON dot-product" : "NEON i8mm";
   const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
   const std::int64_t best = usable & -usable;
+  if (best == HWY_NEON_WITHOUT_AES) return "NEON";
   if (best == HWY_AVX3_DL) return "AVX-512 VNNI";
   return best == HWY_AVX3 ? "AVX-512" : hwy::TargetName(best);
 }
@@ -101,10 +102,6 @@ std::set<std::string> packable_weights(ggml_cgraph& graph) {
   return multiplied;
 }
 
-ggml_op original_op(const ggml_tensor& node) {
-  return node.op == GGML_OP_CUSTOM ? adoption_of(node).op : node.op;
-}
-
 class Kernels::Impl {
  public:
   explicit Impl(std::set<std::string> packable) : packable_(std::move(packable)) {
@@ -112,27 +109,19 @@ class Kernels::Impl {
     const ggml_context_ptr scratch(
         ggml_init({.mem_size = ggml_tensor_overhead(), .mem_buffer = nullptr, .no_alloc = true}));
     custom_ = adoption_of(*ggml_custom_4d(scratch.get(), GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0,
-                                          &Impl::compute, GGML_N_TASKS_MAX, this))
+                                          &Impl::compute, GGML_N_TASKS_MAX, &team_))
                   .custom;
   }
 
   void adopt(ggml_tensor& node) {
-    if (node.op == GGML_OP_CUSTOM || node.src[0] == nullptr) return;
-    ggml_tensor& first = *node.src[0];
-    if (is_weight(first) && can_read_panels(node)) {
-      use_huge_pages(first);
-      const bool packed = pack_if_allowed(first);
-      if (is_product(node) && packed) matmul_.reserve(node);
-      if (is_product(node) || packed) rewrite(node, packed);
-      return;
+    if (ggml_cgraph* const graph = graph_of(node);
+        graph != nullptr && &node == nodes_of(*graph).front()) {
+      attention_.start_graph();
+      for (auto& [part, kernel] : state_in_cache_kernels(nodes_of(*graph)))
+        rewrite(*part, std::move(kernel));
     }
-    if (node.op == GGML_OP_FLASH_ATTN_EXT && in_plain_memory(*node.src[1]) &&
-        Attention::supports(node)) {
-      use_huge_pages(*node.src[1]);
-      attention_.reserve(node);
-      rewrite(node, false);
-      return;
-    }
+    if (node.op == GGML_OP_CUSTOM || node.src[0] == nullptr || !is_computed(node)) return;
+    if (Kernel kernel = kernel_for(node)) return rewrite(node, std::move(kernel));
     for (const ggml_tensor* source : node.src) {
       if (source != nullptr && ggml_is_quantized(source->type) && packed_.contains(source)) {
         fail(ErrorKind::kInternal, "{} needs {} in its original layout; run with --kernels off",
@@ -141,20 +130,52 @@ class Kernels::Impl {
     }
   }
 
+  CellOrder& cell_order() { return attention_.cell_order(); }
+
  private:
-  static void compute(ggml_tensor* node, int thread, int threads, void* user) {
-    Impl& self = *static_cast<Impl*>(user);
-    const Member member{self.team_, thread, threads};
-    const Adoption adoption = adoption_of(*node);
-    if (adoption.op == GGML_OP_GET_ROWS) {
-      get_packed_rows(*node, member);
-    } else if (adoption.op == GGML_OP_FLASH_ATTN_EXT) {
-      AttentionParameters parameters{};
-      std::memcpy(&parameters, adoption.own.data(), sizeof parameters);
-      self.attention_.compute(*node, parameters, member);
-    } else {
-      self.matmul_.compute(*node, adoption.packed, member);
+  static void compute(ggml_tensor* node, int thread, int threads, void* team) {
+    (*adoption_of(*node).kernel)(*node, {*static_cast<Team*>(team), thread, threads});
+  }
+
+  /// Empty if the node stays with ggml.
+  Kernel kernel_for(ggml_tensor& node) {
+    ggml_tensor& first = *node.src[0];
+    if (is_weight(first) && can_read_panels(node)) {
+      use_huge_pages(first);
+      const bool packed = pack_if_allowed(first);
+      if (is_product(node)) return product_kernel(node, packed);
+      return packed ? get_packed_rows : Kernel();
     }
+    if (is_view(node) || !runs_on_cpu(node)) return {};
+    if (is_product(node)) return Matmul::supports(node) ? product_kernel(node, false) : Kernel();
+    if (node.op == GGML_OP_FLASH_ATTN_EXT) return attention_kernel(node);
+    if (Kernel copy = copy_kernel(node)) {
+      if (node.op != GGML_OP_SET_ROWS) return copy;
+      return [this, copy = std::move(copy)](const ggml_tensor& write, const Member& member) {
+        if (member.leads()) cell_order().record(write);
+        copy(write, member);
+      };
+    }
+    if (Kernel recurrent = recurrent_kernel(node)) return recurrent;
+    return row_kernel(node);
+  }
+
+  Kernel product_kernel(const ggml_tensor& node, bool packed) {
+    if (packed) matmul_.reserve(node);
+    return [this, packed](const ggml_tensor& product, const Member& member) {
+      matmul_.compute(product, packed, member);
+    };
+  }
+
+  Kernel attention_kernel(const ggml_tensor& node) {
+    if (!Attention::supports(node)) return {};
+    if (in_plain_memory(*node.src[1])) use_huge_pages(*node.src[1]);
+    attention_.reserve(node);
+    const AttentionParameters parameters{parameter<float>(node, 0), parameter<float>(node, 1),
+                                         parameter<float>(node, 2)};
+    return [this, parameters](const ggml_tensor& attention, const Member& member) {
+      attention_.compute(attention, parameters, member);
+    };
   }
 
   bool pack_if_allowed(ggml_tensor& weights) {
@@ -171,9 +192,8 @@ class Kernels::Impl {
                       ggml_backend_buffer_get_size(tensor.buffer));
   }
 
-  void rewrite(ggml_tensor& node, bool packed) const {
-    Adoption adoption{custom_, node.op, packed, {}};
-    std::memcpy(adoption.own.data(), node.op_params, adoption.own.size());
+  void rewrite(ggml_tensor& node, Kernel kernel) {
+    const Adoption adoption{custom_, &(kernels_[&node] = std::move(kernel))};
     std::memcpy(node.op_params, &adoption, sizeof adoption);
     node.op = GGML_OP_CUSTOM;
   }
@@ -183,6 +203,8 @@ class Kernels::Impl {
   std::unordered_set<const ggml_tensor*> packed_;
   std::unordered_set<ggml_backend_buffer_t> advised_;
   std::array<char, 24> custom_{};
+  /// libllama builds each graph in the same memory, so these replace one another.
+  std::unordered_map<const ggml_tensor*, Kernel> kernels_;
   Matmul matmul_;
   Attention attention_;
 };
@@ -193,5 +215,7 @@ Kernels::Kernels(std::set<std::string> packable)
 Kernels::~Kernels() = default;
 
 void Kernels::adopt(ggml_tensor& node) { impl_->adopt(node); }
+
+void Kernels::note_copy(int from, int to) { impl_->cell_order().copy_stream(from, to); }
 
 }  // namespace baton::kernels

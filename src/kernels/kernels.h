@@ -14,9 +14,6 @@ std::string target_name();
 /// The weights that `graph` uses only in ways that the kernels can serve from panels.
 std::set<std::string> packable_weights(ggml_cgraph& graph);
 
-/// What a node computes, whether or not it has been adopted.
-ggml_op original_op(const ggml_tensor& node);
-
 /// Takes the hot operations of one context's graphs over from ggml's CPU back end. An adopted
 /// node becomes a custom op, so it runs in ggml's thread pool and survives the graph's reuse.
 class Kernels {
@@ -26,9 +23,13 @@ class Kernels {
   explicit Kernels(std::set<std::string> packable);
   ~Kernels();
 
-  /// Adopts an allocated node if it runs on the CPU and there is a kernel for it. Call it for
-  /// every node before the node is computed. Throws if a packed weight would reach ggml.
+  /// Adopts an allocated node if it runs on the CPU and there is a kernel for it. Each time
+  /// that a graph is run, call it for every node in turn, before the node is computed. Throws if a
+  /// packed weight would reach ggml.
   void adopt(ggml_tensor& node);
+
+  /// Call it when libllama copies one sequence to another, between graphs.
+  void note_copy(int from, int to);
 
  private:
   class Impl;

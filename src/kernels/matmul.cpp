@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/types.h"
+#include "kernels/code_books.h"
 #include "kernels/panels.h"
 #include "kernels/tensors.h"
 
@@ -12,6 +13,8 @@ namespace {
 
 /// The inputs of one task should stay in a core's own cache while the weights stream past.
 constexpr std::size_t kInputBytesPerTask = std::size_t{384} * 1024;
+/// But each task looks its weights up in their code book again, which takes this many to repay.
+constexpr std::size_t kColumnsPerLookUp = 256;
 /// Multiples of every target's register tiles.
 constexpr std::size_t kTaskRows = 2 * kPanelRows;
 constexpr std::size_t kTaskColumns = 12;
@@ -25,6 +28,8 @@ std::size_t blocks_per_input(const ggml_tensor& node) {
 bool Matmul::supports(const ggml_tensor& node) {
   const ggml_tensor& weights = *node.src[0];
   const ggml_tensor& inputs = *node.src[1];
+  // ggml's own product is faster than dequantizing each row.
+  if (ggml_is_quantized(weights.type) && !has_panel_layout(weights.type)) return false;
   return has_float_rows(weights) && inputs.type == GGML_TYPE_F32 && has_float_rows(inputs) &&
          node.type == GGML_TYPE_F32 && ggml_is_contiguous(&node);
 }
@@ -75,7 +80,9 @@ void Matmul::plan_tasks(const ggml_tensor& weights, bool packed, int threads) {
   const std::size_t in_panels = packed ? rows_in_panels(height) : 0;
   const std::size_t input_bytes =
       packed ? length / InputBlock::kValues * sizeof(InputBlock) : length * sizeof(float);
-  const std::size_t widest = round_up((kInputBytesPerTask / input_bytes) + 1, kTaskColumns);
+  const std::size_t fewest = code_book(weights.type) != nullptr ? kColumnsPerLookUp : 1;
+  const std::size_t widest =
+      round_up(std::max((kInputBytesPerTask / input_bytes) + 1, fewest), kTaskColumns);
 
   std::size_t work_left = 0;
   for (std::size_t matrix = 0; matrix < matrices; ++matrix) {

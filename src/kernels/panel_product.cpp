@@ -1,251 +1,217 @@
-// The integer core: products of weights in panels with inputs rounded to 8 bits.
+// Products of weights in panels with inputs rounded to 8 bits, divided into tiles.
+
+#include <hwy/aligned_allocator.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 
 #include "base/types.h"
+#include "kernels/arm.h"
 #include "kernels/product.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/panel_product.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/cache_control.h>
-
-#include "kernels/unpack-inl.h"
+#include "kernels/panel_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace baton::kernels::HWY_NAMESPACE {
 namespace {
 
-/// How four quants of a row meet four of an input. Every way gives the same integer.
-enum class Method {
-  /// One instruction multiplies unsigned by signed bytes (VNNI).
-  kUnsigned,
-  /// Sums in 16 bits for as long as they cannot overflow, which needs quants below 64.
-  kShortSums,
-  /// Larger quants on the same CPUs: the weight's sign moves to the input.
-  kMovedSign,
-  /// Signed by signed bytes, as on Arm. Highway has it for every target.
-  kSigned,
-};
+constexpr std::size_t kStrips = 2;
+constexpr std::size_t kWidest = kHas32Registers ? 6 : 4;
 
-template <typename F>
-constexpr Method method_for() {
-  if (!HWY_ARCH_X86 || HWY_TARGET >= HWY_SSE2) return Method::kSigned;
-  if (HWY_TARGET <= HWY_AVX3_DL) return Method::kUnsigned;
-  return F::kLargest < 64 ? Method::kShortSums : Method::kMovedSign;
+/// Memory of the calling thread, valid until its next call.
+std::uint8_t* own_memory(std::size_t bytes) {
+  thread_local hwy::AlignedVector<std::uint8_t> memory;
+  if (memory.size() < bytes) memory.resize(bytes);
+  return memory.data();
 }
 
-/// The integer sum of one group, for a strip of rows and one input.
-template <typename F>
-class GroupSum {
- public:
-  static constexpr Method kMethod = method_for<F>();
-
-  HWY_INLINE void start(const InputBlock& input, std::size_t part) {
-    constexpr bool kBiased = kMethod == Method::kUnsigned || kMethod == Method::kShortSums;
-    total_ = kBiased && !F::kHasMinimum ? hn::Set(Ints(), input.sums[part]) : hn::Zero(Ints());
-    run_ = hn::Zero(Shorts());
-  }
-
-  HWY_INLINE void add(WordVec quad, hn::Vec<SignedBytes> input, std::size_t j) {
-    const auto quants = hn::BitCast(Bytes(), quad);
-    const auto centred = hn::BitCast(SignedBytes(), quants - hn::Set(Bytes(), F::kBias));
-    if constexpr (kMethod == Method::kUnsigned) {
-      total_ = hn::SumOfMulQuadAccumulate(Ints(), quants, input, total_);
-    } else if constexpr (kMethod == Method::kSigned) {
-      total_ = hn::SumOfMulQuadAccumulate(Ints(), centred, input, total_);
-    } else if constexpr (kMethod == Method::kMovedSign) {
-      widen(hn::SatWidenMulPairwiseAdd(Shorts(), hn::BitCast(Bytes(), hn::Abs(centred)),
-                                       hn::IfNegativeThenNegOrUndefIfZero(centred, input)));
-    } else {
-      constexpr std::size_t kRun =
-          std::min<std::size_t>(F::kGroup / 4, std::bit_floor(32767U / (2 * 127 * F::kLargest)));
-      const auto pairs = hn::SatWidenMulPairwiseAdd(Shorts(), quants, input);
-      run_ = j % kRun == 0 ? pairs : run_ + pairs;
-      pin(run_);
-      if ((j + 1) % kRun == 0) widen(run_);
-    }
-  }
-
-  HWY_INLINE FloatVec total() const { return hn::ConvertTo(Floats(), total_); }
-
- private:
-  /// Keeps the compiler from regrouping a chain of sums into a tree, which spills registers.
-  template <typename Vector>
-  static HWY_INLINE void pin([[maybe_unused]] Vector& sum) {
-#if HWY_ARCH_X86
-    asm("" : "+v"(sum.raw));
-#endif
-  }
-
-  HWY_INLINE void widen(hn::Vec<Shorts> sums) {
-    total_ += hn::WidenMulPairwiseAdd(Ints(), sums, hn::Set(Shorts(), 1));
-    pin(total_);
-  }
-
-  IntVec total_;
-  hn::Vec<Shorts> run_;
-};
-
-template <typename Value, std::size_t R, std::size_t C>
-using Grid = std::array<std::array<Value, C>, R>;
-
-/// Adds group `g` of the strips' current block to `sums`. `at` counts the values before it.
-template <typename F, std::size_t R, std::size_t C>
-HWY_INLINE void add_group(const std::array<Strip, R>& strips, std::size_t g,
-                          const std::array<const InputBlock*, C>& inputs, std::size_t at,
-                          Grid<FloatVec, R, C>& sums) {
-  const std::size_t block = at / InputBlock::kValues;
-  const std::size_t part = F::kGroup == InputBlock::kValues ? 0 : g % 2;
-  Grid<GroupSum<F>, R, C> dots;
-  BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
-    BATON_UNROLL for (std::size_t r = 0; r < R; ++r) dots[r][c].start(inputs[c][block], part);
-  }
-  BATON_UNROLL for (std::size_t j = 0; j < F::kGroup / 4; ++j) {
-    std::array<WordVec, R> quads;
-    BATON_UNROLL for (std::size_t r = 0; r < R; ++r) quads[r] = F::quants(strips[r], g, j);
-    BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
-      std::int32_t four = 0;
-      std::memcpy(&four, inputs[c][block].quants.data() + (part * F::kGroup) + (4 * j), 4);
-      const auto input = hn::BitCast(SignedBytes(), hn::Set(Ints(), four));
-      BATON_UNROLL for (std::size_t r = 0; r < R; ++r) dots[r][c].add(quads[r], input, j);
-    }
-  }
-  BATON_UNROLL for (std::size_t r = 0; r < R; ++r) {
-    const FloatVec scale = F::scale(strips[r], g);
-    BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
-      sums[r][c] = hn::MulAdd(dots[r][c].total(), scale * hn::Set(Floats(), inputs[c][block].scale),
-                              sums[r][c]);
-    }
-    if constexpr (F::kHasMinimum) {
-      const FloatVec minimum = F::minimum(strips[r], g);
-      BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
-        const FloatVec sum = hn::BitCast(Floats(), hn::Set(Ints(), inputs[c][block].sums[part]));
-        sums[r][c] = hn::NegMulAdd(minimum, sum, sums[r][c]);
-      }
-    }
-  }
-}
-
-/// Which weights to ask for while a tile is computed. The hardware's prefetcher stops at pages.
-struct Lookahead {
-  /// From the start of the strips' panels.
-  std::size_t offset;
-  /// How far the offset moves with each group.
-  std::size_t advance;
-};
-
-template <typename F>
-constexpr std::size_t kGroupBytes = F::kBytes * kPanelRows * F::kGroup / F::kValues;
-
-/// One pass over a panel looks just past its block, whose fields it reads in any order. Several
-/// passes each fetch a share of the next panel, or memory would be idle in all but the first.
-template <typename F>
-Lookahead lookahead(const Rows& rows, std::size_t pass, std::size_t passes) {
-  if (passes == 1) return {(F::kBytes * kPanelRows) + 1024, kGroupBytes<F>};
-  const std::size_t panel_bytes = kPanelRows * rows.row_bytes;
-  return {panel_bytes + (panel_bytes * pass / passes), divide_up(kGroupBytes<F>, passes)};
-}
-
-/// Makes `place` wait for `sum`. Left to itself, the compiler moves all the prefetches of an
-/// unrolled block to its start, where they fill the queue of misses and stall the core.
-HWY_INLINE void hold_back([[maybe_unused]] const std::uint8_t*& place,
-                          [[maybe_unused]] FloatVec& sum) {
-#if HWY_ARCH_X86
-  asm("" : "+r"(place), "+v"(sum.raw));
-#endif
-}
-
-template <typename F, std::size_t R>
-HWY_INLINE void prefetch_group(std::array<const std::uint8_t*, R>& places, std::size_t advance) {
-  BATON_UNROLL for (std::size_t r = 0; r < R; r += kPanelRows / kLanes) {
-    BATON_UNROLL for (std::size_t line = 0; line < kGroupBytes<F>; line += 64) {
-      hwy::Prefetch(places[r] + line);
-    }
-    places[r] += advance;
-  }
-}
-
-/// Multiplies R strips, `stride` rows apart from `row` on, by C columns. Where there are fewer of
-/// either, the last is repeated.
-template <typename F, std::size_t R, std::size_t C>
-HWY_NOINLINE void multiply_tile(const Rows& rows, std::size_t row, std::size_t stride,
-                                std::span<const Column> columns, Lookahead ahead) {
-  std::array<std::size_t, R> first_rows;
-  std::array<const std::uint8_t*, R> later;
-  std::array<Strip, R> strips;
-  std::array<const InputBlock*, C> inputs;
-  Grid<FloatVec, R, C> sums;
-  BATON_UNROLL for (std::size_t r = 0; r < R; ++r) {
-    first_rows[r] = std::min(row + (r * stride), rows.end - kLanes);
-    strips[r] = {rows.data + (rows_in_panels(first_rows[r]) * rows.row_bytes),
-                 first_rows[r] % kPanelRows};
-    later[r] = strips[r].block + ahead.offset;
-    BATON_UNROLL for (std::size_t c = 0; c < C; ++c) sums[r][c] = hn::Zero(Floats());
-  }
-  BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
-    inputs[c] = columns[std::min(c, columns.size() - 1)].blocks;
-  }
-
-  // With few columns the unpacking is most of the work, and unrolling makes its shifts constant.
-  constexpr std::size_t kGroups = F::kValues / F::kGroup;
-  constexpr std::size_t kUnrolled = C == 1 ? kGroups : 1;
-  for (std::size_t at = 0; at < rows.length; at += F::kValues) {
-    _Pragma("GCC unroll 1") for (std::size_t first = 0; first < kGroups; first += kUnrolled) {
-      BATON_UNROLL for (std::size_t i = 0; i < kUnrolled; ++i) {
-        if constexpr (kUnrolled > 1) {
-          BATON_UNROLL for (std::size_t r = 0; r < R; ++r) hold_back(later[r], sums[r][0]);
-        }
-        prefetch_group<F>(later, ahead.advance);
-        add_group<F>(strips, first + i, inputs, at + ((first + i) * F::kGroup), sums);
-      }
-    }
-    BATON_UNROLL for (Strip& strip : strips) strip.block += F::kBytes * kPanelRows;
-  }
-
-  BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
-    float* const out = columns[std::min(c, columns.size() - 1)].out;
-    BATON_UNROLL for (std::size_t r = 0; r < R; ++r) {
-      hn::StoreU(sums[r][c], Floats(), out + first_rows[r]);
-    }
-  }
-}
-
-template <typename F>
-void multiply_as(const Rows& rows, std::span<const Column> columns) {
-  constexpr std::size_t kStrips = 2;
-  constexpr std::size_t kWidest = kHas32Registers ? 6 : 4;
-  // Strips that are whole panels each take a half of the rows, so that both read on without a
-  // jump. Narrower ones share a panel.
+/// Calls `use(tile)` for all the rows, a few strips at a time. Where fewer are left, the last is
+/// repeated. `later` is at first the start of each strip's panel.
+void for_each_tile(const Rows& rows, const auto& use) {
+  // Strips that are whole panels each take a part of the rows, so that they read on without a jump.
+  // Narrower ones share a panel.
   constexpr bool kWholePanels = kLanes == kPanelRows;
   const std::size_t stride =
       kWholePanels ? round_up((rows.end - rows.begin) / kStrips, kLanes) : kLanes;
   const std::size_t end = kWholePanels ? rows.begin + stride : rows.end;
-  const std::size_t passes = divide_up(columns.size(), kWidest);
+  const CodeBook* const book = code_book(rows.type);
   for (std::size_t row = rows.begin; row < end; row += kWholePanels ? kLanes : kStrips * kLanes) {
-    std::span<const Column> rest = columns;
-    for (std::size_t pass = 0; pass < passes; ++pass) {
-      const auto tile = rest.first(std::min(rest.size(), rest.size() == 8 ? 4 : kWidest));
-      const Lookahead ahead = lookahead<F>(rows, pass, passes);
-      if (tile.size() > 4) {
-        multiply_tile<F, kStrips, kWidest>(rows, row, stride, tile, ahead);
-      } else if (tile.size() > 2) {
-        multiply_tile<F, kStrips, 4>(rows, row, stride, tile, ahead);
-      } else if (tile.size() == 2) {
-        multiply_tile<F, kStrips, 2>(rows, row, stride, tile, ahead);
-      } else {
-        multiply_tile<F, kStrips, 1>(rows, row, stride, tile, ahead);
-      }
-      rest = rest.subspan(tile.size());
+    Tile<kStrips> tile{{}, {}, rows.length, {}, 0};
+    for (std::size_t r = 0; r < kStrips; ++r) {
+      tile.first_rows[r] = std::min(row + (r * stride), rows.end - kLanes);
+      tile.later[r] = rows.data + (rows_in_panels(tile.first_rows[r]) * rows.row_bytes);
+      tile.strips[r] = {tile.later[r], tile.first_rows[r] % kPanelRows, book};
     }
+    use(tile);
   }
 }
 
-template <std::size_t Group>
+/// Multiplies a tile by up to C columns, in the best way that this CPU has.
+template <typename F, std::size_t C, std::size_t Ahead>
+void multiply_few(const Tile<kStrips>& tile, std::span<const Column> columns) {
+  if constexpr (HWY_ARCH_ARM_A64 && C > 1) {
+    if (arm_products() == ArmProducts::kMatrix)
+      return multiply_tile<F, Method::kArmMatrix, C, Ahead>(tile, columns);
+  }
+  if constexpr (HWY_ARCH_ARM_A64) {
+    if (arm_products() != ArmProducts::kPlain)
+      return multiply_tile<F, Method::kArmDot, C, Ahead>(tile, columns);
+  }
+  multiply_tile<F, method_for<F>(), C, Ahead>(tile, columns);
+}
+
+/// Passes over a tile for each few of the columns, which are at most `Widest`. Each pass fetches a
+/// share of the next panel, or memory would be idle in all but the first.
+template <typename F, std::size_t Widest, std::size_t Ahead>
+void multiply_in_passes(Tile<kStrips> tile, std::span<const Column> columns,
+                        std::size_t panel_bytes) {
+  const std::size_t passes = divide_up(columns.size(), Widest);
+  tile.advance = divide_up(panel_bytes * InputBlock::kValues / tile.length, passes);
+  // A single pass looks just past its block, whose fields it reads in any order.
+  for (const std::uint8_t*& place : tile.later)
+    place += passes == 1 ? (F::kBytes * kPanelRows) + 1024 : panel_bytes;
+  while (!columns.empty()) {
+    const auto few = columns.first(std::min(columns.size(), columns.size() == 8 ? 4 : Widest));
+    if (few.size() > 4) {
+      multiply_few<F, Widest, Ahead>(tile, few);
+    } else if (few.size() > 2) {
+      multiply_few<F, 4, Ahead>(tile, few);
+    } else if (few.size() == 2) {
+      multiply_few<F, 2, Ahead>(tile, few);
+    } else {
+      multiply_few<F, 1, Ahead>(tile, few);
+    }
+    for (const std::uint8_t*& place : tile.later) place += panel_bytes / passes;
+    columns = columns.subspan(few.size());
+  }
+}
+
+/// Formats that a method treats alike share their code. Most methods leave the bias to the inputs.
+template <typename F, Method M = method_for<F>()>
+using UnpackedFrom = std::conditional_t<
+    M == Method::kUnsigned || M == Method::kShortSums,
+    Unpacked<F::kGroup,
+             M == Method::kUnsigned ? 255 : std::bit_ceil<unsigned>(std::max(F::kLargest, 16)),
+             F::kHasMinimum ? 0 : 1>,
+    Unpacked<F::kGroup, F::kLargest, F::kBias>>;
+
+/// Unpacks the strips into panels of `UnpackedFrom<F>`.
+template <typename F>
+HWY_NOINLINE void unpack_strips(std::array<Strip, kStrips> from, std::size_t length,
+                                std::array<Strip, kStrips> to) {
+  using U = UnpackedFrom<F>;
+  Grid<Found, kStrips, 2> found;
+  std::array<SpanReader<F>, kStrips> readers;
+  BATON_UNROLL for (std::size_t r = 0; r < kStrips; ++r) readers[r].start(from[r], length,
+                                                                          found[r].data());
+  for (std::size_t at = 0; at < length; at += F::kValues) {
+    _Pragma("GCC unroll 1") for (std::size_t i = 0; i < F::kValues / U::kValues; ++i) {
+      BATON_UNROLL for (std::size_t r = 0; r < kStrips; ++r) {
+        const auto store = [&](auto vector, std::size_t offset) HWY_ATTR {
+          hn::Store(hn::BitCast(Bytes(), vector), Bytes(),
+                    const_cast<std::uint8_t*>(to[r].at(offset, 4)));
+        };
+        const auto span = readers[r].read(i);
+        BATON_UNROLL for (std::size_t j = 0; j < 8; ++j) store(span.quants(j), 4 * j);
+        BATON_UNROLL for (std::size_t g = 0; g < U::kValues / F::kGroup; ++g) {
+          store(span.scale(g), U::kScales + (4 * g));
+          if constexpr (F::kHasMinimum) store(span.minimum(g), U::kMinimums + (4 * g));
+        }
+        to[r].block += U::kBytes * kPanelRows;
+      }
+    }
+    BATON_UNROLL for (SpanReader<F>& reader : readers) reader.next_block();
+  }
+}
+
+/// For many columns: a tile is unpacked once, into memory that stays in the core's cache.
+template <typename F>
+void multiply_unpacked(Tile<kStrips> tile, std::span<const Column> columns,
+                       std::size_t panel_bytes) {
+  using U = UnpackedFrom<F>;
+  const std::size_t unpacked_bytes = tile.length / U::kValues * U::kBytes * kPanelRows;
+  std::uint8_t* const memory = own_memory(kStrips * unpacked_bytes);
+  std::array<Strip, kStrips> unpacked{};
+  for (std::size_t r = 0; r < kStrips; ++r)
+    unpacked[r] = {memory + (r * kLanes / kPanelRows * unpacked_bytes), r * kLanes % kPanelRows,
+                   nullptr};
+  unpack_strips<F>(std::exchange(tile.strips, unpacked), tile.length, unpacked);
+  multiply_in_passes<U, kWidest, 192>(tile, columns, panel_bytes);
+}
+
+template <typename F>
+void multiply_as(const Rows& rows, std::span<const Column> columns) {
+  const std::size_t panel_bytes = kPanelRows * rows.row_bytes;
+  for_each_tile(rows, [&](const Tile<kStrips>& tile) {
+    // Nobody waits for an x86 without AVX2, and the tiles of every format take long to compile.
+    if constexpr (HWY_ARCH_X86 && kLanes == 4) {
+      multiply_unpacked<F>(tile, columns, panel_bytes);
+    } else if constexpr (F::kUnpacking == Unpacking::kCheap) {
+      multiply_in_passes<F, kWidest, kSpanBytes<F>>(tile, columns, panel_bytes);
+    } else if (columns.size() <= (F::kUnpacking == Unpacking::kDear ? 4 : 8)) {
+      multiply_in_passes<F, 4, kSpanBytes<F>>(tile, columns, panel_bytes);
+    } else {
+      multiply_unpacked<F>(tile, columns, panel_bytes);
+    }
+  });
+}
+
+/// Calls `use` with the unpacker of a type that has a panel layout.
+template <typename Use>
+HWY_INLINE void with_unpacker(ggml_type type, const Use& use) {
+  // clang-format off
+  switch (static_cast<int>(type)) {
+    case GGML_TYPE_Q1_0: use(Q1_0()); break;
+    case kTypeQ2_0: use(Q2_0()); break;
+    case GGML_TYPE_Q4_0: use(Q4_0()); break;
+    case GGML_TYPE_Q4_1: use(Q4_1()); break;
+    case GGML_TYPE_Q5_0: use(Q5_0()); break;
+    case GGML_TYPE_Q5_1: use(Q5_1()); break;
+    case GGML_TYPE_Q8_0: use(Q8_0()); break;
+    case GGML_TYPE_Q2_K: use(Q2_K()); break;
+    case GGML_TYPE_Q3_K: use(Q3_K()); break;
+    case GGML_TYPE_Q4_K: use(Q4_K()); break;
+    case GGML_TYPE_Q5_K: use(Q5_K()); break;
+    case GGML_TYPE_Q6_K: use(Q6_K()); break;
+    case GGML_TYPE_IQ1_S: use(IQ1_S()); break;
+    case GGML_TYPE_IQ1_M: use(IQ1_M()); break;
+    case GGML_TYPE_IQ2_XXS: use(IQ2_XXS()); break;
+    case GGML_TYPE_IQ2_XS: use(IQ2_XS()); break;
+    case GGML_TYPE_IQ2_S: use(IQ2_S()); break;
+    case GGML_TYPE_IQ3_XXS: use(IQ3_XXS()); break;
+    case GGML_TYPE_IQ3_S: use(IQ3_S()); break;
+    case GGML_TYPE_IQ4_NL: use(IQ4_NL()); break;
+    case GGML_TYPE_IQ4_XS: use(IQ4_XS()); break;
+    case GGML_TYPE_MXFP4: use(MXFP4()); break;
+    case GGML_TYPE_NVFP4: use(NVFP4()); break;
+    case GGML_TYPE_TQ1_0: use(TQ1_0()); break;
+    case GGML_TYPE_TQ2_0: use(TQ2_0()); break;
+    default: GGML_ABORT("no unpacker for this type");
+  }
+  // clang-format on
+}
+
+/// Puts each 16 quants in the order of weights that are stored `PerByte` to a byte.
+template <std::size_t PerByte>
+HWY_INLINE void reorder(std::array<std::int8_t, InputBlock::kValues>& quants) {
+  const hn::Full128<std::int8_t> sixteen;
+  std::array<std::int8_t, 16> order{};
+  BATON_UNROLL for (std::size_t i = 0; i < 16; ++i) {
+    order[i] = static_cast<std::int8_t>((i / (4 * PerByte) * 4 * PerByte) + (i % 4 * PerByte) +
+                                        (i / 4 % PerByte));
+  }
+  for (std::int8_t* half : {quants.data(), quants.data() + 16}) {
+    hn::StoreU(hn::TableLookupBytes(hn::LoadU(sixteen, half), hn::LoadU(sixteen, order.data())),
+               sixteen, half);
+  }
+}
+
+template <std::size_t Group, std::size_t PerByte>
 void round_blocks(int bias, std::span<const float> values, InputBlock* block) {
   constexpr std::size_t kVectors = InputBlock::kValues / kLanes;
   for (std::size_t at = 0; at < values.size(); at += InputBlock::kValues, ++block) {
@@ -273,11 +239,14 @@ void round_blocks(int bias, std::span<const float> values, InputBlock* block) {
                     : std::bit_cast<std::int32_t>(scale * static_cast<float>(sum));
       sums = hn::Zero(Ints());
     }
+    if constexpr (PerByte > 1) reorder<PerByte>(block->quants);
   }
 }
 
 void round_input_here(ggml_type weights, std::span<const float> values, InputBlock* blocks) {
-  with_unpacker(weights, [&]<typename F>(F) { round_blocks<F::kGroup>(F::kBias, values, blocks); });
+  with_unpacker(weights, [&]<typename F>(F) {
+    round_blocks<F::kGroup, F::kPerByte>(F::kBias, values, blocks);
+  });
 }
 
 void multiply_panels_here(const Rows& rows, std::span<const Column> columns) {

@@ -16,6 +16,9 @@ namespace baton::kernels {
 
 inline constexpr std::size_t kPanelRows = 16;
 
+/// By number, since the oldest supported ggml does not have it.
+inline constexpr auto kTypeQ2_0 = static_cast<ggml_type>(42);
+
 /// The rows of a matrix that lie in panels. The few after them keep ggml's layout.
 constexpr std::size_t rows_in_panels(std::size_t rows) { return rows / kPanelRows * kPanelRows; }
 

@@ -24,7 +24,8 @@ constexpr std::size_t kWidest = kHas32Registers ? 6 : 3;
 /// A few rows of weights. Where a matrix has fewer left, its last row is repeated.
 struct RowTile {
   std::array<const std::uint8_t*, kTileRows> data;
-  std::array<std::size_t, kTileRows> numbers;
+  std::size_t first;
+  std::size_t count;
   std::size_t length;
 };
 
@@ -51,21 +52,25 @@ HWY_INLINE void add_products(const RowTile& rows, const std::array<const float*,
 template <typename Stored, std::size_t C>
 HWY_NOINLINE void multiply_tile(const RowTile& rows, std::span<const Column> columns) {
   std::array<const float*, C> inputs;
-  Sums<C> sums;
-  BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
-    inputs[c] = columns[std::min(c, columns.size() - 1)].values;
-    BATON_UNROLL for (std::size_t r = 0; r < kTileRows; ++r) sums[r][c] = hn::Zero(Floats());
-  }
-  std::size_t at = 0;
-  for (; at + kLanes <= rows.length; at += kLanes) {
-    add_products<Stored>(rows, inputs, at, kLanes, sums);
-  }
-  if (at < rows.length) add_products<Stored>(rows, inputs, at, rows.length - at, sums);
-  BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
-    float* const out = columns[std::min(c, columns.size() - 1)].out;
-    BATON_UNROLL for (std::size_t r = 0; r < kTileRows; ++r) {
-      out[rows.numbers[r]] = hn::ReduceSum(Floats(), sums[r][c]);
+  BATON_UNROLL for (std::size_t c = 0; c < C; ++c) inputs[c] =
+      columns[std::min(c, columns.size() - 1)].values;
+  // Vectors that are narrower than the running sums make a pass for each part of those.
+  std::array<std::array<FloatVec, kTileRows * kSumVectors>, C> parts;
+  for (std::size_t part = 0; part < kSumVectors; ++part) {
+    Sums<C> sums;
+    BATON_UNROLL for (auto& of_row : sums) of_row.fill(hn::Zero(Floats()));
+    std::size_t at = part * kLanes;
+    for (; at + kLanes <= rows.length; at += kSumWidth)
+      add_products<Stored>(rows, inputs, at, kLanes, sums);
+    if (at < rows.length) add_products<Stored>(rows, inputs, at, rows.length - at, sums);
+    BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
+      BATON_UNROLL for (std::size_t r = 0; r < kTileRows; ++r) parts[c][(r * kSumVectors) + part] =
+          sums[r][c];
     }
+  }
+  BATON_UNROLL for (std::size_t c = 0; c < C; ++c) {
+    hn::StoreN(add_sixteens(parts[c]), Floats(),
+               columns[std::min(c, columns.size() - 1)].out + rows.first, rows.count);
   }
 }
 
@@ -87,10 +92,9 @@ void multiply_as(const RowTile& rows, std::span<const Column> columns) {
 void multiply_rows_here(const Rows& rows, std::span<const Column> columns) {
   thread_local std::vector<float> dequantized;
   for (std::size_t row = rows.begin; row < rows.end; row += kTileRows) {
-    RowTile tile{{}, {}, rows.length};
+    RowTile tile{{}, row, std::min(kTileRows, rows.end - row), rows.length};
     for (std::size_t r = 0; r < kTileRows; ++r) {
-      tile.numbers[r] = std::min(row + r, rows.end - 1);
-      tile.data[r] = rows.data + (tile.numbers[r] * rows.row_bytes);
+      tile.data[r] = rows.data + (std::min(row + r, rows.end - 1) * rows.row_bytes);
     }
     if (rows.type == GGML_TYPE_F16) {
       multiply_as<hwy::float16_t>(tile, columns);

@@ -74,7 +74,7 @@ HWY_INLINE void transpose_square(const float* from, std::size_t from_stride, flo
                                  std::size_t to_stride) {
   std::array<FloatVec, kLanes> rows;
   BATON_UNROLL for (std::size_t i = 0; i < kLanes; ++i) {
-    rows[i] = hn::Load(Floats(), from + (i * from_stride));
+    rows[i] = hn::LoadU(Floats(), from + (i * from_stride));
   }
   BATON_UNROLL for (std::size_t done = 1; done < kLanes; done *= 2) {
     const std::array<FloatVec, kLanes> before = rows;
@@ -84,7 +84,7 @@ HWY_INLINE void transpose_square(const float* from, std::size_t from_stride, flo
     }
   }
   BATON_UNROLL for (std::size_t i = 0; i < kLanes; ++i) {
-    hn::Store(rows[i], Floats(), to + (i * to_stride));
+    hn::StoreU(rows[i], Floats(), to + (i * to_stride));
   }
 }
 

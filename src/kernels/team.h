@@ -1,9 +1,11 @@
 #pragma once
 
+#include <ggml.h>
 #include <hwy/cache_control.h>
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <thread>
 
 namespace baton::kernels {
@@ -45,5 +47,8 @@ struct Member {
   std::size_t share_begin(std::size_t total) const { return total * index / count; }
   std::size_t share_end(std::size_t total) const { return total * (index + 1) / count; }
 };
+
+/// Computes a node. Every member of the team calls it.
+using Kernel = std::function<void(const ggml_tensor& node, const Member& member)>;
 
 }  // namespace baton::kernels

@@ -1,4 +1,5 @@
-// One small unpacker for each type in panels.cpp. Highway includes this once for each target.
+// One small unpacker for each type in panels.cpp that has no code book. Highway includes this once
+// for each target.
 //
 // A block holds groups of 16 or 32 weights, and a weight is `scale * (quant - kBias) - minimum`.
 // For the rows of a strip, `quants(strip, g, j)` gives quants 4j to 4j+3 of group g, one row in
@@ -13,6 +14,7 @@
 
 #include <array>
 
+#include "kernels/code_books.h"
 #include "kernels/panels.h"
 #include "kernels/vectors-inl.h"
 
@@ -24,6 +26,7 @@ namespace baton::kernels::HWY_NAMESPACE {
 struct Strip {
   const std::uint8_t* block;
   std::size_t first_row;
+  const CodeBook* book;
 
   HWY_INLINE const std::uint8_t* at(std::size_t offset, std::size_t unit) const {
     return block + (offset * kPanelRows) + (kLanes == kPanelRows ? 0 : first_row * unit);
@@ -34,6 +37,10 @@ struct Strip {
   HWY_INLINE WordVec byte(std::size_t offset) const {
     return hn::PromoteTo(Words(), hn::LoadU(hn::Rebind<std::uint8_t, Words>(), at(offset, 1)));
   }
+  HWY_INLINE WordVec two_bytes(std::size_t offset) const {
+    return hn::PromoteTo(Words(), hn::LoadU(hn::Rebind<std::uint16_t, Words>(),
+                                            reinterpret_cast<const std::uint16_t*>(at(offset, 2))));
+  }
   HWY_INLINE FloatVec half(std::size_t offset) const {
     return load_floats<hwy::float16_t>(at(offset, 2));
   }
@@ -42,12 +49,13 @@ struct Strip {
 /// In each byte, moves the `count` bits from bit `from` to bit `to`, and clears the others.
 HWY_INLINE WordVec bits(WordVec words, std::size_t from, unsigned count, unsigned to = 0) {
   const WordVec mask = hn::Set(Words(), (((1U << count) - 1) << to) * 0x01010101U);
-  if (__builtin_constant_p(from) != 0) {
-    const int down = static_cast<int>(from) - static_cast<int>(to);
-    return mask & (down >= 0 ? hn::ShiftRightSame(words, down) : hn::ShiftLeftSame(words, -down));
-  }
-  const WordVec distance = hn::Set(Words(), static_cast<std::uint32_t>(from - to) % 32);
-  return mask & (to == 0 ? hn::Shr(words, distance) : hn::Ror(words, distance));
+  // A rotation serves either direction, but only AVX-512 has one. Elsewhere the branch is cheaper,
+  // and the compiler drops it once a loop is unrolled.
+  if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 && __builtin_constant_p(from) == 0)
+    return mask & hn::Ror(words, hn::Set(Words(), static_cast<std::uint32_t>(from - to) % 32));
+  const int down = static_cast<int>(from) - static_cast<int>(to);
+  return mask &
+         (to == 0 || down >= 0 ? hn::ShiftRightSame(words, down) : hn::ShiftLeftSame(words, -down));
 }
 
 HWY_INLINE FloatVec to_floats(WordVec words, int less = 0) {
@@ -64,7 +72,11 @@ HWY_INLINE WordVec look_up(const std::array<std::uint8_t, 16>& table, WordVec in
                                                    hn::BitCast(Bytes(), indexes)));
 }
 
-template <std::size_t Values, std::size_t BlockBytes, std::size_t Group, int Largest, int Bias>
+/// What a format's quants cost to get, beside multiplying them by a few columns.
+enum class Unpacking { kCheap, kMiddling, kDear };
+
+template <std::size_t Values, std::size_t BlockBytes, std::size_t Group, int Largest, int Bias,
+          Unpacking Cost = Unpacking::kMiddling>
 struct Format {
   static constexpr std::size_t kValues = Values;
   static constexpr std::size_t kBytes = BlockBytes;
@@ -73,16 +85,52 @@ struct Format {
   static constexpr int kBias = Bias;
   /// A type has either a bias or minimums.
   static constexpr bool kHasMinimum = Bias == 0;
+  /// If a byte holds several neighbouring weights, a quad has one from each of four bytes. The
+  /// inputs are put in the same order.
+  static constexpr std::size_t kPerByte = 1;
+  static constexpr Unpacking kUnpacking = Cost;
 };
 
-struct Q4_0 : Format<32, 18, 32, 15, 8> {
+/// The weights 32i to 32i+31 of a strip's block, which meet one block of an input. `j` counts its
+/// 8 quads, and `g` its one or two groups. A format with a code book brings its own.
+template <typename F>
+struct SpanOf {
+  static constexpr std::size_t kGroups = 32 / F::kGroup;
+  static constexpr std::size_t kQuads = F::kGroup / 4;
+
+  HWY_INLINE WordVec quants(std::size_t j) const {
+    return F::quants(strip, (i * kGroups) + (j / kQuads), j % kQuads);
+  }
+  HWY_INLINE FloatVec scale(std::size_t g) const { return F::scale(strip, (i * kGroups) + g); }
+  HWY_INLINE FloatVec minimum(std::size_t g) const { return F::minimum(strip, (i * kGroups) + g); }
+
+  Strip strip;
+  std::size_t i;
+};
+
+struct Q1_0 : Format<128, 18, 32, 2, 1, Unpacking::kCheap> {
+  static HWY_INLINE WordVec quants(Strip s, std::size_t g, std::size_t j) {
+    return bits(s.word(2 + (4 * g)), j, 1, 1);
+  }
+  static HWY_INLINE FloatVec scale(Strip s, std::size_t /*g*/) { return s.half(0); }
+};
+
+struct Q2_0 : Format<64, 18, 32, 3, 1, Unpacking::kCheap> {
+  static constexpr std::size_t kPerByte = 4;
+  static HWY_INLINE WordVec quants(Strip s, std::size_t g, std::size_t j) {
+    return bits(s.word(2 + (8 * g) + (4 * (j / 4))), 2 * (j % 4), 2);
+  }
+  static HWY_INLINE FloatVec scale(Strip s, std::size_t /*g*/) { return s.half(0); }
+};
+
+struct Q4_0 : Format<32, 18, 32, 15, 8, Unpacking::kCheap> {
   static HWY_INLINE WordVec quants(Strip s, std::size_t /*g*/, std::size_t j) {
     return nibbles(s, 2, j);
   }
   static HWY_INLINE FloatVec scale(Strip s, std::size_t /*g*/) { return s.half(0); }
 };
 
-struct Q4_1 : Format<32, 20, 32, 15, 0> {
+struct Q4_1 : Format<32, 20, 32, 15, 0, Unpacking::kCheap> {
   static HWY_INLINE WordVec quants(Strip s, std::size_t /*g*/, std::size_t j) {
     return nibbles(s, 4, j);
   }
@@ -105,7 +153,7 @@ struct Q5_1 : Format<32, 24, 32, 31, 0> {
   static HWY_INLINE FloatVec minimum(Strip s, std::size_t /*g*/) { return hn::Neg(s.half(2)); }
 };
 
-struct Q8_0 : Format<32, 34, 32, 255, 128> {
+struct Q8_0 : Format<32, 34, 32, 255, 128, Unpacking::kCheap> {
   static HWY_INLINE WordVec quants(Strip s, std::size_t /*g*/, std::size_t j) {
     return s.word(2 + (4 * j)) ^ hn::Set(Words(), 0x80808080U);
   }
@@ -212,28 +260,66 @@ struct MXFP4 : Format<32, 17, 32, 24, 12> {
   }
 };
 
-/// Calls `use` with the unpacker of a type that has a panel layout.
-template <typename Use>
-HWY_INLINE void with_unpacker(ggml_type type, const Use& use) {
-  // clang-format off
-  switch (type) {
-    case GGML_TYPE_Q4_0: use(Q4_0()); break;
-    case GGML_TYPE_Q4_1: use(Q4_1()); break;
-    case GGML_TYPE_Q5_0: use(Q5_0()); break;
-    case GGML_TYPE_Q5_1: use(Q5_1()); break;
-    case GGML_TYPE_Q8_0: use(Q8_0()); break;
-    case GGML_TYPE_Q2_K: use(Q2_K()); break;
-    case GGML_TYPE_Q3_K: use(Q3_K()); break;
-    case GGML_TYPE_Q4_K: use(Q4_K()); break;
-    case GGML_TYPE_Q5_K: use(Q5_K()); break;
-    case GGML_TYPE_Q6_K: use(Q6_K()); break;
-    case GGML_TYPE_IQ4_NL: use(IQ4_NL()); break;
-    case GGML_TYPE_IQ4_XS: use(IQ4_XS()); break;
-    case GGML_TYPE_MXFP4: use(MXFP4()); break;
-    default: GGML_ABORT("no unpacker for this type");
+struct NVFP4 : Format<64, 36, 16, 24, 12> {
+  static HWY_INLINE WordVec quants(Strip s, std::size_t g, std::size_t j) {
+    return look_up(MXFP4::kLevels, bits(s.word(4 + (8 * g) + (4 * (j % 2))), 4 * (j / 2), 4));
   }
-  // clang-format on
-}
+  /// Half of an unsigned float with 4 bits of exponent and 3 of mantissa. Its NaN counts as 0.
+  static HWY_INLINE FloatVec scale(Strip s, std::size_t g) {
+    const WordVec stored =
+        hn::IfThenZeroElse(s.byte(g) == hn::Set(Words(), 0x7FU), bits(s.byte(g), 0, 7));
+    const FloatVec normal =
+        hn::BitCast(Floats(), hn::ShiftLeft<20>(stored) + hn::Set(Words(), 119U << 23));
+    return hn::IfThenElse(to_floats(stored) < hn::Set(Floats(), 8.0F),
+                          to_floats(stored) * hn::Set(Floats(), 1.0F / 1024), normal);
+  }
+};
+
+struct TQ1_0 : Format<256, 54, 32, 2, 1, Unpacking::kDear> {
+  /// Digit `n` of each byte, which is a fraction in base 3.
+  static HWY_INLINE WordVec digit(WordVec words, std::size_t n) {
+    constexpr std::array<std::uint16_t, 5> kPowers = {1, 3, 9, 27, 81};
+    const hn::Repartition<std::uint16_t, Words> pairs;
+    const auto of_high_bytes = [&](WordVec bytes) {
+      const auto moved =
+          hn::BitCast(pairs, bytes & hn::Set(Words(), 0xFF00FF00U)) * hn::Set(pairs, kPowers[n]);
+      return hn::BitCast(Words(), hn::MulHigh(moved, hn::Set(pairs, 3)));
+    };
+    return of_high_bytes(hn::ShiftLeft<8>(words)) | hn::ShiftLeft<8>(of_high_bytes(words));
+  }
+  /// Runs of 32, 16 and 4 bytes give their first digits, then their second, and so on.
+  static HWY_INLINE WordVec quants(Strip s, std::size_t g, std::size_t j) {
+    if (g < 5) return digit(s.word(4 * j), g);
+    if (g == 7 && j >= 4) return digit(s.word(48), j - 4);
+    return digit(s.word(32 + (4 * (j % 4))), (2 * (g - 5)) + (j / 4));
+  }
+  static HWY_INLINE FloatVec scale(Strip s, std::size_t /*g*/) { return s.half(52); }
+};
+
+struct TQ2_0 : Format<256, 66, 32, 3, 1, Unpacking::kCheap> {
+  static HWY_INLINE WordVec quants(Strip s, std::size_t g, std::size_t j) {
+    return bits(s.word((32 * (g / 4)) + (4 * j)), 2 * (g % 4), 2);
+  }
+  static HWY_INLINE FloatVec scale(Strip s, std::size_t /*g*/) { return s.half(64); }
+};
+
+/// Not one of ggml's types: what a format `F` is unpacked to, if many columns will meet it.
+template <std::size_t Group, int Largest, int Bias>
+struct Unpacked : Format<32, 32 + (128 / Group * (Bias == 0 ? 2 : 1)), Group, Largest, Bias,
+                         Unpacking::kCheap> {
+  static constexpr std::size_t kScales = 32;
+  static constexpr std::size_t kMinimums = kScales + (128 / Group);
+
+  static HWY_INLINE WordVec quants(Strip s, std::size_t g, std::size_t j) {
+    return s.word((g * Group) + (4 * j));
+  }
+  static HWY_INLINE FloatVec scale(Strip s, std::size_t g) {
+    return hn::BitCast(Floats(), s.word(kScales + (4 * g)));
+  }
+  static HWY_INLINE FloatVec minimum(Strip s, std::size_t g) {
+    return hn::BitCast(Floats(), s.word(kMinimums + (4 * g)));
+  }
+};
 
 }  // namespace baton::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -8,11 +8,15 @@
 #endif
 
 #include <ggml.h>
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+
+#include "kernels/tensors.h"
 
 /// Register tiles are arrays, which stay in registers only if their loops are fully unrolled.
 #ifndef BATON_UNROLL
@@ -36,6 +40,32 @@ using WordVec = hn::Vec<Words>;
 
 inline constexpr std::size_t kLanes = hn::MaxLanes(Floats());
 inline constexpr bool kHas32Registers = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64;
+
+/// The vectors that `kSumWidth` running sums take.
+inline constexpr std::size_t kSumVectors = kSumWidth / kLanes;
+
+/// Takes the vectors as one run of floats, and adds each `kSumWidth` of those, always in the same
+/// order. The totals are the first lanes of the result.
+template <std::size_t N>
+HWY_INLINE FloatVec add_sixteens(std::array<FloatVec, N> sums) {
+  static_assert(N <= kSumWidth && std::has_single_bit(N));
+  BATON_UNROLL for (std::size_t added = 1; added < kSumWidth; added *= 2) {
+    const std::size_t count = std::max<std::size_t>(N / added, 1);
+    BATON_UNROLL for (std::size_t i = 0; i < count; i += 2) {
+      const FloatVec second = sums[std::min(i + 1, count - 1)];
+      sums[i / 2] =
+          hn::ConcatEven(Floats(), second, sums[i]) + hn::ConcatOdd(Floats(), second, sums[i]);
+    }
+  }
+  return sums[0];
+}
+
+/// e to the power x, for x up to 80. Results that could lead to subnormal numbers, which are slow,
+/// are 0.
+HWY_INLINE FloatVec exp_or_zero(FloatVec x) {
+  const FloatVec floor = hn::Set(Floats(), -60.0F);
+  return hn::IfThenZeroElse(x < floor, hn::Exp(Floats(), hn::Max(x, floor)));
+}
 
 /// `count` values of type F32, F16 or BF16 as floats, and zeros in the other lanes.
 template <typename Stored>
@@ -72,6 +102,20 @@ HWY_INLINE void row_to_floats(ggml_type type, const std::uint8_t* row, std::size
                                       reinterpret_cast<const std::int8_t*>(row + 2 + j));
         hn::StoreU(scale * hn::ConvertTo(Floats(), hn::PromoteTo(Ints(), quants)), Floats(),
                    out + i + j);
+      }
+    }
+  } else if (type == GGML_TYPE_Q4_0) {
+    for (std::size_t i = 0; i < length; i += 32, row += 18) {
+      const FloatVec scale =
+          hn::BroadcastLane<0>(load_floats<hwy::float16_t>(row, kLanes > 8 ? 1 : kLanes));
+      for (std::size_t j = 0; j < 16; j += kLanes) {
+        const IntVec bytes =
+            hn::PromoteTo(Ints(), hn::LoadU(hn::Rebind<std::uint8_t, Floats>(), row + 2 + j));
+        const IntVec bias = hn::Set(Ints(), 8);
+        hn::StoreU(scale * hn::ConvertTo(Floats(), (bytes & hn::Set(Ints(), 15)) - bias), Floats(),
+                   out + i + j);
+        hn::StoreU(scale * hn::ConvertTo(Floats(), hn::ShiftRight<4>(bytes) - bias), Floats(),
+                   out + i + j + 16);
       }
     }
   } else if (type == GGML_TYPE_F32) {

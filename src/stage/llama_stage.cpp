@@ -156,6 +156,7 @@ class LlamaStage::Impl {
     placed.length = positions_.of(measured, op.length);
     const int unused = placed.length - 1 - positions_.last(measured, op.length);
     positions_.follow(op);
+    if (kernels_ && op.copies()) kernels_->note_copy(raw(op.source), raw(op.sequence));
     if (apply_op(*context_, placed, unused)) return;
     if (op.kind != CacheOp::Kind::kDrop)
       fail(ErrorKind::kInternal, "a prefix of {} tokens could not be restored", op.length);
@@ -196,7 +197,7 @@ class LlamaStage::Impl {
 
   bool wants(ggml_tensor& node) {
     const bool is_wanted = boundary_ ? boundary_->wants(node) : claim_lookup(node, false);
-    if (kernels_ && is_computed(node)) kernels_->adopt(node);
+    if (kernels_) kernels_->adopt(node);
     return is_wanted;
   }
 

@@ -89,9 +89,9 @@ void Predictor::prepare(ggml_cgraph& graph) {
 bool Predictor::wants(ggml_tensor& node) {
   if (ggml_cgraph* const graph = (node.flags & kPrepared) == 0 ? graph_of(node) : nullptr)
     prepare(*graph);
-  if (claim_lookup(node, true)) return true;
-  if (kernels_ != nullptr && is_computed(node)) kernels_->adopt(node);
-  return !is_predicting_ && &node == last_write_;
+  const bool is_lookup = claim_lookup(node, true);
+  if (kernels_ != nullptr) kernels_->adopt(node);
+  return is_lookup || (!is_predicting_ && &node == last_write_);
 }
 
 /// False to leave the graph.

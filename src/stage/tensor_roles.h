@@ -8,6 +8,8 @@
 #include <set>
 #include <string_view>
 
+#include "llama/nodes.h"
+
 namespace baton {
 
 /// Flags that Baton gives tensors, beside ggml's own. A graph's nodes keep them while it is reused.
@@ -21,17 +23,6 @@ enum TensorMark : int {
   /// The node's graph has been prepared.
   kPrepared = 1 << 27,
 };
-
-/// A graph also holds branches that are not taken, and layers that other stages compute.
-inline bool is_computed(const ggml_tensor& node) {
-  return (node.flags & GGML_TENSOR_FLAG_COMPUTE) != 0;
-}
-
-/// It computes nothing, and only shows its source's memory in another shape.
-inline bool is_view(const ggml_tensor& node) {
-  return node.op == GGML_OP_VIEW || node.op == GGML_OP_RESHAPE || node.op == GGML_OP_PERMUTE ||
-         node.op == GGML_OP_TRANSPOSE;
-}
 
 inline bool is_input(const ggml_tensor& tensor) {
   return tensor.op == GGML_OP_NONE && (tensor.flags & GGML_TENSOR_FLAG_INPUT) != 0;

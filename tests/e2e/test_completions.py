@@ -2,7 +2,6 @@
 
 import json
 
-import pytest
 from chats import ASK, prompt_of, refused, saying
 
 GREEDY = {"temperature": 0, "max_tokens": 6, "ignore_eos": True}
@@ -33,7 +32,7 @@ def test_a_prompts_scores_are_those_that_generating_it_gave(server):
     choices = server.complete(prompt=prompts, echo=True, logprobs=1, max_tokens=0)["choices"]
     for choice, length in zip(choices, (150, 70), strict=True):
         scores = choice["logprobs"]["token_logprobs"][len(start) :]
-        assert scores == pytest.approx(expected[:length], abs=0.05)
+        assert scores == expected[:length]
 
 
 def test_each_prompt_gets_n_choices_streamed_or_not(server):

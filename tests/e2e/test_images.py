@@ -119,7 +119,7 @@ def test_the_cache_knows_an_image_by_its_content(split):
     again = [user(before, noise(10), "is it red or is it green")]
     reply = ask(split, again)
     assert cached(reply) > first["usage"]["prompt_tokens"] - 50
-    assert_alike(reply, ask(split, again, cache_prompt=False))
+    assert tokens_of(reply) == tokens_of(ask(split, again, cache_prompt=False))
 
     other = ask(split, [user(before, noise(11), "what is it")])
     assert cached(other) <= cached(reply) - 16

@@ -38,7 +38,9 @@ def test_temperature_penalties_a_grammar_and_the_cache_give_the_same_reply(model
         known("deepseek4")
     common = ["-m", known(model), "-c", 2048, "--local-workers", 2, "--checkpoint-memory", "100M"]
     # In F16, rounding can change which cells a sparse attention picks.
-    common += ["-ctk", "f32", "-ctv", "f32"] if model.startswith(("glm", "deep", "qwen4")) else []
+    is_sparse = model.startswith(("glm", "deep", "qwen4"))
+    common += ["-ctk", "f32", "-ctv", "f32"] if is_sparse else []
+    drift = 0.02 if is_sparse else 0
     with (
         Server(*common, "--speculate", "off", "--prefix-cache", "off") as plain,
         Server(*common, *flags, "--speculate-window", 3, "--link-delay-ms", 1) as guessing,
@@ -49,7 +51,7 @@ def test_temperature_penalties_a_grammar_and_the_cache_give_the_same_reply(model
             for reply, expected in pairs:
                 ours, theirs = reply["choices"][0]["logprobs"], expected["choices"][0]["logprobs"]
                 assert ours["tokens"] == theirs["tokens"]
-                assert ours["token_logprobs"] == pytest.approx(theirs["token_logprobs"], abs=0.02)
+                assert ours["token_logprobs"] == pytest.approx(theirs["token_logprobs"], abs=drift)
                 assert expected["timings"]["draft_n"] == 0
                 timings.append(reply["timings"])
             assert timings[-1]["cache_n"] > 0

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "support/kernel_rig.h"
 
@@ -26,11 +27,13 @@ struct Problem {
   float soft_cap = dice.one_in(4) ? 2 : 0;
   float max_bias = dice.one_in(5) ? 8 : 0;
   bool has_sinks = dice.one_in(3);
-  float scale = 2 / std::sqrt(static_cast<float>(key_size));
+  /// Some scores lie far enough apart to move the softmax's reference.
+  float spread = dice.one_in(4) ? 20 : 2;
+  float scale = spread / std::sqrt(static_cast<float>(key_size));
 
   std::int64_t head_size() {
     return ggml_is_quantized(type) ? 32 * dice.between(1, 4)
-                                   : dice.pick(std::array{5, 40, 64, 80, 128});
+                                   : dice.pick(std::array{5, 40, 64, 80, 128, 256, 576});
   }
 
   std::vector<float> make_mask() {
@@ -127,10 +130,13 @@ TEST_P(Attention, EqualsAPlainSoftmaxOnRandomBatches) {
       const auto expected =
           plain_attention(problem, operands, query / problem.heads, query % problem.heads);
       for (std::int64_t i = 0; i < problem.value_size; ++i) {
-        ASSERT_NEAR(actual[(query * problem.value_size) + i], expected[i], 3e-5) << "seed " << seed;
+        ASSERT_NEAR(actual[(query * problem.value_size) + i], expected[i], 1.5e-5 * problem.spread)
+            << "seed " << seed;
       }
     }
     ASSERT_EQ(run_kernel(problem, operands, rig, 3), actual) << "threads matter for seed " << seed;
+    ASSERT_TRUE(
+        is_as_on_best_target(actual, [&] { return run_kernel(problem, operands, rig, 1); }));
   }
 }
 
@@ -152,6 +158,68 @@ TEST_P(Attention, NeverReadsACellThatNoTokenSees) {
       }
     }
     ASSERT_EQ(run_kernel(problem, operands, rig, 1), before) << "seed " << seed;
+  }
+}
+
+/// The outputs for tokens [first, end) of one sequence, whose token i lies in cell `cells[i]` of
+/// one of two streams. The other stream, and the other cells, hold something else.
+std::vector<float> attend_in_cache(unsigned seed, std::span<const std::int32_t> cells, int first,
+                                   int end, int stream) {
+  constexpr std::int64_t kSize = 64;
+  constexpr std::int64_t kCells = 400;
+  Dice dice(seed);
+  const std::int64_t heads = dice.pick(std::array{1, 4, 16});
+  const int window = dice.pick(std::array{7, 70, 1000});
+  const std::int64_t length = std::ssize(cells);
+  const std::int64_t tokens = end - first;
+  KernelRig rig;
+  ggml_context* const context = rig.context();
+  const std::vector<float> all_queries = normal_values(dice, kSize * heads * length);
+  std::vector<float> queries(2 * kSize * heads * tokens, 1);
+  std::vector<float> mask(2 * kCells * tokens, kHidden);
+  std::copy_n(&all_queries[first * kSize * heads], queries.size() / 2,
+              &queries[stream * queries.size() / 2]);
+  for (int token = first; token < end; ++token) {
+    for (int seen = std::max(0, token - window); seen <= token; ++seen)
+      mask[(((stream * tokens) + token - first) * kCells) + cells[seen]] = 0;
+  }
+  std::vector<std::int32_t> rows(cells.begin(), cells.end());
+  for (std::int32_t& row : rows) row += stream * kCells;
+  std::array<ggml_tensor*, 2> caches{};
+  for (ggml_tensor*& cache : caches) {
+    cache = rig.add_random(GGML_TYPE_F16, {kSize, 2 * kCells}, dice).tensor;
+    rig.schedule(ggml_set_rows(context, cache,
+                               rig.add_random(GGML_TYPE_F32, {kSize, length}, dice).tensor,
+                               rig.add_ids({length}, rows, GGML_TYPE_I64)));
+    cache = ggml_reshape_4d(context, cache, kSize, kCells, 1, 2);
+  }
+  ggml_tensor* const by_head = ggml_permute(
+      context, rig.add(GGML_TYPE_F32, {kSize, heads, tokens, 2}, queries).tensor, 0, 2, 1, 3);
+  const std::vector<float> both =
+      rig.compute(ggml_flash_attn_ext(context, by_head, caches[0], caches[1],
+                                      rig.add(GGML_TYPE_F16, {kCells, tokens, 1, 2}, mask).tensor,
+                                      dice.one_in(2) ? 0.125F : 2, 0, 0),
+                  1 + (first % 3));
+  const auto own = std::span(both).subspan(stream * both.size() / 2, both.size() / 2);
+  return {own.begin(), own.end()};
+}
+
+TEST_P(Attention, ATokensResultDependsOnNeitherItsCellsNorItsBatch) {
+  constexpr int kLength = 200;
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    std::vector<std::int32_t> cells(400);
+    std::iota(cells.begin(), cells.end(), 0);
+    const std::vector<float> whole =
+        attend_in_cache(seed, std::span(cells).first(kLength), 0, kLength, 0);
+    std::ranges::shuffle(cells, std::mt19937(seed));
+    Dice dice(seed);
+    const int first = dice.between(0, kLength - 1);
+    const int end = std::min(kLength, first + dice.pick(std::array{1, 2, 5, 90}));
+    const std::vector<float> part =
+        attend_in_cache(seed, std::span(cells).first(kLength), first, end, dice.between(0, 1));
+    ASSERT_TRUE(std::ranges::equal(
+        part, std::span(whole).subspan(first * whole.size() / kLength, part.size())))
+        << "seed " << seed;
   }
 }
 

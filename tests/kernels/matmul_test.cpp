@@ -2,6 +2,7 @@
 #include <cmath>
 #include <set>
 
+#include "kernels/code_books.h"
 #include "kernels/kernels.h"
 #include "kernels/panels.h"
 #include "support/kernel_rig.h"
@@ -9,12 +10,15 @@
 namespace baton {
 namespace {
 
-/// Every type with a panel layout, the three kinds of float, and two that are only dequantized.
-constexpr std::array kTypes = {GGML_TYPE_Q4_0,  GGML_TYPE_Q4_1, GGML_TYPE_Q5_0,   GGML_TYPE_Q5_1,
-                               GGML_TYPE_Q8_0,  GGML_TYPE_Q2_K, GGML_TYPE_Q3_K,   GGML_TYPE_Q4_K,
-                               GGML_TYPE_Q5_K,  GGML_TYPE_Q6_K, GGML_TYPE_IQ4_NL, GGML_TYPE_IQ4_XS,
-                               GGML_TYPE_MXFP4, GGML_TYPE_F16,  GGML_TYPE_BF16,   GGML_TYPE_F32,
-                               GGML_TYPE_TQ2_0, GGML_TYPE_NVFP4};
+/// Every type that the linked ggml can keep weights in.
+std::vector<ggml_type> weight_types() {
+  std::vector<ggml_type> types = {GGML_TYPE_F32};
+  for (int number = 0; number < GGML_TYPE_COUNT; ++number) {
+    const auto type = static_cast<ggml_type>(number);
+    if (ggml_get_type_traits(type)->to_float != nullptr) types.push_back(type);
+  }
+  return types;
+}
 
 using Floats = std::span<const float>;
 
@@ -60,18 +64,28 @@ struct Product {
   std::vector<float> outputs;
 };
 
-Product multiply(ggml_type type, Floats weights, Floats inputs, std::int64_t length, int threads) {
+/// Random weights, which follow from the seed.
+struct Matrix {
+  ggml_type type;
+  std::int64_t length;
+  std::int64_t rows;
+  unsigned seed = 0;
+};
+
+Product multiply(const Matrix& shape, Floats inputs, int threads) {
   KernelRig rig;
-  const auto matrix = rig.add(type, {length, std::ssize(weights) / length}, weights);
-  const auto columns = rig.add(GGML_TYPE_F32, {length, std::ssize(inputs) / length}, inputs);
+  Dice dice(shape.seed);
+  const auto matrix = rig.add_random(shape.type, {shape.length, shape.rows}, dice);
+  const auto columns =
+      rig.add(GGML_TYPE_F32, {shape.length, std::ssize(inputs) / shape.length}, inputs);
   return {matrix.values,
           rig.compute(ggml_mul_mat(rig.context(), matrix.tensor, columns.tensor), threads)};
 }
 
-void check_product(ggml_type type, Floats weights, const std::vector<float>& inputs,
-                   std::int64_t length, int threads, double input_error = 0) {
-  const Product product = multiply(type, weights, inputs, length, threads);
-  const std::int64_t rows = std::ssize(weights) / length;
+void check_product(const Matrix& shape, const std::vector<float>& inputs, int threads,
+                   double input_error = 0) {
+  const auto [type, length, rows, seed] = shape;
+  const Product product = multiply(shape, inputs, threads);
   for (std::int64_t i = 0; i < std::ssize(product.outputs); ++i) {
     ASSERT_TRUE(is_dot_product(product.outputs[i], row(product.weights, i % rows, length),
                                row(inputs, i / rows, length), input_error))
@@ -83,24 +97,23 @@ class Matmul : public EveryTarget {};
 
 TEST_P(Matmul, EqualsAPlainDotProductOnOddShapes) {
   Dice dice(1);
-  for (const ggml_type type : kTypes) {
+  for (const ggml_type type : weight_types()) {
     for (const int columns : {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 29, 53}) {
       const std::int64_t length = odd_length(dice, type);
-      const std::vector<float> weights = normal_values(dice, length * dice.between(1, 100));
-      check_product(type, weights, exact_inputs(dice, length * columns), length,
-                    dice.between(1, 3));
+      const Matrix matrix{type, length, dice.between(1, 100), static_cast<unsigned>(columns)};
+      check_product(matrix, exact_inputs(dice, length * columns), dice.between(1, 3));
     }
   }
 }
 
 TEST_P(Matmul, MovesEachInputByAtMostHalfAStep) {
   Dice dice(2);
-  for (const ggml_type type : kTypes) {
+  for (const ggml_type type : weight_types()) {
     const std::int64_t length = odd_length(dice, type);
     std::vector<float> inputs = normal_values(dice, length * 5);
     for (float& value : inputs) value = std::clamp(value, -2.0F, 2.0F);
     std::fill_n(inputs.begin(), length, 0.0F);
-    check_product(type, normal_values(dice, length * 35), inputs, length, 2, 1.0 / 127);
+    check_product({type, length, 35}, inputs, 2, 1.0 / 127);
   }
 }
 
@@ -115,22 +128,37 @@ TEST_P(Matmul, TheLargestQuantsDoNotOverflow) {
     weights[i] = (has_odd_one && i % 16 == 0) != flipped ? -1 : 1;
   }
   std::fill_n(inputs.begin(), kLength, -127.0F);
-  for (const ggml_type type : kTypes) check_product(type, weights, inputs, kLength, 1);
+  for (const ggml_type type : weight_types()) {
+    KernelRig rig;
+    // ggml takes seconds to prepare for quantizing to a code book. Those get random entries.
+    Dice dice(9);
+    const auto matrix = kernels::code_book(type) != nullptr
+                            ? rig.add_random(type, {kLength, 32}, dice)
+                            : rig.add(type, {kLength, 32}, weights);
+    ggml_tensor* const columns = rig.add(GGML_TYPE_F32, {kLength, 2}, inputs).tensor;
+    const auto outputs = rig.compute(ggml_mul_mat(rig.context(), matrix.tensor, columns), 1);
+    for (std::int64_t i = 0; i < std::ssize(outputs); ++i) {
+      ASSERT_TRUE(is_dot_product(outputs[i], row(matrix.values, i % 32, kLength),
+                                 row(inputs, i / 32, kLength)))
+          << ggml_type_name(type);
+    }
+  }
 }
 
-TEST_P(Matmul, ARowsProductDependsOnNeitherBatchNorThreads) {
+TEST_P(Matmul, ARowsProductDependsOnNeitherBatchNorThreadsNorInstructionSet) {
   constexpr std::int64_t kRows = 83;
   Dice dice(3);
-  for (const ggml_type type : kTypes) {
+  for (const ggml_type type : weight_types()) {
     const std::int64_t length = odd_length(dice, type);
-    const std::vector<float> weights = normal_values(dice, length * kRows);
+    const Matrix matrix{type, length, kRows};
     const std::vector<float> inputs = normal_values(dice, length * 70);
-    const std::vector<float> all = multiply(type, weights, inputs, length, 1).outputs;
+    const std::vector<float> all = multiply(matrix, inputs, 1).outputs;
+    ASSERT_TRUE(is_as_on_best_target(all, [&] { return multiply(matrix, inputs, 1).outputs; }))
+        << ggml_type_name(type);
     for (const int columns : {1, 2, 3, 5, 8, 17}) {
       const int first = dice.between(0, 70 - columns);
-      const Product part =
-          multiply(type, weights, Floats(inputs).subspan(first * length, columns * length), length,
-                   dice.between(1, 4));
+      const Product part = multiply(
+          matrix, Floats(inputs).subspan(first * length, columns * length), dice.between(1, 4));
       ASSERT_TRUE(
           std::ranges::equal(part.outputs, Floats(all).subspan(first * kRows, columns * kRows)))
           << ggml_type_name(type) << ", " << columns << " columns";
@@ -142,8 +170,7 @@ TEST_P(Matmul, LongRowsAndManyColumnsAreDividedIntoTasksWithoutGaps) {
   constexpr std::int64_t kLength = 8192;
   Dice dice(4);
   for (const ggml_type type : {GGML_TYPE_Q4_0, GGML_TYPE_F16}) {
-    check_product(type, normal_values(dice, kLength * 50), exact_inputs(dice, kLength * 85),
-                  kLength, 3);
+    check_product({type, kLength, 50}, exact_inputs(dice, kLength * 85), 3);
   }
 }
 
@@ -168,7 +195,7 @@ TEST_P(Matmul, EachTokenMeetsItsOwnExperts) {
   constexpr int kExperts = 5;
   constexpr int kUsed = 2;
   Dice dice(6);
-  for (const ggml_type type : kTypes) {
+  for (const ggml_type type : weight_types()) {
     for (const int inputs_each : {1, kUsed}) {
       const std::int64_t length = odd_length(dice, type);
       const std::int64_t rows = dice.between(1, 50);
@@ -177,8 +204,7 @@ TEST_P(Matmul, EachTokenMeetsItsOwnExperts) {
       for (std::int32_t& id : ids) id = dice.between(0, kExperts - 1);
 
       KernelRig rig;
-      const auto weights =
-          rig.add(type, {length, rows, kExperts}, normal_values(dice, length * rows * kExperts));
+      const auto weights = rig.add_random(type, {length, rows, kExperts}, dice);
       const auto inputs = rig.add(GGML_TYPE_F32, {length, inputs_each, tokens},
                                   exact_inputs(dice, length * inputs_each * tokens));
       // As in a model, the chosen experts are the first columns of a ranking of them all.
@@ -206,10 +232,11 @@ INSTANTIATE_TEST_SUITE_P(, Matmul, testing::ValuesIn(EveryTarget::targets()), Ev
 
 TEST(Panels, EveryRowCanBeReadBackAsItWas) {
   Dice dice(7);
-  for (const ggml_type type : kTypes) {
-    if (!kernels::has_panel_layout(type)) continue;
+  for (const ggml_type type : weight_types()) {
+    if (!ggml_is_quantized(type)) continue;
+    ASSERT_TRUE(kernels::has_panel_layout(type)) << ggml_type_name(type);
     KernelRig rig;
-    ggml_tensor& weights = *rig.add(type, {512, 37}, normal_values(dice, 512L * 37)).tensor;
+    ggml_tensor& weights = *rig.add_random(type, {512, 37}, dice).tensor;
     const auto* const data = static_cast<const std::uint8_t*>(weights.data);
     const std::vector<std::uint8_t> before(data, data + ggml_nbytes(&weights));
     kernels::pack_panels(weights);
