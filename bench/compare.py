@@ -6,26 +6,24 @@ stage and the prefix cache gain, see `./run bench pipeline --help`.
 """
 
 import argparse
-import shutil
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
+from typing import Any
 
-from models import ROOT, model_path
+from models import model_path
 from report import Result, chart, table_head, table_row
-from servers import BATON, PAUSE_SECONDS, Server, fresh_tokens, take_turns
+from servers import BATON, PAUSE_SECONDS, Server, find_peer, fresh_tokens, take_turns
 from workloads import WORKLOADS
-
-CONTEXT_TOKENS = 8192
 
 
 @contextmanager
 def memory_limits(model: Path, threads: int) -> Iterator[Iterator[tuple[float, float]]]:
     """Gives measurements of the memory's bandwidth, each with the decode rate that it allows."""
-    command = [str(ROOT / "build" / "baton_bandwidth"), str(model), str(threads)]
+    command = [str(BATON.with_name("baton_bandwidth")), str(model), str(threads)]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as meter:
 
@@ -40,17 +38,20 @@ def memory_limits(model: Path, threads: int) -> Iterator[Iterator[tuple[float, f
         yield measurements()
 
 
+def command_for(program: str | Path, flags: list[Any]) -> list[Any]:
+    if Path(program).name == "baton":
+        return [program, "serve", *flags, "--prefix-cache", "off", "--speculate", "off"]
+    return [program, *flags, "--cache-ram", 0]
+
+
 def compare(model: str, name: str, args: argparse.Namespace) -> tuple[Result, int, int]:
     """Runs one workload on new servers. Also returns the two servers' peak memory."""
     workload, path = WORKLOADS[name], model_path(model)
-    flags = ["-m", path, "-t", args.threads, "-c", CONTEXT_TOKENS, "-np", workload.clients]
+    flags = ["-m", path, "-t", args.threads, "-c", workload.context, "-np", workload.clients]
     flags += ["-ngl", 0]
     result = Result(Path(model).stem, workload.title)
-    repeats = args.repeats * (workload.weight if args.peer else 1)
-    with (
-        Server([BATON, "serve", *flags, "--prefix-cache", "off", "--speculate", "off"]) as ours,
-        Server([args.peer or "llama-server", *flags, "--cache-ram", 0]) as theirs,
-    ):
+    repeats = args.repeats * workload.weight
+    with Server(command_for(BATON, flags)) as ours, Server(command_for(args.peer, flags)) as theirs:
         for server in ours, theirs:
             server.complete(fresh_tokens(8), 4)
         if name != "decode":
@@ -73,28 +74,30 @@ def compare(model: str, name: str, args: argparse.Namespace) -> tuple[Result, in
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    parser.add_argument("--peer", help="a llama-server (default: the packaged one, which is slow)")
+    parser.add_argument(
+        "--peer", help="a llama-server or a baton (default: Debian testing's llama-server)"
+    )
     parser.add_argument(
         "--models",
         nargs="+",
         default=["Q4_0"],
-        help="GGUF files, MoE, or types of the zoo's 1B model such as Q4_K_M (default: Q4_0)",
+        help="GGUF files, MoE, types of the 1B model such as Q4_K_M, or names such as dense-IQ3_XXS"
+        " and hybrid-IQ2_XXS (default: Q4_0)",
     )
     parser.add_argument(
         "--workloads",
         nargs="+",
         choices=list(WORKLOADS),
-        help="default: all with --peer, else decode and prefill",
+        default=["prefill", "decode", "clients", "long"],
+        help="default: all but longest",
     )
     parser.add_argument("--threads", type=int, default=2, help="for each server (default: 2)")
     parser.add_argument("--repeats", type=int, default=3, help="pairs of turns (default: 3)")
     parser.add_argument("--chart", type=Path, help="write the ratios to this SVG file")
     args = parser.parse_args()
-    if args.peer and not shutil.which(args.peer):
-        parser.error(f"{args.peer} is not a program")
     if args.repeats < 1 or args.threads < 1:
         parser.error("--repeats and --threads must be at least 1")
-    args.workloads = args.workloads or (list(WORKLOADS) if args.peer else ["decode", "prefill"])
+    args.peer = find_peer(args.peer)
     return args
 
 
@@ -102,7 +105,7 @@ def main() -> None:
     args = parse_arguments()
     for model in args.models:
         model_path(model)
-    print(table_head("Baton", "llama-server"), flush=True)
+    print(table_head("Baton", Path(args.peer).name), flush=True)
     speeds = []
     for model in args.models:
         ours = theirs = 0

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from models import ROOT
 from report import Result, table_head, table_row
-from servers import BATON, Server, take_turns
+from servers import BATON, Server, find_peer, take_turns
 
 WORDS = [word for word in (ROOT / "tests/e2e/prose.txt").read_text().split() if word.isascii()]
 # Clients, requests, texts in each, and words in each.
@@ -42,7 +42,7 @@ def throughput(clients: int, requests: int, texts: int, words: int) -> Callable[
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench embeddings", description=__doc__)
-    parser.add_argument("--peer", default="llama-server", help="a llama-server built for this CPU")
+    parser.add_argument("--peer", help="a llama-server (default: Debian testing's)")
     parser.add_argument("--model", default="hf:sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--quants", nargs="+", default=["F16", "Q8_0"])
     parser.add_argument("--threads", type=int, default=2)
@@ -54,7 +54,7 @@ def main() -> None:
         flags = ["-m", model.strip(), "-t", args.threads, "-ngl", 0, "-np", 16, "--embeddings"]
         with (
             Server([BATON, "serve", *flags]) as ours,
-            Server([args.peer, *flags, "-c", 16 * 512, "--cache-ram", 0]) as theirs,
+            Server([find_peer(args.peer), *flags, "-c", 16 * 512, "--cache-ram", 0]) as theirs,
         ):
             for server in ours, theirs:
                 throughput(1, 1, 4, 120)(server)

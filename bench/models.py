@@ -9,7 +9,10 @@ FROM_ZOO = {"Q4_0": ["bench"], "MoE": ["bench-moe"], "Deep": ["bench", "--layers
 
 
 def model_path(name: str) -> Path:
-    """A GGUF file's path, `MoE`, `Deep`, or a type such as `Q4_K_M` for the 1B model."""
+    """A GGUF file's path, `MoE`, `Deep`, or a type such as `Q4_K_M` for the 1B model.
+
+    In `dense-TYPE` and `hybrid-TYPE`, only the feed-forward weights have the type.
+    """
     if Path(name).is_file():
         return Path(name)
     if name.endswith(".gguf") or "/" in name:
@@ -23,6 +26,10 @@ def model_path(name: str) -> Path:
     if name in FROM_ZOO:
         command = [sys.executable, ROOT / "tests/zoo/make_model.py", FROM_ZOO[name][0], partial]
         command += FROM_ZOO[name][1:]
+    elif name.startswith(("dense-", "hybrid-")):
+        layout, kind = name.split("-", 1)
+        command = [sys.executable, ROOT / "tests/zoo/make_timing_model.py", layout, partial]
+        command += ["--type", kind]
     else:
         command = ["llama-quantize", "--allow-requantize", model_path("Q4_0"), partial, name]
     print(f"Making {path}", file=sys.stderr)

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import sys
@@ -22,6 +23,18 @@ HIGH_BYTES = {str(5 + byte): -100 for byte in range(128, 256)}
 # Longer than the 200 ms for which an idle OpenMP thread spins.
 PAUSE_SECONDS = 0.3
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def find_peer(given: str | None) -> str:
+    """The program that `--peer` names, or else Debian's llama-server, which is fetched once."""
+    if given:
+        return shutil.which(given) or sys.exit(f"error: {given} is not a program")
+    packages = ROOT / "build-debian" / "packages"
+    if subprocess.run(
+        [ROOT / "scripts/fetch-debian-llama", packages], stdout=sys.stderr
+    ).returncode:
+        sys.exit("error: without Debian's llama-server, name another with --peer")
+    return str(packages / "bin" / "llama-server")
 
 
 def fresh_tokens(count: int) -> list[int]:

@@ -37,6 +37,7 @@ class Workload:
     clients: int = 1
     # Short, noisy measures are repeated this many times more often.
     weight: int = 1
+    context: int = 8192
 
 
 WORKLOADS = {
@@ -46,4 +47,5 @@ WORKLOADS = {
         "decode, 8 clients", partial(decode_together, clients=8), clients=8, weight=2
     ),
     "long": Workload("decode after 4,096 tokens", partial(decode, after=4096)),
+    "longest": Workload("decode after 32,768 tokens", partial(decode, after=32768), context=33024),
 }
