@@ -103,6 +103,7 @@ template <ggml_type Type, std::size_t BlockBytes, std::size_t Group, std::size_t
 struct BookFormat
     : Format<256, BlockBytes, Group, 2 * level_bias(Type), level_bias(Type), Unpacking::kDear> {
   static constexpr std::size_t kPerByte = PerByte;
+  static constexpr int kLargestInput = Type == GGML_TYPE_IQ3_S ? 127 : 63;
 };
 
 /// A span with one scale.

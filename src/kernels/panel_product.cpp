@@ -1,4 +1,4 @@
-// Products of weights in panels with inputs rounded to 8 bits, divided into tiles.
+// Products of weights in panels with inputs rounded to bytes, divided into tiles.
 
 #include <hwy/aligned_allocator.h>
 
@@ -96,7 +96,8 @@ template <typename F, Method M = method_for<F>()>
 using UnpackedFrom = std::conditional_t<
     M == Method::kUnsigned || M == Method::kShortSums,
     Unpacked<F::kGroup,
-             M == Method::kUnsigned ? 255 : std::bit_ceil<unsigned>(std::max(F::kLargest, 16)),
+             M == Method::kUnsigned ? 255
+                                    : 128 / std::bit_floor(std::clamp(kPairsInShort<F>, 1U, 8U)),
              F::kHasMinimum ? 0 : 1>,
     Unpacked<F::kGroup, F::kLargest, F::kBias>>;
 
@@ -212,7 +213,7 @@ HWY_INLINE void reorder(std::array<std::int8_t, InputBlock::kValues>& quants) {
 }
 
 template <std::size_t Group, std::size_t PerByte>
-void round_blocks(int bias, std::span<const float> values, InputBlock* block) {
+void round_blocks(float steps, int bias, std::span<const float> values, InputBlock* block) {
   constexpr std::size_t kVectors = InputBlock::kValues / kLanes;
   for (std::size_t at = 0; at < values.size(); at += InputBlock::kValues, ++block) {
     std::array<FloatVec, kVectors> vectors;
@@ -223,8 +224,8 @@ void round_blocks(int bias, std::span<const float> values, InputBlock* block) {
     }
     // The floor keeps the reciprocal finite.
     largest = hn::Max(hn::MaxOfLanes(Floats(), largest), hn::Set(Floats(), 1e-20F));
-    const float scale = hn::GetLane(largest) * (1.0F / 127);
-    const FloatVec inverse = hn::Set(Floats(), 127.0F / hn::GetLane(largest));
+    const float scale = hn::GetLane(largest) * (1.0F / steps);
+    const FloatVec inverse = hn::Set(Floats(), steps / hn::GetLane(largest));
     block->scale = scale;
     IntVec sums = hn::Zero(Ints());
     BATON_UNROLL for (std::size_t i = 0; i < kVectors; ++i) {
@@ -245,7 +246,7 @@ void round_blocks(int bias, std::span<const float> values, InputBlock* block) {
 
 void round_input_here(ggml_type weights, std::span<const float> values, InputBlock* blocks) {
   with_unpacker(weights, [&]<typename F>(F) {
-    round_blocks<F::kGroup, F::kPerByte>(F::kBias, values, blocks);
+    round_blocks<F::kGroup, F::kPerByte>(F::kLargestInput, F::kBias, values, blocks);
   });
 }
 

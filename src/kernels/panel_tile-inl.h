@@ -26,7 +26,7 @@ namespace baton::kernels::HWY_NAMESPACE {
 enum class Method {
   /// One instruction multiplies unsigned by signed bytes (VNNI).
   kUnsigned,
-  /// Sums in 16 bits for as long as they cannot overflow, which needs quants up to 128.
+  /// Sums in 16 bits for as long as they cannot overflow, which needs room for two products.
   kShortSums,
   /// Larger quants on the same CPUs: the weight's sign moves to the input.
   kMovedSign,
@@ -38,12 +38,16 @@ enum class Method {
   kArmMatrix,
 };
 
+/// How many pairs of a format's products a 16-bit sum can take.
+template <typename F>
+constexpr unsigned kPairsInShort = 32767U / (2 * F::kLargest * F::kLargestInput);
+
 /// The best that every CPU of the target has.
 template <typename F>
 constexpr Method method_for() {
   if (!HWY_ARCH_X86 || HWY_TARGET >= HWY_SSE2) return Method::kSigned;
   if (HWY_TARGET <= HWY_AVX3_DL) return Method::kUnsigned;
-  return F::kLargest <= 128 ? Method::kShortSums : Method::kMovedSign;
+  return kPairsInShort<F> > 0 ? Method::kShortSums : Method::kMovedSign;
 }
 
 template <typename F>
@@ -94,7 +98,7 @@ class GroupSum {
                                        hn::IfNegativeThenNegOrUndefIfZero(centred, input)));
     } else {
       constexpr std::size_t kRun =
-          std::min<std::size_t>(F::kGroup / 4, std::bit_floor(32767U / (2 * 127 * F::kLargest)));
+          std::min<std::size_t>(F::kGroup / 4, std::bit_floor(kPairsInShort<F>));
       const auto pairs = hn::SatWidenMulPairwiseAdd(Shorts(), quants, input);
       run_ = j % kRun == 0 ? pairs : run_ + pairs;
       pin(run_);

@@ -12,7 +12,7 @@
 
 namespace baton::kernels {
 
-/// 32 values of an input, rounded to 8 bits for a product with one type of weights.
+/// 32 values of an input, rounded to 7 or 8 bits for a product with one type of weights.
 struct InputBlock {
   static constexpr std::size_t kValues = 32;
 

@@ -83,6 +83,10 @@ struct Format {
   static constexpr std::size_t kGroup = Group;
   static constexpr int kLargest = Largest;
   static constexpr int kBias = Bias;
+  /// Inputs are rounded to this many steps each way. Types whose levels fill a byte, and which ggml
+  /// gives only one scale for 256 inputs, take 7 bits: twice as many products then fit a 16-bit
+  /// sum.
+  static constexpr int kLargestInput = 127;
   /// A type has either a bias or minimums.
   static constexpr bool kHasMinimum = Bias == 0;
   /// If a byte holds several neighbouring weights, a quad has one from each of four bytes. The
@@ -237,6 +241,7 @@ struct IQ4_NL : Format<32, 18, 32, 255, 128> {
 };
 
 struct IQ4_XS : Format<256, 136, 32, 255, 128> {
+  static constexpr int kLargestInput = 63;
   static HWY_INLINE WordVec quants(Strip s, std::size_t g, std::size_t j) {
     return look_up(kIq4Levels, nibbles(s, 8 + (16 * g), j));
   }

@@ -27,15 +27,24 @@ std::int64_t odd_length(Dice& dice, ggml_type type) {
   return block * dice.between(1, block == 1 ? 150 : 3);
 }
 
-/// Inputs that rounding to 8 bits does not change, so that a product has no excuse to be off.
-std::vector<float> exact_inputs(Dice& dice, std::int64_t count) {
+/// The steps each way that a type's inputs are rounded to, as docs/kernels.md states them.
+int input_steps(ggml_type type) {
+  const std::set seven_bits = {GGML_TYPE_IQ2_XXS, GGML_TYPE_IQ2_XS, GGML_TYPE_IQ2_S,
+                               GGML_TYPE_IQ3_XXS, GGML_TYPE_IQ4_XS};
+  return seven_bits.contains(type) ? 63 : 127;
+}
+
+/// Inputs that rounding does not change, so that a product has no excuse to be off.
+std::vector<float> exact_inputs(Dice& dice, ggml_type type, std::int64_t count) {
+  const int steps = input_steps(type);
   std::vector<float> values(static_cast<std::size_t>(count));
   for (std::size_t block = 0; block < values.size(); block += 32) {
     const float scale = std::ldexp(1.0F, dice.between(-9, -5));
     const std::size_t end = std::min(values.size(), block + 32);
     for (std::size_t i = block; i < end; ++i)
-      values[i] = scale * static_cast<float>(dice.between(-127, 127));
-    values[dice.between(static_cast<int>(block), static_cast<int>(end) - 1)] = 127 * scale;
+      values[i] = scale * static_cast<float>(dice.between(-steps, steps));
+    values[dice.between(static_cast<int>(block), static_cast<int>(end) - 1)] =
+        static_cast<float>(steps) * scale;
   }
   return values;
 }
@@ -101,7 +110,7 @@ TEST_P(Matmul, EqualsAPlainDotProductOnOddShapes) {
     for (const int columns : {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 29, 53}) {
       const std::int64_t length = odd_length(dice, type);
       const Matrix matrix{type, length, dice.between(1, 100), static_cast<unsigned>(columns)};
-      check_product(matrix, exact_inputs(dice, length * columns), dice.between(1, 3));
+      check_product(matrix, exact_inputs(dice, type, length * columns), dice.between(1, 3));
     }
   }
 }
@@ -113,7 +122,7 @@ TEST_P(Matmul, MovesEachInputByAtMostHalfAStep) {
     std::vector<float> inputs = normal_values(dice, length * 5);
     for (float& value : inputs) value = std::clamp(value, -2.0F, 2.0F);
     std::fill_n(inputs.begin(), length, 0.0F);
-    check_product({type, length, 35}, inputs, 2, 1.0 / 127);
+    check_product({type, length, 35}, inputs, 2, 1.0 / input_steps(type));
   }
 }
 
@@ -170,7 +179,7 @@ TEST_P(Matmul, LongRowsAndManyColumnsAreDividedIntoTasksWithoutGaps) {
   constexpr std::int64_t kLength = 8192;
   Dice dice(4);
   for (const ggml_type type : {GGML_TYPE_Q4_0, GGML_TYPE_F16}) {
-    check_product({type, kLength, 50}, exact_inputs(dice, kLength * 85), 3);
+    check_product({type, kLength, 50}, exact_inputs(dice, type, kLength * 85), 3);
   }
 }
 
@@ -178,7 +187,8 @@ TEST_P(Matmul, MatricesAreBroadcastOverABatch) {
   Dice dice(5);
   KernelRig rig;
   const auto weights = rig.add(GGML_TYPE_Q8_0, {64, 19, 2, 2}, normal_values(dice, 64L * 19 * 4));
-  const auto inputs = rig.add(GGML_TYPE_F32, {64, 6, 3, 2}, exact_inputs(dice, 64L * 36));
+  const auto inputs =
+      rig.add(GGML_TYPE_F32, {64, 6, 3, 2}, exact_inputs(dice, GGML_TYPE_Q8_0, 64L * 36));
   ggml_tensor* const permuted = ggml_permute(rig.context(), inputs.tensor, 0, 2, 1, 3);
   const auto outputs = rig.compute(ggml_mul_mat(rig.context(), weights.tensor, permuted), 2);
   for (std::int64_t i = 0; i < std::ssize(outputs); ++i) {
@@ -206,7 +216,7 @@ TEST_P(Matmul, EachTokenMeetsItsOwnExperts) {
       KernelRig rig;
       const auto weights = rig.add_random(type, {length, rows, kExperts}, dice);
       const auto inputs = rig.add(GGML_TYPE_F32, {length, inputs_each, tokens},
-                                  exact_inputs(dice, length * inputs_each * tokens));
+                                  exact_inputs(dice, type, length * inputs_each * tokens));
       // As in a model, the chosen experts are the first columns of a ranking of them all.
       ggml_tensor* const ranking = rig.add_ids({kExperts, tokens}, ids);
       ggml_tensor* const chosen =
