@@ -6,10 +6,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 FROM_ZOO = {"Q4_0": ["bench"], "MoE": ["bench-moe"], "Deep": ["bench", "--layers", "120"]}
+FROM_ZOO["Wordy"] = ["wordy"]
 
 
 def model_path(name: str) -> Path:
-    """A GGUF file's path, `MoE`, `Deep`, or a type such as `Q4_K_M` for the 1B model.
+    """A GGUF file's path, `MoE`, `Deep`, `Wordy`, or a type such as `Q4_K_M` for the 1B model.
 
     In `dense-TYPE` and `hybrid-TYPE`, only the feed-forward weights have the type.
     """

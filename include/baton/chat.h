@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -50,7 +51,8 @@ struct OutputSchema {
 enum class ChatEnding {
   /// The prompt opens a new message of the assistant's.
   kNewReply,
-  /// The same, unless the last message is the assistant's and calls no tool. Then that goes on.
+  /// The same, unless the last message is the assistant's and calls no tool. Then that goes on,
+  /// except that content is never continued under a schema or a required call.
   kPrefill,
   /// The prompt ends after the last message.
   kClosed,
@@ -86,6 +88,12 @@ struct Chat {
   std::string add_image(std::string bytes);
   /// Each image's bytes, by the text that stands for it.
   std::map<std::string, std::string> images;
+
+  /// What the model is made to say before its reasoning is closed for it.
+  std::string reasoning_budget_message;
+  /// Asked now and then while the template renders, on the caller's thread. If true, the call fails
+  /// with `kUnavailable`.
+  std::function<bool()> is_cancelled;
 };
 
 struct ReplyPiece {
@@ -123,8 +131,12 @@ class ReplyParser {
   std::vector<ReplyPiece> push(std::string_view text);
   /// What was still held back. Call it once, at the end.
   std::vector<ReplyPiece> finish();
+  /// The one of `ChatTurn::stop_answer_at`'s texts that has ended the reply, if any has.
+  std::string stop_text() const;
 
  private:
+  friend struct ChatTurn;
+
   std::unique_ptr<State> state_;
 };
 
@@ -135,6 +147,10 @@ struct ChatTurn {
   ReplyParser parser;
   /// The keywords of schemas that the reply may break, each with its place.
   std::vector<std::string> unenforced;
+
+  /// Ends the reply before the first of these texts in its content. Unlike `Request::stop`, they do
+  /// not count in reasoning or in calls. Call it once.
+  void stop_answer_at(std::vector<std::string> stops);
 };
 
 }  // namespace baton

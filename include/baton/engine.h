@@ -65,7 +65,31 @@ struct ModelInfo {
   /// The numbers in an embedding, if it makes any.
   int embedding_size = 0;
   bool reads_images = false;
+  /// The defaults, with what the model's files recommend.
+  SamplingOptions sampling;
 };
+
+/// A gap in a file, for a model that fills in the middle.
+struct Infill {
+  struct Chunk {
+    std::string file_name;
+    std::string text;
+  };
+
+  std::string prefix;
+  std::string suffix;
+  /// Goes after the prefix. Unlike the other texts, it may name special tokens.
+  std::string prompt;
+  /// Parts of other files.
+  std::vector<Chunk> chunks;
+  /// Puts the suffix before the prefix, as some models want.
+  bool suffix_first = false;
+  /// The prefix keeps its last three quarters of this many tokens, and the suffix the rest.
+  int window = 2048;
+};
+
+/// What becomes of an input that is too long.
+enum class Truncation { kRefuse, kKeepStart, kKeepEnd };
 
 /// What the inputs of one call to `Engine::embed` or `Engine::rerank` share.
 struct BatchOptions {
@@ -74,6 +98,11 @@ struct BatchOptions {
   std::optional<std::chrono::milliseconds> timeout;
   /// Asked now and then, on the caller's thread. If true, the call fails with `kUnavailable`.
   std::function<bool()> is_cancelled;
+  /// See `Request::client`.
+  std::string client;
+  Truncation truncation = Truncation::kRefuse;
+  /// With truncation, the most tokens of an input's or a document's own text. Absent: what fits.
+  std::optional<int> most_tokens;
 };
 
 /// A text, or tokens that are taken as they are.
@@ -113,6 +142,8 @@ class Engine {
 
   /// A request that continues `text`.
   Request text_request(std::string_view text) const;
+  /// A request for the gap's text. Throws `kInvalidArgument` if the model has no tokens for that.
+  Request infill_request(const Infill& infill) const;
   /// A request for the assistant's next message, with the chat template's prompt and stops.
   Request chat_request(std::span<const ChatMessage> messages) const;
   /// The same for a chat with tools, a schema or reasoning, and the parser for its reply.
@@ -122,6 +153,11 @@ class Engine {
   std::string chat_prompt(const Chat& chat) const;
   /// Holds a request's whole output to a schema, and returns the keywords that are not enforced.
   std::vector<std::string> constrain(Request& request, const OutputSchema& schema) const;
+
+  /// The LoRA adapters, with their scales for requests that give none.
+  std::vector<ScaledFile> adapters() const;
+  /// One for each adapter. Requests in progress keep theirs.
+  void set_adapter_scales(std::vector<float> scales);
 
   /// Checks the request, queues it and returns at once.
   Generation generate(Request request);

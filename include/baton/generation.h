@@ -31,6 +31,32 @@ struct SamplingOptions {
   std::map<Token, float> logit_bias;
   /// On the CPU kernels, the same seed gives the same tokens on any split. Absent: a random one.
   std::optional<std::uint64_t> seed;
+
+  // llama.cpp's other samplers, under its names. Each is off by default.
+  float typical_p = 1;
+  float top_n_sigma = -1;
+  float xtc_probability = 0;
+  float xtc_threshold = 0.1F;
+  float dynatemp_range = 0;
+  float dynatemp_exponent = 1;
+  float dry_multiplier = 0;
+  float dry_base = 1.75F;
+  int dry_allowed_length = 2;
+  /// -1: the whole context.
+  int dry_penalty_last_n = 64;
+  std::vector<std::string> dry_sequence_breakers = {"\n", ":", "\"", "*"};
+  /// Version 1 or 2 takes the place of every filter but the temperature.
+  int mirostat = 0;
+  float mirostat_tau = 5;
+  float mirostat_eta = 0.1F;
+  /// For "adaptive_p", if that is among the `samplers`.
+  float adaptive_target = -1;
+  float adaptive_decay = 0.9F;
+  /// The fewest tokens that a filter leaves.
+  int min_keep = 0;
+  /// The samplers that are applied, in order. There are also "infill" and "adaptive_p".
+  std::vector<std::string> samplers = {"penalties", "dry",   "top_n_sigma", "top_k",      "typ_p",
+                                       "top_p",     "min_p", "xtc",         "temperature"};
 };
 
 /// What the application calls a request. Baton only passes these on.
@@ -67,6 +93,7 @@ struct Reasoning {
 
 /// A part of an image that the model reads at once. `Engine::chat_turn` makes these.
 struct ImageTile;
+class ReplyParser;
 
 /// A request's place in a call that makes several, such as a batch. A call is admitted once:
 /// neither a full queue nor `Engine::drain` cuts it short.
@@ -113,6 +140,21 @@ struct Request {
   std::vector<std::shared_ptr<const ImageTile>> image_tiles;
   std::optional<Preparation> preparation;
   CallPart call_part = CallPart::kFirst;
+  /// Whose request it is. The running places are shared evenly between clients, and then between
+  /// their calls. The requests of one call have the same `ids.request`.
+  std::string client;
+  /// A scale for each of the engine's adapters. Absent: the engine's own.
+  std::optional<std::vector<float>> adapter_scales;
+  /// Set by `ChatTurn::stop_answer_at`. Generation ends once a copy of it has found a stop text.
+  std::shared_ptr<const ReplyParser> stopping_parser;
+  /// The logprobs are those that the token was drawn with, after every sampling setting.
+  bool logprobs_after_sampling = false;
+  /// Every special token is spelled out.
+  bool spells_special_tokens = false;
+  /// For completing code. Generation ends, as at a length, before a later line that is indented by
+  /// fewer characters; and at a line's end, once this long has passed since the first token.
+  int least_indent = 0;
+  std::optional<std::chrono::milliseconds> time_for_lines;
 };
 
 enum class FinishReason { kStop, kLength, kCancelled };

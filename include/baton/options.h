@@ -79,10 +79,43 @@ enum class Placement {
   kLatency,
 };
 
+/// Replaces what a model's file says about its rotary positions. Absent: as the file has it.
+struct RopeOptions {
+  /// "none", "linear" or "yarn". Empty: as the file has it.
+  std::string scaling;
+  /// How many times the original context is stretched. The model's length grows to match.
+  std::optional<float> scale;
+  std::optional<float> frequency_base;
+  std::optional<int> original_context;
+  std::optional<float> yarn_extrapolation;
+  std::optional<float> yarn_attention;
+  std::optional<float> yarn_beta_fast;
+  std::optional<float> yarn_beta_slow;
+};
+
+struct ScaledFile {
+  std::filesystem::path path;
+  float scale = 1;
+};
+
+/// Changes to a model that leave its files as they are.
+struct ModelChanges {
+  /// Metadata, each as llama.cpp's `KEY=TYPE:VALUE`, with the type int, float, bool or str.
+  std::vector<std::string> overrides;
+  RopeOptions rope;
+  /// LoRA adapters in GGUF files, with their scales for requests that give none.
+  std::vector<ScaledFile> adapters;
+  /// Control vectors in GGUF files. Their sum is added to these layers' outputs, both included.
+  std::vector<ScaledFile> control_vectors;
+  int first_controlled_layer = 1;
+  std::optional<int> last_controlled_layer;
+};
+
 struct EngineOptions {
   ModelOptions model;
   ComputeOptions compute;
-  /// The source of a Jinja chat template, to use instead of the model's own.
+  /// The source of a Jinja chat template or the name of one of llama.cpp's, to use instead of the
+  /// model's own.
   std::string chat_template;
   /// The workers' `host:port`, in pipeline order. A name with several addresses means all of them,
   /// and is looked up again and again. With none, the whole model runs here.
@@ -109,7 +142,8 @@ struct EngineOptions {
   bool prefix_cache = true;
   /// The memory, over all stages, for the checkpoints of a recurrent or hybrid model.
   std::uint64_t checkpoint_bytes = std::uint64_t{1} << 30;
-  /// The types of the KV cache's keys and values: f16, q8_0, q4_0, bf16 or f32.
+  /// The types of the KV cache's keys and values: f16, bf16, f32, q8_0, q5_1, q5_0, q4_1, q4_0 or
+  /// iq4_nl.
   std::string cache_type_k = "f16";
   std::string cache_type_v = "f16";
   /// How long to wait at the start for a worker that is not listening yet. `max()`: for ever.
@@ -128,6 +162,7 @@ struct EngineOptions {
   std::optional<Pooling> pooling;
   ImageOptions images;
   ObserverOptions observers;
+  ModelChanges changes;
 };
 
 }  // namespace baton

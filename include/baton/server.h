@@ -14,6 +14,7 @@ namespace baton {
 
 /// What a request gets where it says nothing itself.
 struct RequestDefaults {
+  /// A setting that is left as it is gives way to what the model's files recommend.
   SamplingOptions sampling;
   std::optional<int> max_tokens;
   /// A JSON object of variables for the chat template, or empty. A request's own win, one by one.
@@ -27,6 +28,8 @@ struct RequestDefaults {
   /// False makes a last message of the assistant's a whole turn, rather than the start of the
   /// reply.
   bool prefill_assistant = true;
+  /// A JSON object of fields that every request is taken to have unless it gives its own, or empty.
+  std::string fields;
 };
 
 struct RouteOptions {
@@ -39,6 +42,8 @@ struct RouteOptions {
   std::chrono::milliseconds keep_alive = std::chrono::seconds(10);
   /// The header that gives `RequestIds::agent_session`.
   std::string agent_session_header = "x-agent-session-id";
+  /// Such as "/llm". Every route is also served under it.
+  std::string path_prefix;
 };
 
 /// Who may come in, and the limits on them.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 #include <set>
 #include <thread>
@@ -73,6 +74,12 @@ std::filesystem::path user_cache_dir() {
 
 std::filesystem::path cache_dir_or_default(const std::filesystem::path& chosen) {
   return chosen.empty() ? user_cache_dir() / "baton" : chosen;
+}
+
+std::chrono::nanoseconds thread_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
 }  // namespace baton

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -17,5 +18,8 @@ std::filesystem::path user_cache_dir();
 
 /// `chosen`, or Baton's folder in the user's cache if that is empty.
 std::filesystem::path cache_dir_or_default(const std::filesystem::path& chosen);
+
+/// The CPU time that this thread has used.
+std::chrono::nanoseconds thread_time();
 
 }  // namespace baton

@@ -91,6 +91,16 @@ std::vector<std::string> split_trimmed(std::string_view text, char separator) {
   return pieces;
 }
 
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  std::size_t at = 0;
+  for (std::size_t found = 0; (found = text.find(from, at)) != std::string::npos;
+       at = found + from.size()) {
+    result.append(text, at, found - at).append(to);
+  }
+  return result.append(text, at);
+}
+
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) {

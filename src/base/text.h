@@ -22,6 +22,12 @@ std::string printable(std::string_view text);
 
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);
+/// With `to` in place of each `from`, which must not be empty.
+std::string replaced(std::string_view text, std::string_view from, std::string_view to);
+
+inline bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
 
 /// The pieces between separators, trimmed. Empty ones are kept.
 std::vector<std::string> split_trimmed(std::string_view text, char separator);

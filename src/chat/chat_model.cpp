@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/types.h"
+#include "chat/builtin_templates.h"
 #include "chat/chat_prompt.h"
 #include "chat/pattern.h"
 #include "chat/prompt_tokenizer.h"
@@ -34,23 +35,23 @@ void check_for_encoder(const Chat& chat) {
 
 /// Every marker that a reply of this shape may have, in one text.
 std::string markers_of(const ReplyShape& shape) {
-  std::vector<std::string_view> markers;
-  const auto add = [&](const std::vector<std::string_view>& more) {
-    markers.insert(markers.end(), more.begin(), more.end());
+  std::string text;
+  const auto add = [&](const std::vector<std::string>& markers) {
+    for (const std::string& marker : markers) text.append(marker).push_back('\0');
   };
-  if (const Framing* framing = shape.framing) {
-    add({framing->start, framing->end, framing->bridge, framing->content_start});
+  if (const std::optional<Framing>& framing = shape.framing) {
+    add({framing->start, framing->end, framing->bridge, framing->content_start,
+         framing->content_end});
     add(framing->noise);
   }
-  if (const CallFormat* format = shape.format) {
-    add({format->open, format->tail, format->close, format->parameter_start,
-         format->parameter_end});
+  if (const std::optional<CallFormat>& format = shape.format) {
+    add({format->open, format->tail, format->separator, format->close, format->parameter_start,
+         format->parameter_end, format->parameter_separator, format->quote});
     add(format->heads);
     add(format->leading_heads);
-    if (format->syntax == ArgumentSyntax::kBareKeys) add({kBareQuote});
   }
-  std::string text;
-  for (const std::string_view marker : markers) text.append(marker).push_back('\0');
+  // A token's name has a pattern's special characters without their escapes.
+  std::erase(text, '\\');
   return text;
 }
 
@@ -65,11 +66,21 @@ class ChatModel::Parts {
         has_encoder(model.kind() == ModelKind::kEncoderDecoder) {
     if (given.empty()) source = model.text("tokenizer.chat_template").value_or("");
     if (source.empty() && has_encoder) source = kPlainTemplate;
-    if (source.empty() || source == "chatml") source = chatml_template();
+    if (source.empty() && !model.pools()) {
+      log::warning(
+          "the model has no chat template, so chats get ChatML; if it wants another, give that "
+          "with --chat-template-file");
+    }
+    source = builtin_template(source.empty() ? "chatml" : source).value_or(source);
     try {
       plain_.emplace(source, token_names());
       const std::optional<std::string> second = model.text("tokenizer.chat_template.tool_use");
       if (second && given.empty()) with_tools_.emplace(*second, token_names());
+      if (find_template(true)->emulates_tools() && (with_tools_ || contains(source, "tools"))) {
+        log::warning(
+            "the chat template has tools, but shows no calls in a format that can be read; tools "
+            "are emulated, which the model may follow less well");
+      }
     } catch (const Error& error) {
       if (!given.empty()) throw;
       problem_ = fmt::format(
@@ -79,8 +90,8 @@ class ChatModel::Parts {
       log::warning("{}", problem_);
     }
     // Some models reason although their templates do not say so.
-    const Framing& usual = framings().back();
-    if (token_for(usual.start) && token_for(usual.end)) framing_ = &usual;
+    const Framing& usual = usual_framing();
+    if (token_for(usual.start) && token_for(usual.end)) framing_ = usual;
   }
 
   /// Null if it is broken.
@@ -93,7 +104,7 @@ class ChatModel::Parts {
     if (has_encoder) check_for_encoder(chat);
     const ChatTemplate* const chosen = find_template(!chat.tools.empty());
     if (chosen == nullptr) throw Error(ErrorKind::kInvalidArgument, problem_);
-    return {chat, *chosen, chosen->framing() != nullptr ? chosen->framing() : framing_};
+    return {chat, *chosen, chosen->framing() ? chosen->framing() : framing_};
   }
 
   /// The one token that is spelled so, if there is one.
@@ -109,8 +120,8 @@ class ChatModel::Parts {
     const std::string markers = markers_of(shape);
     std::vector<std::string_view> stops;
     if (markers.find(prompt.end_of_turn()) == std::string::npos) stops = {prompt.end_of_turn()};
-    if (shape.framing != nullptr) stops.push_back(shape.framing->stop);
-    if (shape.format != nullptr) stops.push_back(shape.format->stop);
+    if (shape.framing) stops.push_back(shape.framing->stop);
+    if (shape.format) stops.push_back(shape.format->stop);
     std::erase(stops, "");
     for (const std::string_view stop : stops) {
       request.stop.emplace_back(stop);
@@ -140,8 +151,13 @@ class ChatModel::Parts {
     const std::string closing = fmt::format(
         "{}{}{}{}{}", framing.before_end, framing.end, framing.after_end, framing.bridge,
         shape.tools.empty() ? spell_pattern(framing.content_start) : "");
-    return {std::string(shape.starts_in_reasoning ? "" : framing.start), std::string(framing.end),
-            budget, budget ? vocabulary.tokenize_as_output(closing) : std::vector<Token>()};
+    Reasoning reasoning{shape.starts_in_reasoning ? "" : framing.start, framing.end, budget};
+    if (!budget) return reasoning;
+    if (chat.thinking != false && !chat.reasoning_budget_message.empty())
+      reasoning.closing = vocabulary.tokenize_as_output(chat.reasoning_budget_message, false);
+    std::ranges::copy(vocabulary.tokenize_as_output(closing),
+                      std::back_inserter(reasoning.closing));
+    return reasoning;
   }
 
   /// The grammar reads a special token by its name, though the output would not have it.
@@ -167,7 +183,7 @@ class ChatModel::Parts {
   std::optional<ChatTemplate> plain_;
   std::optional<ChatTemplate> with_tools_;
   std::string problem_;
-  const Framing* framing_ = nullptr;
+  std::optional<Framing> framing_;
 };
 
 ChatModel::ChatModel(const ModelFile& model, const Vocabulary& vocabulary,
@@ -180,7 +196,8 @@ const std::string& ChatModel::template_source() const { return parts_->source; }
 
 std::string_view ChatModel::tool_format() const {
   const ChatTemplate* const chosen = parts_->find_template(true);
-  return chosen == nullptr || chosen->emulates_tools() ? "emulated" : chosen->call_format().name;
+  if (chosen == nullptr || chosen->emulates_tools()) return "emulated";
+  return chosen->call_format().name;
 }
 
 std::string ChatModel::prompt(const Chat& chat) const { return parts_->read(chat).text().text; }
@@ -206,18 +223,18 @@ ChatTurn ChatModel::turn(const Chat& chat, const ImageTokens& images, int contex
   }
   request.preparation = {began, rendered, Clock::now()};
   parts_->add_stops(request, prompt);
-  if (shape.framing != nullptr && !shape.framing->start.empty() &&
+  if (shape.framing && !shape.framing->start.empty() &&
       (shape.starts_in_reasoning || !shape.starts_in_content)) {
     request.reasoning = parts_->reasoning(chat, shape);
   }
-  ReplyGrammar grammar = make_reply_grammar(shape, chat.schema, parts_->vocabulary);
+  ReplyGrammar grammar = make_reply_grammar(shape, chat.schema);
   request.grammar = std::move(grammar.text);
   if (chat.schema || shape.must_call) parts_->ban_silent_tokens(request);
   return {std::move(request), make_reply_parser(shape), std::move(grammar.unenforced)};
 }
 
 std::vector<std::string> ChatModel::constrain(Request& request, const OutputSchema& schema) const {
-  ReplyGrammar grammar = make_reply_grammar({}, schema, parts_->vocabulary);
+  ReplyGrammar grammar = make_reply_grammar({}, schema);
   request.grammar = std::move(grammar.text);
   parts_->ban_silent_tokens(request);
   return grammar.unenforced;

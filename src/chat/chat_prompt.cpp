@@ -30,32 +30,31 @@ Json variables_for(const Chat& chat) {
     variables = parse_json(chat.template_arguments, "chat_template_kwargs");
   if (!variables.is_object())
     fail(ErrorKind::kInvalidArgument, "chat_template_kwargs must be a JSON object");
-  if (chat.thinking) {
-    // DeepSeek's templates have the second name.
-    for (const char* name : {"enable_thinking", "thinking"})
-      variables.emplace(name, *chat.thinking);
-  }
+  if (chat.thinking) set_thinking(variables, *chat.thinking);
   if (!chat.reasoning_effort.empty()) variables.emplace("reasoning_effort", chat.reasoning_effort);
   return variables;
 }
 
 }  // namespace
 
-ChatPrompt::ChatPrompt(const Chat& chat, const ChatTemplate& chat_template, const Framing* framing)
+ChatPrompt::ChatPrompt(const Chat& chat, const ChatTemplate& chat_template,
+                       std::optional<Framing> framing)
     : chat_(chat),
       template_(chat_template),
       tools_(read_tools(chat.tools)),
       arguments_(variables_for(chat)),
-      shape_{.framing = framing, .separates_reasoning = chat.separate_reasoning} {
+      shape_{.framing = std::move(framing), .separates_reasoning = chat.separate_reasoning} {
   check_messages(chat);
   choose_tools();
   const ChatMessage& last = chat.messages.back();
-  const bool goes_on =
-      chat.ending == ChatEnding::kPrefill && last.role == "assistant" && last.tool_calls.empty();
-  if (goes_on && chat.messages.size() == 1)
-    fail(ErrorKind::kInvalidArgument, "there must be a message before the assistant's");
-  text_ = template_.render(std::span(chat.messages).first(chat.messages.size() - (goes_on ? 1 : 0)),
-                           tools_, arguments_, chat.ending != ChatEnding::kClosed);
+  // What the message has said could not be held to a schema or a call.
+  const bool is_held = (chat.schema || shape_.must_call) && !last.content.empty();
+  const bool goes_on = chat.ending == ChatEnding::kPrefill && last.role == "assistant" &&
+                       last.tool_calls.empty() && !is_held;
+  const std::vector<ChatMessage> silence = {{"user", ""}};
+  const auto history = std::span(chat.messages).first(chat.messages.size() - (goes_on ? 1 : 0));
+  text_ = template_.render(history.empty() ? std::span(silence) : history, tools_, arguments_,
+                           chat.ending != ChatEnding::kClosed, chat.is_cancelled);
   find_reasoning();
   if (goes_on) prefill(last);
 }
@@ -71,7 +70,7 @@ void ChatPrompt::choose_tools() {
   // A template's own list stays in the prompt, as the prefix cache would have it.
   if (chat_.tool_choice == ToolChoice::kNone && template_.emulates_tools()) tools_.clear();
   if (tools_.empty()) return;
-  shape_.format = &template_.call_format();
+  shape_.format = template_.call_format();
   shape_.has_one_call = !chat_.parallel_tool_calls || shape_.format->is_single;
   if (chat_.tool_choice == ToolChoice::kNone) return;
   std::ranges::copy_if(tools_, std::back_inserter(shape_.tools), [&](const ToolSchema& tool) {
@@ -80,12 +79,14 @@ void ChatPrompt::choose_tools() {
 }
 
 void ChatPrompt::find_reasoning() {
-  if (shape_.framing == nullptr || shape_.framing->start.empty()) return;
+  if (!shape_.framing || shape_.framing->start.empty()) return;
   const std::size_t own = text_.foreign.empty() ? 0 : text_.foreign.back().end;
   const std::string_view opening = trim(std::string_view(text_.text).substr(own));
   shape_.starts_in_reasoning = opening.ends_with(shape_.framing->start);
-  shape_.may_reason = !shape_.starts_in_reasoning && !opening.ends_with(shape_.framing->end) &&
-                      chat_.thinking != false;
+  shape_.starts_in_content = !shape_.framing->content_end.empty() &&
+                             opening.ends_with(spell_pattern(shape_.framing->content_start));
+  shape_.may_reason = !shape_.starts_in_reasoning && !shape_.starts_in_content &&
+                      !opening.ends_with(shape_.framing->end) && chat_.thinking != false;
 }
 
 void ChatPrompt::prefill(const ChatMessage& start) {
@@ -94,8 +95,7 @@ void ChatPrompt::prefill(const ChatMessage& start) {
       text_.foreign.push_back({text_.text.size(), text_.text.size() + text.size()});
     text_.text += text;
   };
-  const Framing none;
-  const Framing& framing = shape_.framing != nullptr ? *shape_.framing : none;
+  const Framing framing = shape_.framing.value_or(Framing());
   std::string_view reasoning = start.reasoning;
   std::string_view content = start.content;
   bool opens = !reasoning.empty();
@@ -119,16 +119,11 @@ void ChatPrompt::prefill(const ChatMessage& start) {
   }
   if (opens || closes) shape_.may_reason = false;
   if (!closes) return;
-  if (chat_.schema || shape_.must_call) {
-    fail(
-        ErrorKind::kInvalidArgument,
-        "a reply that the last message has begun cannot also be held to a schema or a tool_choice");
-  }
   if (std::exchange(shape_.starts_in_reasoning, false)) {
     text_.text += fmt::format("{}{}{}{}", has_markers ? "" : framing.before_end, framing.end,
                               has_markers ? "" : framing.after_end, framing.bridge);
   }
-  text_.text += spell_pattern(framing.content_start);
+  if (!shape_.starts_in_content) text_.text += spell_pattern(framing.content_start);
   add_foreign(content);
   shape_.starts_in_content = true;
 }
@@ -144,7 +139,7 @@ std::vector<MarkedText> ChatPrompt::likely_successors() const {
     if (kept == std::ssize(messages)) other.push_back({"assistant", "@"});
     other.push_back({"user", "@"});
     try {
-      prompts.push_back(template_.render(other, tools_, arguments_, true));
+      prompts.push_back(template_.render(other, tools_, arguments_, true, chat_.is_cancelled));
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): no client will send that one.
     }
   }

@@ -11,8 +11,8 @@ namespace baton {
 /// One chat, checked and rendered, and the shape of the reply that its prompt leads to.
 class ChatPrompt {
  public:
-  /// The arguments must outlive it; `framing` may be null. Throws `kInvalidArgument`.
-  ChatPrompt(const Chat& chat, const ChatTemplate& chat_template, const Framing* framing);
+  /// The chat and the template must outlive it. Throws `kInvalidArgument`.
+  ChatPrompt(const Chat& chat, const ChatTemplate& chat_template, std::optional<Framing> framing);
 
   const MarkedText& text() const { return text_; }
   const ReplyShape& shape() const { return shape_; }

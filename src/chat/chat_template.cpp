@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "base/sha256.h"
 #include "base/text.h"
+#include "chat/atoms.h"
+#include "chat/derive_format.h"
+#include "chat/derive_framing.h"
 #include "chat/reply_parser.h"
 
 namespace baton {
 namespace {
-
-bool contains(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
 
 /// The first marker of the text between an assistant's message and the next user's.
 std::string first_marker(std::string_view between) {
@@ -21,34 +21,44 @@ std::string first_marker(std::string_view between) {
 }
 
 const std::vector<ToolSchema>& sample_tools() {
-  static const std::vector<ToolSchema> tools = read_tools({{"look_up", "@tool", R"({
+  static const std::vector<ToolSchema> tools =
+      read_tools({{std::string(CallSamples::kTool), "@tool", R"({
     "type": "object", "required": ["word"],
     "properties": {"word": {"type": "string", "description": "What to look up"}}})"}});
   return tools;
 }
 
-/// A question, a call for each word and their results.
-std::vector<ChatMessage> sample_calls(std::initializer_list<std::string_view> words) {
+std::string sample_id(std::size_t number) {
+  return "call_for_the_sample_" + std::to_string(number);
+}
+
+Json sample_word(std::string_view word) { return {{"word", word}}; }
+
+/// A question, a call with each of the arguments, and their results.
+std::vector<ChatMessage> sample_calls(const std::vector<Json>& arguments) {
   std::vector<ChatMessage> messages = {{"user", "@1"}, {"assistant", ""}};
-  for (const std::string_view word : words) {
-    const std::string id = std::string("call_for_the_word_").append(word.substr(1));
-    messages[1].tool_calls.push_back({id, "look_up", serialize({{"word", word}})});
+  for (const Json& one : arguments) {
+    const std::string id = sample_id(messages[1].tool_calls.size());
+    messages[1].tool_calls.push_back({id, std::string(CallSamples::kTool), serialize(one)});
     messages.push_back({.role = "tool", .content = "@result", .tool_call_id = id});
   }
   return messages;
 }
 
-/// Whether the format's own parser finds the sample's call in a prompt.
-bool shows_call(const CallFormat& native, std::string_view prompt) {
-  CallFormat format = native;
+/// What follows the sample's question.
+std::string after_question(std::string_view prompt) {
+  const std::size_t question = prompt.rfind("@1");
+  return std::string(question == std::string_view::npos ? "" : prompt.substr(question + 2));
+}
+
+/// Whether the format's own parser finds a call with these arguments in the text.
+bool shows_call(CallFormat format, std::string_view text, const Json& arguments) {
   format.sloppy_heads.clear();
-  // Here the call does not start the text. Of a format with both kinds, the marked one is shown.
-  if (format.heads.empty()) format.heads = format.leading_heads;
-  ReplyParser parser = make_reply_parser({.format = &format, .tools = sample_tools()});
-  const std::vector<ReplyPiece> pieces = parser.push(valid_utf8(prompt));
-  return std::ranges::any_of(pieces, [](const ReplyPiece& piece) {
+  ReplyParser parser = make_reply_parser({.format = std::move(format), .tools = sample_tools()});
+  const std::vector<ReplyPiece> pieces = parser.push(valid_utf8(text));
+  return std::ranges::any_of(pieces, [&](const ReplyPiece& piece) {
     return piece.kind == ReplyPiece::Kind::kArguments &&
-           parse_object(piece.text).value_or(Json()) == Json{{"word", "@first"}};
+           parse_object(piece.text).value_or(Json()) == arguments;
   });
 }
 
@@ -65,44 +75,60 @@ void trust(MarkedText& marked, std::string_view part) {
 
 }  // namespace
 
-std::string_view chatml_template() {
-  return "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}"
-         "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+void set_thinking(Json& variables, bool is_on) {
+  // DeepSeek's templates have the second name, and MiniMax's the third.
+  for (const char* name : {"enable_thinking", "thinking"}) variables.emplace(name, is_on);
+  variables.emplace("thinking_mode", is_on ? "enabled" : "disabled");
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, Json tokens)
     : jinja_(source), tokens_(std::move(tokens)) {
-  const auto framing = std::ranges::find_if(
-      framings(), [&](const Framing& one) { return contains(source, one.sign); });
-  if (framing != framings().end()) framing_ = &*framing;
-  dialect_.excludes_content = framing_ != nullptr && framing_->excludes_content;
   probe_roles();
+  probe_framing(source);
   probe_tools();
 }
 
 MarkedText ChatTemplate::render(std::span<const ChatMessage> messages,
                                 std::span<const ToolSchema> tools, const Json& arguments,
-                                bool opens_reply) const {
+                                bool opens_reply, const std::function<bool()>& is_cancelled) const {
+  std::exception_ptr first_failure;
   Json given = arguments;
-  given["messages"] = template_messages(messages, tools, dialect_);
+  for (const Repair repair : {Repair::kNone, Repair::kJoin, Repair::kOpen, Repair::kAlternate}) {
+    Json list = template_messages(messages, tools, dialect_, repair);
+    if (first_failure && list == given["messages"]) continue;
+    given["messages"] = std::move(list);
+    try {
+      return render_as_is(given, tools, opens_reply, is_cancelled);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kInvalidArgument) throw;
+      if (!first_failure) first_failure = std::current_exception();
+    }
+  }
+  std::rethrow_exception(first_failure);
+}
+
+MarkedText ChatTemplate::render_as_is(Json given, std::span<const ToolSchema> tools,
+                                      bool opens_reply,
+                                      const std::function<bool()>& is_cancelled) const {
   given["add_generation_prompt"] = opens_reply;
   if (dialect_.has_null_tools) {
     for (const char* name : {"tools", "documents"}) given.emplace(name, nullptr);
   }
-  if (tools.empty()) return jinja_.render(tokens_, given);
+  if (tools.empty()) return jinja_.render(tokens_, given, is_cancelled);
   if (!dialect_.lists_tools) {
-    MarkedText prompt = jinja_.render(tokens_, given);
+    MarkedText prompt = jinja_.render(tokens_, given, is_cancelled);
     trust(prompt, example_call(dialect_));
     return prompt;
   }
   try {
     given["tools"] = template_tools(tools);
-    return jinja_.render(tokens_, given);
+    return jinja_.render(tokens_, given, is_cancelled);
   } catch (const jinja::Raised&) {
     throw;
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kInvalidArgument) throw;
     given["tools"] = plain_template_tools(tools);
-    return jinja_.render(tokens_, given);
+    return jinja_.render(tokens_, given, is_cancelled);
   }
 }
 
@@ -110,11 +136,12 @@ const CallFormat& ChatTemplate::call_format() const {
   return emulates_tools() ? emulated_format() : *dialect_.format;
 }
 
-std::string ChatTemplate::probe(const std::vector<ChatMessage>& messages, bool has_tools) const {
+std::string ChatTemplate::probe(const std::vector<ChatMessage>& messages, bool has_tools,
+                                bool opens_reply, Json arguments) const {
   try {
-    return render(messages, std::span(sample_tools()).first(has_tools ? 1 : 0), Json::object(),
-                  true)
-        .text;
+    const auto tools = std::span(sample_tools()).first(has_tools ? 1 : 0);
+    arguments["messages"] = template_messages(messages, tools, dialect_, Repair::kNone);
+    return render_as_is(std::move(arguments), tools, opens_reply, {}).text;
   } catch (const Error&) {
     return "";
   }
@@ -140,22 +167,84 @@ void ChatTemplate::probe_roles() {
   dialect_.has_late_system = contains(both, "@0") && contains(both, "@3");
 }
 
+void ChatTemplate::probe_framing(std::string_view source) {
+  const auto fixed = std::ranges::find_if(
+      fixed_framings(), [&](const Framing& one) { return contains(source, one.sign); });
+  if (fixed != fixed_framings().end()) {
+    framing_ = *fixed;
+    dialect_.excludes_content = fixed->excludes_content;
+    return;
+  }
+  const auto reply_with = [&](std::string_view reasoning) {
+    const ChatMessage reply{"assistant", std::string(FramingSamples::kContent),
+                            std::string(reasoning)};
+    return after_question(probe({{"user", "@1"}, reply}, false, false));
+  };
+  Json off;
+  set_thinking(off, false);
+  framing_ = derive_framing({reply_with(FramingSamples::kReasoning), reply_with(""),
+                             after_question(probe({{"user", "@1"}})),
+                             after_question(probe({{"user", "@1"}}, false, true, off))});
+  if (framing_ ? framing_->start == usual_framing().start : contains(source, usual_framing().sign))
+    framing_ = usual_framing();
+  if (framing_ && !framing_->stop.empty()) end_of_turn_ = std::exchange(framing_->stop, {});
+}
+
+std::string ChatTemplate::probe_calls(const std::vector<Json>& arguments) const {
+  const std::string prompt = probe(sample_calls(arguments), true);
+  std::string text = after_question(std::string_view(prompt).substr(0, prompt.find("@result")));
+
+  // The model writes none of what every message of the assistant's starts with.
+  const std::string opening = after_question(probe({{"user", "@1"}}, true));
+  std::size_t start = text.starts_with(opening) ? opening.size() : 0;
+  std::vector<ChatMessage> plain = {{"user", "@1"}, {"assistant", "@2"}};
+  const std::vector atoms = atoms_of(text);
+  for (const bool goes_on : {false, true}) {
+    if (goes_on) plain.push_back({"user", "@3"});
+    const std::string other = after_question(probe(plain, true, goes_on));
+    start =
+        std::max(start, text_of(Atoms(atoms).first(common_start(atoms, atoms_of(other)))).size());
+  }
+  text.erase(0, start);
+  if (framing_ && !framing_->end.empty() &&
+      text.find(framing_->end) < text.find(CallSamples::kTool))
+    text.erase(0, text.find(framing_->end) + framing_->end.size());
+
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    for (const std::string& id : {sample_id(i), sha256(sample_id(i)).substr(0, 9)})
+      text = replaced(text, id, CallSamples::kId);
+  }
+  return text;
+}
+
+std::optional<CallFormat> ChatTemplate::find_format(std::string_view prompt) const {
+  const Json word = sample_word("@first");
+  const std::string call = probe_calls({word});
+  for (const CallFormat& format : fixed_formats()) {
+    if (shows_call(format, format.heads.empty() ? call : prompt, word)) return format;
+  }
+  const std::optional<CallFormat> derived =
+      derive_format({std::bind_front(&ChatTemplate::probe_calls, this), end_of_turn_});
+  const Json more = {{"word", "@first"}, {"zone", {7, true}}};
+  return derived && shows_call(*derived, probe_calls({more}), more) ? derived : std::nullopt;
+}
+
 bool ChatTemplate::probe_call_format() {
+  const std::vector<ChatMessage> one_call = sample_calls({sample_word("@first")});
   for (const CallIds ids : {CallIds::kAsGiven, CallIds::kNineCharacters, CallIds::kNameAndNumber}) {
     for (const int variant : {0, 1, 2, 3}) {
       dialect_.ids = ids;
       dialect_.has_arguments_as_text = variant % 2 == 1;
       dialect_.needs_null_content = variant >= 2;
-      const std::string text = probe(sample_calls({"@first"}), true);
+      const std::string text = probe(one_call, true);
       if (!contains(text, "@result")) continue;
-      for (const CallFormat& format : call_formats()) {
-        if (!shows_call(format, text)) continue;
-        dialect_.format = &format;
-        dialect_.lists_tools = contains(text, "@tool");
-        // `example_call` cannot write the others.
-        return dialect_.lists_tools ||
-               (format.syntax == ArgumentSyntax::kJson && !format.heads.empty());
-      }
+      const std::optional<CallFormat> format = find_format(text);
+      if (!format) continue;
+      dialect_.format = format;
+      dialect_.lists_tools = contains(text, "@tool");
+      // `example_call` cannot write the others.
+      return dialect_.lists_tools ||
+             (format->syntax == ArgumentSyntax::kJson && !format->heads.empty());
     }
   }
   return false;
@@ -165,14 +254,14 @@ void ChatTemplate::probe_tools() {
   Dialect emulated = dialect_;
   emulated.lists_tools = false;
   // Any format will do to have the calls passed on as they are.
-  dialect_.format = &emulated_format();
+  dialect_.format = emulated_format();
   if (!probe_call_format()) {
     dialect_ = emulated;
     return;
   }
-  dialect_.has_parallel_calls =
-      contains(probe(sample_calls({"@first", "@second"}), true), "@second");
-  std::vector<ChatMessage> messages = sample_calls({"@first"});
+  dialect_.has_parallel_calls = contains(
+      probe(sample_calls({sample_word("@first"), sample_word("@second")}), true), "@second");
+  std::vector<ChatMessage> messages = sample_calls({sample_word("@first")});
   messages.insert(messages.begin(), {"system", "@0"});
   dialect_.has_system_after_tool = contains(probe(messages, true), "@0");
   messages.push_back({"user", "@2"});

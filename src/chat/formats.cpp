@@ -1,10 +1,13 @@
 #include "chat/formats.h"
 
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+#include "chat/pattern.h"
+
 namespace baton {
 namespace {
-
-constexpr std::string_view kNamedObject = R"({~"name"~:~"$name"~,~"arguments"~:~)";
-constexpr std::string_view kIdAndBrace = R"p(~(,~"id"~:~"$id"~)})p";
 
 const std::vector<CallFormat> kCallFormats = {
     {.name = "Hermes",
@@ -13,115 +16,17 @@ const std::vector<CallFormat> kCallFormats = {
      .sloppy_heads = {R"(<tool_call>~{~"arguments"~:~$json~,~"name"~:~"$name")",
                       R"p(<tool_call>~{~"name"~:~"$name"(~,~"parameters"~:~))p",
                       R"p({~"(tool_)name"~:~"$name"~,~"arguments"~:~)p"}},
-    {.name = "Qwen3-Coder",
-     .heads = {"<tool_call>~<function=$name>"},
-     .tail = "~</function>~</tool_call>",
-     .sloppy_heads = {"<function=$name>"},
-     .syntax = ArgumentSyntax::kTagged,
-     .parameter_start = "~<parameter=$key>(\n)",
-     .parameter_end = "\n</parameter>",
-     .sloppy_ends = {"</parameter>~<parameter=", "</parameter>~</function>"}},
-    {.name = "Seed",
-     .heads = {"<seed:tool_call>~<function=$name>"},
-     .tail = "~</function>~</seed:tool_call>",
-     .syntax = ArgumentSyntax::kTagged,
-     .parameter_start = "~<parameter=$key>",
-     .parameter_end = "</parameter>"},
-    {.name = "GLM",
-     .heads = {"<tool_call>$name"},
-     .tail = "~</tool_call>",
-     .syntax = ArgumentSyntax::kTagged,
-     .parameter_start = "~<arg_key>$key</arg_key>~<arg_value>",
-     .parameter_end = "</arg_value>",
-     .stop = "<|observation|>"},
-    {.name = "MiniMax",
-     .open = "<minimax:tool_call>~",
-     .heads = {R"(<invoke name="$name">)"},
-     .tail = "~</invoke>",
-     .close = "</minimax:tool_call>",
-     .syntax = ArgumentSyntax::kTagged,
-     .parameter_start = R"(~<parameter name="$key">)",
-     .parameter_end = "</parameter>"},
-    {.name = "DeepSeek R1",
-     .open = "<｜tool▁calls▁begin｜>~",
-     .heads = {"<｜tool▁call▁begin｜>function<｜tool▁sep｜>$name\n```json\n"},
-     .tail = "\n```~<｜tool▁call▁end｜>",
-     .close = "<｜tool▁calls▁end｜>"},
-    {.name = "DeepSeek V3.1",
-     .open = "<｜tool▁calls▁begin｜>~",
-     .heads = {"<｜tool▁call▁begin｜>$name<｜tool▁sep｜>~"},
-     .tail = "~<｜tool▁call▁end｜>",
-     .close = "<｜tool▁calls▁end｜>"},
-    {.name = "DeepSeek V3.2",
-     .open = "<｜DSML｜function_calls>~",
-     .heads = {R"(<｜DSML｜invoke name="$name">)"},
-     .tail = "~</｜DSML｜invoke>",
-     .close = "</｜DSML｜function_calls>",
-     .syntax = ArgumentSyntax::kTagged,
-     .parameter_start = R"(~<｜DSML｜parameter name="$key" string="$quoted">)",
-     .parameter_end = "</｜DSML｜parameter>"},
-    {.name = "Mistral",
-     .open = "[TOOL_CALLS]~[~",
-     .heads = {kNamedObject},
-     .tail = kIdAndBrace,
-     .separator = ",~",
-     .close = "]"},
-    {.name = "Mistral with [ARGS]", .heads = {"[TOOL_CALLS]$name([CALL_ID]$id)[ARGS]~"}},
     {.name = "gpt-oss",
      .heads = {" to=functions.$name<|channel|>commentary~(<|constrain|>)(json)<|message|>~",
                "<|channel|>commentary to=functions.$name( json)(~<|constrain|>json)<|message|>~",
                "<|channel|>analysis to=functions.$name( json)(~<|constrain|>json)<|message|>~"},
      .stop = "<|call|>",
      .is_single = true},
-    {.name = "Kimi",
-     .open = "<|tool_calls_section_begin|>~",
-     .heads = {"<|tool_call_begin|>~functions.$name:$id~<|tool_call_argument_begin|>~"},
-     .tail = "~<|tool_call_end|>",
-     .close = "<|tool_calls_section_end|>"},
-    {.name = "Gemma",
-     .heads = {"<|tool_call>call:$name"},
-     .tail = "<tool_call|>",
-     .syntax = ArgumentSyntax::kBareKeys,
-     .stop = "<|tool_response>"},
-    {.name = "Nemotron",
-     .open = "<TOOLCALL>~[~",
-     .heads = {kNamedObject},
-     .tail = "~}",
-     .separator = ",~",
-     .close = "]~</TOOLCALL>"},
-    {.name = "Apriel",
-     .open = "<tool_calls>~[~",
-     .heads = {kNamedObject},
-     .tail = kIdAndBrace,
-     .separator = ",~",
-     .close = "]~</tool_calls>"},
-    {.name = "Apertus",
-     .open = "<|tools_prefix|>~[~",
-     .heads = {R"({~"$name"~:~)"},
-     .tail = "~}",
-     .separator = ",~",
-     .close = "](<|tools_suffix|>)",
-     .stop = "<|tools_suffix|>"},
-    {.name = "Command R",
-     .open = "Action:\n```json~[~",
-     .heads = {R"({~"tool_name"~:~"$name"~,~"parameters"~:~)"},
-     .tail = "~}",
-     .separator = ",~",
-     .close = "]~```"},
-    {.name = "Solar",
-     .open = "<|tool_calls|>",
-     .heads = {"<|tool_call:begin|>$id<|tool_call:name|>$name<|tool_call:args|>~"},
-     .tail = "~<|tool_call:end|>",
-     .stop = "<|calls|>"},
     {.name = "GigaChat",
      .heads =
          {R"p((<|message_sep|>~)function call<|role_sep|>~{~"name"~:~"$name"~,~"arguments"~:~)p"},
      .tail = "~}(<|message_sep|>)",
      .is_single = true},
-    {.name = "Functionary 3.1",
-     .heads = {"<function=$name>~"},
-     .tail = "~</function>",
-     .stop = "<|eom_id|>"},
     {.name = "Functionary 3.2", .heads = {">>>$name\n"}, .leading_heads = {"$name\n"}},
     {.name = "Llama 3",
      .tail = "~}",
@@ -148,7 +53,6 @@ const std::vector<Framing> kFramings = {
      .content_start = "<|content|>",
      .stop = "<|flush|>"},
     {.sign = "<channel|>", .start = "<|channel>thought", .end = "<channel|>"},
-    {.sign = "</seed:think>", .start = "<seed:think>", .end = "</seed:think>"},
     {.sign = "[/THINK]", .start = "[THINK]", .end = "[/THINK]"},
     {.sign = "<|inner_suffix|>", .start = "<|inner_prefix|>", .end = "<|inner_suffix|>"},
     {.sign = "[BEGIN FINAL RESPONSE]",
@@ -158,19 +62,88 @@ const std::vector<Framing> kFramings = {
      .before_end = "\n",
      .after_end = "\n"},
     {.sign = ">>>all", .content_start = "all\n", .noise = {">>>all\n"}},
-    {.sign = "think>",
-     .start = "<think>",
-     .end = "</think>",
-     .before_end = "\n",
-     .after_end = "\n\n"},
 };
+
+const Framing kUsualFraming = {.sign = "think>",
+                               .start = "<think>",
+                               .end = "</think>",
+                               .before_end = "\n",
+                               .after_end = "\n\n"};
+
+/// The names that `ModelInfo::tool_format` has for formats with these markers.
+constexpr auto kFamilies = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"<seed:tool_call>", "Seed"},
+    {"<parameter=", "Qwen3-Coder"},
+    {"<arg_key>", "GLM"},
+    {"<minimax:tool_call>", "MiniMax"},
+    {"function<｜tool▁sep｜>", "DeepSeek R1"},
+    {"<｜tool▁sep｜>", "DeepSeek V3.1"},
+    {"<｜DSML｜function_calls>", "DeepSeek V3.2"},
+    {"[ARGS]", "Mistral with [ARGS]"},
+    {"[TOOL_CALLS]", "Mistral"},
+    {"<|tool_call_begin|>", "Kimi"},
+    {"<|tool_call>", "Gemma"},
+    {"<TOOLCALL>", "Nemotron"},
+    {"<tool_calls>[", "Apriel"},
+    {"<|tools_prefix|>", "Apertus"},
+    {"Action:", "Command R"},
+    {"<|tool_call:begin|>", "Solar"},
+    {"<function=", "Functionary 3.1"},
+});
+
+/// The first literal text of a pattern, after any white space.
+std::string first_literal(std::string_view pattern) {
+  return literal_start(pattern.substr(std::min(pattern.find_first_not_of('~'), pattern.size())));
+}
 
 }  // namespace
 
-std::span<const CallFormat> call_formats() { return kCallFormats; }
+std::string CallFormat::spell_key(std::string_view key) const {
+  return escapes_keys ? replaced(replaced(key, "&", "&amp;"), "\"", "&quot;") : std::string(key);
+}
+
+std::string CallFormat::read_key(std::string_view spelled) const {
+  return escapes_keys ? replaced(replaced(spelled, "&quot;", "\""), "&amp;", "&")
+                      : std::string(spelled);
+}
+
+std::vector<std::string> CallFormat::value_endings(bool is_text) const {
+  if (contains(parameter_end, "$key")) return {literal_pattern(literal_start(parameter_end))};
+  const std::string end = (is_text ? literal_pattern(quote) : "") + parameter_end;
+  // After a tag, the next marker's first character is enough. A grammar then takes over early.
+  const bool is_tag = contains(parameter_end, "<");
+  std::vector<std::string> endings;
+  for (const std::string& next : {parameter_separator + parameter_start,
+                                  tail + "~" + separator + "~" + heads.at(0), tail + "~" + close}) {
+    const std::string first = first_literal(next).substr(0, 1);
+    const bool is_short = is_tag && !first.empty() && static_cast<unsigned char>(first[0]) < 0x80;
+    std::string ending = end + "~" + (is_short ? literal_pattern(first) : next);
+    if (std::ranges::count(endings, ending) == 0) endings.push_back(std::move(ending));
+  }
+  return endings;
+}
+
+std::vector<std::string> CallFormat::sloppy_endings() const {
+  if (!parameter_end.starts_with("\n<")) return {};
+  const std::string end = parameter_end.substr(1) + "~";
+  return {end + literal_pattern(first_literal(parameter_start)),
+          end + literal_pattern(first_literal(tail))};
+}
+
+std::span<const CallFormat> fixed_formats() { return kCallFormats; }
 
 const CallFormat& emulated_format() { return kCallFormats.front(); }
 
-std::span<const Framing> framings() { return kFramings; }
+std::string family_of(const CallFormat& format) {
+  const std::string markers =
+      spell_pattern(format.open + format.heads.at(0) + format.parameter_start);
+  const auto* const family = std::ranges::find_if(
+      kFamilies, [&](const auto& one) { return contains(markers, one.first); });
+  return std::string(family == kFamilies.end() ? "derived" : family->second);
+}
+
+std::span<const Framing> fixed_framings() { return kFramings; }
+
+const Framing& usual_framing() { return kUsualFraming; }
 
 }  // namespace baton

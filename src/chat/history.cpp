@@ -15,6 +15,8 @@ namespace {
 
 using Messages = std::vector<ChatMessage>;
 
+constexpr std::string_view kResultStart = "<tool_response>";
+
 void add_paragraph(std::string& text, std::string_view more) {
   if (!text.empty() && !more.empty()) text += "\n\n";
   text += more;
@@ -29,6 +31,10 @@ Json arguments_of(const ToolCall& call) {
 std::string emulated_call(std::string_view name, std::string_view arguments) {
   return fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": {}}}\n</tool_call>",
                      serialize(name), arguments);
+}
+
+std::string emulated_result(std::string_view content) {
+  return fmt::format("{}\n{}\n</tool_response>", kResultStart, content);
 }
 
 void describe_tools(Messages& messages, std::span<const ToolSchema> tools, const Dialect& dialect) {
@@ -107,13 +113,13 @@ Messages folded(Messages messages, const Dialect& dialect) {
     }
     bool is_folded =
         message.role == "system" && !(kept.empty() ? dialect.has_system : dialect.has_late_system);
-    if (dialect.format == nullptr) {
+    if (!dialect.format) {
       for (const ToolCall& call : std::exchange(message.tool_calls, {})) {
         if (!message.content.empty()) message.content += '\n';
         message.content += emulated_call(call.name, call.arguments.empty() ? "{}" : call.arguments);
       }
       if (message.role == "tool") {
-        message.content = fmt::format("<tool_response>\n{}\n</tool_response>", message.content);
+        message.content = emulated_result(message.content);
         is_folded = true;
       }
     }
@@ -128,6 +134,44 @@ Messages folded(Messages messages, const Dialect& dialect) {
     last_is_folded = is_folded;
   }
   return kept;
+}
+
+Messages joined(Messages messages) {
+  Messages kept;
+  bool follows_calls = false;
+  for (ChatMessage& message : messages) {
+    if (message.role == "tool" && !follows_calls)
+      message = {"user", emulated_result(message.content)};
+    follows_calls = message.role == "tool" || !message.tool_calls.empty();
+    if (kept.empty() || kept.back().role != message.role || message.role == "tool") {
+      kept.push_back(std::move(message));
+      continue;
+    }
+    add_paragraph(kept.back().content, message.content);
+    add_paragraph(kept.back().reasoning, message.reasoning);
+    std::ranges::move(message.tool_calls, std::back_inserter(kept.back().tool_calls));
+    follows_calls = !kept.back().tool_calls.empty();
+  }
+  return kept;
+}
+
+Messages repaired(Messages messages, const Dialect& dialect, Repair repair) {
+  if (repair == Repair::kAlternate) {
+    messages =
+        folded(std::move(messages), {.has_system = dialect.has_system, .has_late_system = false});
+    if (messages.back().role != "user") messages.push_back({"user", ""});
+  }
+  if (repair >= Repair::kJoin) messages = joined(std::move(messages));
+  if (repair >= Repair::kOpen) {
+    const auto first = messages.begin() + (messages.front().role == "system" ? 1 : 0);
+    if (first == messages.end() || first->role != "user") {
+      messages.insert(first, {"user", ""});
+    } else if (first->content.starts_with(kResultStart)) {
+      // Qwen's templates take a message that is all results for the tools', whatever its role.
+      first->content.insert(0, "Results:\n");
+    }
+  }
+  return messages;
 }
 
 Json to_template(ChatMessage message, const Dialect& dialect) {
@@ -160,7 +204,7 @@ Json to_template(ChatMessage message, const Dialect& dialect) {
 }  // namespace
 
 Json template_messages(std::span<const ChatMessage> messages, std::span<const ToolSchema> tools,
-                       const Dialect& dialect) {
+                       const Dialect& dialect, Repair repair) {
   Messages list(messages.begin(), messages.end());
   if (!tools.empty() && !dialect.lists_tools) describe_tools(list, tools, dialect);
   link_calls(list, dialect.ids);
@@ -169,7 +213,8 @@ Json template_messages(std::span<const ChatMessage> messages, std::span<const To
   if (list.back().role == "tool" && !dialect.has_system_after_tool)
     list = folded(std::move(list), {.has_system = false, .format = dialect.format});
   Json json = Json::array();
-  for (ChatMessage& message : list) json.push_back(to_template(std::move(message), dialect));
+  for (ChatMessage& message : repaired(std::move(list), dialect, repair))
+    json.push_back(to_template(std::move(message), dialect));
   return json;
 }
 
@@ -209,7 +254,7 @@ Json plain_template_tools(std::span<const ToolSchema> tools) {
 
 std::string example_call(const Dialect& dialect) {
   constexpr std::string_view kArguments = R"({"parameter": "value"})";
-  if (dialect.format == nullptr || dialect.format == &emulated_format())
+  if (!dialect.format || dialect.format->name == emulated_format().name)
     return emulated_call("tool_name", kArguments);
   const CallFormat& format = *dialect.format;
   return spell_pattern(format.open) + spell_pattern(format.heads.front(), "tool_name") +

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 
@@ -20,8 +21,8 @@ struct Dialect {
   /// The template shows a system message that is not the first message.
   bool has_late_system = true;
 
-  /// Null if the template cannot show calls in a known format. They are then emulated.
-  const CallFormat* format = nullptr;
+  /// Absent if the template cannot show calls in a format that can be read. They are then emulated.
+  std::optional<CallFormat> format;
   /// The template tells the model about the tools itself.
   bool lists_tools = true;
   bool has_arguments_as_text = false;
@@ -35,10 +36,22 @@ struct Dialect {
   bool excludes_content = false;
 };
 
+/// How far to go for a template that refuses the order of a chat's roles. Each includes those
+/// before.
+enum class Repair {
+  kNone,
+  /// Messages of one role in a row become one, and the user reports a result that answers no call.
+  kJoin,
+  /// The user speaks first.
+  kOpen,
+  /// Calls, results and later system messages become text, and the user speaks last too.
+  kAlternate,
+};
+
 /// A template's `messages`, rewritten as far as the dialect needs and no further. Earlier messages
 /// never change when more are added, except for the last, so the prefix cache keeps hitting.
 Json template_messages(std::span<const ChatMessage> messages, std::span<const ToolSchema> tools,
-                       const Dialect& dialect);
+                       const Dialect& dialect, Repair repair);
 
 /// A template's `tools`.
 Json template_tools(std::span<const ToolSchema> tools);

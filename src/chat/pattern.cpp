@@ -1,6 +1,9 @@
 #include "chat/pattern.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cctype>
 
 #include "base/json_scanner.h"
 
@@ -11,6 +14,19 @@ namespace {
 constexpr std::size_t kMostBlanks = 256;
 constexpr std::size_t kLongestCapture = 256;
 constexpr std::size_t kLongestHeldJson = std::size_t{64} << 10;
+
+char take_pattern_character(std::string_view& pattern) {
+  const char first = pattern[0];
+  pattern.remove_prefix(1);
+  return first;
+}
+
+/// Removes the rest of an optional part.
+void skip_optional(std::string_view& pattern) {
+  for (char c = 0; (c = take_pattern_character(pattern)) != ')';) {
+    if (c == '\\') pattern.remove_prefix(1);
+  }
+}
 
 class PatternMatcher {
  public:
@@ -24,15 +40,14 @@ class PatternMatcher {
         placeholder == "$json" ? capture_json(match) : capture(placeholder, pattern, match);
         continue;
       }
-      const char wanted = pattern[0];
-      pattern.remove_prefix(1);
+      const char wanted = take_pattern_character(pattern);
       if (wanted == '(') {
         if (const PatternMatch with = run(pattern, match); with.fit != Fit::kNo) return with;
-        pattern.remove_prefix(pattern.find(')'));
+        skip_optional(pattern);
       } else if (wanted == '~') {
         advance(match, kMostBlanks, is_blank);
       } else if (wanted != ')') {
-        expect(wanted, match);
+        expect(wanted == '\\' ? take_pattern_character(pattern) : wanted, match);
       }
     }
     return match;
@@ -61,16 +76,21 @@ class PatternMatcher {
   }
 
   void capture(std::string_view placeholder, std::string_view after, PatternMatch& match) const {
-    const std::string_view ends = placeholder == "$key" ? "\n" : " \n\t\r\"<>[]{}";
-    const std::string_view next = literal_start(after);
-    const std::string_view word = advance(match, kLongestCapture, [&](char c) {
-      return ends.find(c) == std::string_view::npos && !next.starts_with(c);
-    });
+    const std::string next = literal_start(after.substr(after.starts_with('~') ? 1 : 0));
+    const std::string stops =
+        placeholder == "$key" ? key_stops(after) : " \n\t\r\"<>[]{}" + next.substr(0, 1);
+    // That would be a closing tag.
+    if (match.length > 0 && text_.substr(match.length - 1).starts_with("</")) {
+      match.fit = Fit::kNo;
+      return;
+    }
+    const std::string_view word =
+        advance(match, kLongestCapture, [&](char c) { return stops.find(c) == std::string::npos; });
     if (match.fit == Fit::kYes && (word.empty() || word.size() == kLongestCapture))
       match.fit = Fit::kNo;
     if (placeholder == "$name") match.name = word;
     if (placeholder == "$key") match.key = word;
-    if (placeholder == "$quoted") match.quoted = word;
+    if (placeholder == "$type") match.type = word;
   }
 
   void capture_json(PatternMatch& match) const {
@@ -102,20 +122,61 @@ std::string_view take_placeholder(std::string_view& pattern) {
   return placeholder;
 }
 
-std::string_view literal_start(std::string_view pattern) {
-  return pattern.substr(0, pattern.find_first_of("~()$"));
+std::string take_literal(std::string_view& pattern) {
+  std::string text;
+  while (!pattern.empty() && std::string_view("~()$").find(pattern[0]) == std::string_view::npos) {
+    if (pattern[0] == '\\') pattern.remove_prefix(1);
+    text += take_pattern_character(pattern);
+  }
+  return text;
+}
+
+std::string literal_pattern(std::string_view text) {
+  std::string pattern;
+  for (const char c : text) {
+    if (std::string_view("~()$\\").find(c) != std::string_view::npos) pattern += '\\';
+    pattern += c;
+  }
+  return pattern;
+}
+
+std::string key_stops(std::string_view after) {
+  const std::string next = literal_start(after).substr(0, 1);
+  // A key with no quote or bracket to close it must be a plain word.
+  const bool is_closed = !next.empty() && next != "=" && next != ":";
+  return "\n" + next + (is_closed ? "" : " \t\r,'\"()[]{}<>");
+}
+
+std::string regex_literal(std::string_view text) {
+  std::string regex;
+  for (const unsigned char c : text) {
+    const bool is_plain = c >= 0x80 || std::isalnum(c) != 0;
+    regex += is_plain ? std::string(1, static_cast<char>(c)) : fmt::format("\\x{:02X}", c);
+  }
+  return regex;
+}
+
+std::string pattern_regex(std::string_view pattern) {
+  std::string regex;
+  while (regex += regex_literal(take_literal(pattern)), !pattern.empty()) {
+    if (pattern[0] == '$') {
+      const bool is_key = take_placeholder(pattern) == "$key";
+      regex += is_key ? "[^" + regex_literal(key_stops(pattern)) + "]+" : R"([\w.-]+)";
+    } else {
+      const char mark = take_pattern_character(pattern);
+      regex += mark == '~' ? R"([ \t\r\n]*)" : mark == '(' ? "(" : ")?";
+    }
+  }
+  return regex;
 }
 
 std::string spell_pattern(std::string_view pattern, std::string_view name) {
   std::string text;
-  while (!pattern.empty()) {
+  while (text += take_literal(pattern), !pattern.empty()) {
     if (pattern[0] == '$') {
       text += take_placeholder(pattern) == "$name" ? name : "0";
-    } else if (pattern[0] == '(') {
-      pattern.remove_prefix(pattern.find(')') + 1);
-    } else {
-      if (pattern[0] != '~') text += pattern[0];
-      pattern.remove_prefix(1);
+    } else if (take_pattern_character(pattern) == '(') {
+      skip_optional(pattern);
     }
   }
   return text;

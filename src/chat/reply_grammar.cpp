@@ -3,13 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
 
 #include "base/fail.h"
 #include "chat/pattern.h"
 #include "grammar/free_text.h"
-#include "grammar/grammar_check.h"
 #include "grammar/schema.h"
+#include "grammar/spelling.h"
 
 namespace baton {
 namespace {
@@ -20,16 +19,15 @@ std::string any_of_these(const std::vector<std::string>& alternatives) {
 
 class ReplyGrammarWriter {
  public:
-  /// Unless it `follows_tools`, their arguments may be any object.
-  ReplyGrammarWriter(const ReplyShape& shape, bool follows_tools)
-      : shape_(shape), follows_tools_(follows_tools) {}
+  explicit ReplyGrammarWriter(const ReplyShape& shape) : shape_(shape) {}
 
   ReplyGrammar write(const std::optional<OutputSchema>& schema) {
     const bool is_free = !schema && !shape_.must_call;
     // Without a marker, nothing tells a call from content until it is under way.
-    if (is_free && (shape_.format == nullptr || !shape_.format->leading_heads.empty())) return {};
-    if (shape_.format != nullptr) {
-      for (const ToolSchema& tool : shape_.tools) arguments_.push_back(arguments(tool));
+    if (is_free && (!shape_.format || !shape_.format->leading_heads.empty())) return {};
+    if (!shape_.tools.empty()) {
+      const schema::Notation notation = notation_of(*shape_.format);
+      for (const ToolSchema& tool : shape_.tools) arguments_.push_back(arguments(tool, notation));
     }
     std::string answer;
     if (is_free) {
@@ -47,150 +45,98 @@ class ReplyGrammarWriter {
   /// Bounded, so that a model cannot loop in it.
   std::string space() { return rules_.add("gap", R"([ \t\n]{0,16})"); }
 
-  /// `key` and `quoted` fill those placeholders.
-  std::string pattern(std::string_view text, std::string_view key = "", bool quoted = false) {
+  /// `types` are the words that `$type` may be.
+  std::string pattern(std::string_view text, const std::vector<std::string>& types = {}) {
     std::string body = R"("")";
     while (!text.empty()) {
       body += ' ';
-      if (const std::string_view literal = literal_start(text); !literal.empty()) {
+      if (const std::string literal = take_literal(text); !literal.empty()) {
         body += gbnf_literal(literal);
-        text.remove_prefix(literal.size());
-      } else if (text[0] == '$') {
-        const std::string_view placeholder = take_placeholder(text);
-        if (placeholder == "$quoted") {
-          body += gbnf_literal(quoted ? "true" : "false");
-        } else {
-          body += placeholder == "$key" && !key.empty() ? gbnf_literal(key) : word();
-        }
-      } else {
+      } else if (text[0] != '$') {
         body += text[0] == '~' ? space() : std::string(text[0] == '(' ? "(" : ")?");
         text.remove_prefix(1);
+      } else if (take_placeholder(text) == "$type") {
+        std::vector<std::string> words = types;
+        for (std::string& word : words) word = gbnf_literal(word);
+        body += any_of_these(words);
+      } else {
+        body += rules_.add("word", "[a-zA-Z0-9_-]{1,40}");
       }
     }
     return rules_.add("marker", body);
   }
 
-  std::string word() { return rules_.add("word", "[a-zA-Z0-9_]{1,40}"); }
-
-  std::string text_until(std::string_view marker) {
-    std::string& rule = texts_[std::string(marker)];
-    if (rule.empty()) rule = add_free_text(rules_, {{std::string(marker), ""}}, false);
-    return rule;
+  /// The strings that the parser would not end early.
+  std::string tagged_text(const CallFormat& format) {
+    std::vector<std::string> endings = format.value_endings(true);
+    for (std::string& ending : endings) ending = pattern_regex(ending);
+    // The true end would follow as the next marker.
+    if (format.quote.empty()) endings.push_back(pattern_regex(format.parameter_end + "~") + "$");
+    schema::Effort effort;
+    const schema::Automaton ended = schema::compile_regex(
+        fmt::format("{}", fmt::join(endings, "|")), schema::Match::kMaybe, effort);
+    return schema::plain_texts(rules_, combine(schema::Automaton::of_any_text(),
+                                               schema::Combination::kFirstOnly, ended, effort));
   }
 
-  std::string json(const Json& schema, const ToolSchema& tool, const Json& fallback) {
-    try {
-      if (follows_tools_) {
-        const SchemaRule rule = add_schema(rules_, schema, tool.schema);
-        for (const std::string& keyword : rule.unenforced) note(keyword, tool);
-        return rule.name;
-      }
-    } catch (const Error& error) {
-      note(fmt::format("the schema ({})", error.what()), tool);
-    }
-    return add_schema(rules_, fallback, fallback).name;
-  }
-
-  void note(std::string_view what, const ToolSchema& tool) {
-    unenforced_.push_back(fmt::format("{} of the tool {}", what, tool.name));
-  }
-
-  std::string arguments(const ToolSchema& tool) {
-    if (shape_.format->syntax == ArgumentSyntax::kJson) {
-      Json schema = tool.schema;
-      schema["type"] = "object";
-      return json(schema, tool, {{"type", "object"}});
-    }
-    return rules_.add(tool.name, shape_.format->syntax == ArgumentSyntax::kTagged
-                                     ? tagged_arguments(tool)
-                                     : bare_arguments(tool));
-  }
-
-  /// A string outside JSON: one of its listed values and `end`, or else any text and `end`.
-  std::string raw_text(const ToolSchema::Parameter& parameter, const ToolSchema& tool,
-                       std::string_view end) {
-    const Json& schema = parameter.schema;
-    std::vector<std::string> values;
-    if (schema.contains("const") || schema.contains("enum")) {
-      for (const Json& value : schema[schema.contains("const") ? "const" : "enum"])
-        values.push_back(gbnf_literal(value.is_string() ? value.get<std::string>() : value.dump()));
-    }
-    if (!values.empty()) return any_of_these(values) + " " + pattern(end);
-    // Properties may stand in the branches of a union too.
-    const std::string all = serialize(schema);
-    for (const char* keyword :
-         {"pattern", "format", "minLength", "maxLength", "enum", "const", "$ref", "not"}) {
-      if (all.find(fmt::format("\"{}\":", keyword)) != std::string::npos)
-        note(fmt::format("{} at #/properties/{}", keyword, parameter.name), tool);
-    }
-    return text_until(spell_pattern(end));
-  }
-
-  /// The required parameters come in their order, and the others anywhere.
-  std::string tagged_arguments(const ToolSchema& tool) {
-    const CallFormat& format = *shape_.format;
-    const auto any_parameter = [&] {
-      return pattern(format.parameter_start, "", true) + " " +
-             text_until(spell_pattern(format.parameter_end));
+  schema::Tags tags_of(const CallFormat& format) {
+    const auto around_key = [](const std::string& text) {
+      const std::size_t at = std::min(text.find("$key"), text.size());
+      return std::pair(text.substr(0, at), text.substr(std::min(at + 4, text.size())));
     };
-    if (!follows_tools_ || !tool.schema.contains("properties"))
-      return fmt::format("({})*", any_parameter());
-    std::vector<std::string> required;
-    std::vector<std::string> optional;
-    for (const ToolSchema::Parameter& parameter : tool.parameters) {
-      const bool is_text = parameter.may_be_text();
-      const std::string value =
-          is_text ? raw_text(parameter, tool, format.parameter_end)
-                  : json(parameter.schema, tool, true) + " " + pattern(format.parameter_end);
-      (parameter.is_required ? required : optional)
-          .push_back(pattern(format.parameter_start, parameter.name, is_text) + " " + value);
-    }
-    const std::string others =
-        rules_.add("optional", optional.empty() ? R"("")" : any_of_these(optional) + "*");
-    std::string body = others;
-    for (const std::string& parameter : required) body += fmt::format(" {} {}", parameter, others);
-    return body;
+    const auto [before_key, before_value] = around_key(format.parameter_start);
+    const auto [after_value, after_key] = around_key(format.parameter_end);
+    const std::string quote = literal_pattern(format.quote);
+    schema::Tags tags{.before_key = pattern(before_key),
+                      .before_text = pattern(before_value + quote, {format.text_type}),
+                      .after_text = pattern(quote + after_value),
+                      .before_other = pattern(before_value, format.other_types),
+                      .after_other = pattern(after_value),
+                      .separator = pattern(format.parameter_separator),
+                      .takes_json_strings = !quote.empty() && format.quote != "\"",
+                      .item_key = format.item_key};
+    tags.any_text = rules_.add(
+        "text", schema::in_turn({tags.before_text, tagged_text(format), tags.after_text}));
+    if (after_value != format.parameter_end) tags.after_key = pattern(after_key);
+    return tags;
   }
 
-  std::string bare_value() {
-    if (!bare_value_.empty()) return bare_value_;
-    bare_value_ = rules_.reserve("bare");
-    rules_.define(
-        bare_value_,
-        fmt::format(
-            R"gbnf({1} {2} | {3} | "true" | "false" | "null" | "[" ({0} ("," {0})*)? "]" | )gbnf"
-            R"gbnf("{{" ({4} ":" {0} ("," {4} ":" {0})*)? "}}")gbnf",
-            bare_value_, gbnf_literal(kBareQuote), text_until(kBareQuote),
-            add_schema(rules_, {{"type", "number"}}, true).name, word()));
-    return bare_value_;
+  /// A call that is forced has only the declared properties, since a model that did not mean to
+  /// call could go on with others for ever.
+  schema::Notation notation_of(const CallFormat& format) {
+    schema::Notation notation{.is_call = true,
+                              .is_open = !shape_.must_call,
+                              .has_python = format.syntax != ArgumentSyntax::kJson};
+    if (format.syntax == ArgumentSyntax::kBareKeys) {
+      notation.quote = format.quote;
+      notation.key_pattern = R"(^([^:}<\s][^:]*)?$)";
+    } else if (format.syntax == ArgumentSyntax::kTagged) {
+      notation.tags = tags_of(format);
+      const std::string& start = format.parameter_start;
+      notation.key_pattern = fmt::format(
+          "^[^/{0}][^{0}]*$", regex_literal(key_stops(start.substr(start.find("$key") + 4))));
+      notation.spell_key = [&format](const std::string& key) { return format.spell_key(key); };
+    }
+    return notation;
   }
 
-  /// This format's templates sort the keys, so models do too.
-  std::string bare_arguments(const ToolSchema& tool) {
-    std::map<std::string_view, const ToolSchema::Parameter*, std::greater<>> sorted;
-    for (const ToolSchema::Parameter& parameter : tool.parameters)
-      sorted[parameter.name] = &parameter;
-    // The members from one on, where one has come before them and where none has.
-    std::string later = R"("")";
-    std::string first = later;
-    for (const auto& item : sorted) {
-      const ToolSchema::Parameter& parameter = *item.second;
-      std::string value;
-      if (parameter.may_be_text()) {
-        value = gbnf_literal(kBareQuote) + " " + raw_text(parameter, tool, kBareQuote);
-      } else if (parameter.types.contains("array") || parameter.types.contains("object")) {
-        note("the schema at #/properties/" + parameter.name, tool);
-        value = bare_value();
-      } else {
-        value = json(parameter.schema, tool, {{"type", "number"}});
-      }
-      const std::string member = rules_.add(
-          "member", fmt::format("{} {} {}", gbnf_literal(parameter.name + ":"), value, later));
-      first = parameter.is_required ? member : rules_.add("first", any_of_these({member, first}));
-      const std::string next = R"("," )" + member;
-      later = rules_.add("later", parameter.is_required ? next : any_of_these({next, later}));
+  std::string arguments(const ToolSchema& tool, const schema::Notation& notation) {
+    const auto note = [&](std::string_view what) {
+      unenforced_.push_back(fmt::format("{} of the tool {}", what, tool.name));
+    };
+    try {
+      if (rules_.is_full())
+        fail(ErrorKind::kInvalidArgument, "the tools before it have filled the grammar");
+      const SchemaRule rule = add_schema(rules_, tool.schema, tool.schema, notation);
+      std::ranges::for_each(rule.unenforced, note);
+      return rule.name;
+    } catch (const Error& error) {
+      note(fmt::format("the schema ({})", error.what()));
     }
-    return fmt::format(R"("{{" {} "}}")", first);
+    return rules_.once("any arguments", [&] {
+      rules_.effort = 0;
+      return add_schema(rules_, true, true, notation).name;
+    });
   }
 
   /// One call, from a head or the rest of one.
@@ -208,7 +154,7 @@ class ReplyGrammarWriter {
                                           any_of_these(tools), pattern(shape_.format->tail)));
   }
 
-  std::string any_call(std::string_view before, std::span<const std::string_view> heads) {
+  std::string any_call(std::string_view before, std::span<const std::string> heads) {
     std::vector<std::string> calls;
     for (const std::string_view head : heads)
       calls.push_back(call(std::string(before).append(head)));
@@ -217,7 +163,8 @@ class ReplyGrammarWriter {
 
   std::string after_first_call() {
     const CallFormat& format = *shape_.format;
-    const std::string close = space() + " " + pattern(format.close);
+    const std::string close = pattern((format.close.empty() ? "~" : "~" + format.close + "~") +
+                                      "(" + literal_pattern(format.stop) + ")");
     if (shape_.has_one_call) return rules_.add("close", close);
     return rules_.add("further", fmt::format("({} {} {})* {}", space(), pattern(format.separator),
                                              any_call("", format.heads), close));
@@ -227,18 +174,20 @@ class ReplyGrammarWriter {
     const CallFormat& format = *shape_.format;
     const std::string first =
         any_call(format.open, format.leading_heads.empty() ? format.heads : format.leading_heads);
-    return first + " " + after_first_call();
+    // Where content has an end marker, calls may follow an empty content.
+    const bool is_framed = shape_.framing && !shape_.framing->content_end.empty();
+    return fmt::format("{}? {} {}", pattern(is_framed ? shape_.framing->content_start : ""), first,
+                       after_first_call());
   }
 
   std::string content_or_calls() {
     Exits exits;
     for (const std::string_view head : shape_.format->heads) {
-      std::string whole = std::string(shape_.format->open).append(head);
-      if (whole.starts_with('(')) whole.erase(0, whole.find(')') + 1);
-      const std::string_view marker = literal_start(whole);
-      std::optional<std::string>& then = exits[std::string(marker)];
-      if (!shape_.tools.empty())
-        then = call(std::string_view(whole).substr(marker.size())) + " " + after_first_call();
+      const std::string whole = std::string(shape_.format->open).append(head);
+      std::string_view rest = whole;
+      if (rest.starts_with('(')) rest.remove_prefix(rest.find(')') + 1);
+      std::optional<std::string>& then = exits[take_literal(rest)];
+      if (!shape_.tools.empty()) then = call(rest) + " " + after_first_call();
     }
     return add_free_text(rules_, exits, true);
   }
@@ -253,8 +202,10 @@ class ReplyGrammarWriter {
            fmt::format("{}", fmt::join(rule.unenforced, ", ")));
     }
     unenforced_.insert(unenforced_.end(), rule.unenforced.begin(), rule.unenforced.end());
-    return pattern(shape_.framing != nullptr ? shape_.framing->content_start : "") + " " +
-           rule.name;
+    if (!shape_.framing) return rule.name;
+    return fmt::format("{} {} {}?",
+                       pattern(shape_.starts_in_content ? "" : shape_.framing->content_start),
+                       rule.name, pattern(shape_.framing->content_end));
   }
 
   std::string with_reasoning(const std::string& answer, bool is_free) {
@@ -267,32 +218,25 @@ class ReplyGrammarWriter {
     // A reply that ended here, perhaps after a call, would leave an agent with nothing.
     std::string reasoning = add_free_text(rules_, {{std::string(framing.end), then}}, false);
     if (shape_.starts_in_reasoning) return reasoning;
-    return fmt::format("{} {} {} | {}", space(), gbnf_literal(framing.start), reasoning, answer);
+    const std::string unopened = framing.may_only_close && !is_free
+                                     ? fmt::format("{} {} | ", gbnf_literal(framing.end), then)
+                                     : "";
+    return fmt::format("{} {} {} | {}{}", space(), gbnf_literal(framing.start), reasoning, unopened,
+                       answer);
   }
 
   const ReplyShape& shape_;
-  bool follows_tools_;
   GrammarRules rules_;
   /// For each tool.
   std::vector<std::string> arguments_;
-  std::map<std::string, std::string> texts_;
-  std::string bare_value_;
   std::vector<std::string> unenforced_;
 };
 
 }  // namespace
 
-ReplyGrammar make_reply_grammar(const ReplyShape& shape, const std::optional<OutputSchema>& schema,
-                                const Vocabulary& vocabulary) {
-  ReplyGrammar grammar = ReplyGrammarWriter(shape, true).write(schema);
-  if (shape.tools.empty() || grammar.text.empty()) return grammar;
-  try {
-    check_grammar(grammar.text, *vocabulary.get());
-  } catch (const Error& error) {
-    grammar = ReplyGrammarWriter(shape, false).write(schema);
-    grammar.unenforced.push_back(fmt::format("the tools' schemas ({})", error.what()));
-  }
-  return grammar;
+ReplyGrammar make_reply_grammar(const ReplyShape& shape,
+                                const std::optional<OutputSchema>& schema) {
+  return ReplyGrammarWriter(shape).write(schema);
 }
 
 }  // namespace baton

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "chat/reply_shape.h"
-#include "model/vocabulary.h"
 
 namespace baton {
 
@@ -20,7 +19,6 @@ struct ReplyGrammar {
 ///
 /// Throws `kInvalidArgument` for a bad `schema`. A tool's schema that cannot be used only goes
 /// unenforced, since one odd tool among a hundred must not stop an agent.
-ReplyGrammar make_reply_grammar(const ReplyShape& shape, const std::optional<OutputSchema>& schema,
-                                const Vocabulary& vocabulary);
+ReplyGrammar make_reply_grammar(const ReplyShape& shape, const std::optional<OutputSchema>& schema);
 
 }  // namespace baton

@@ -1,12 +1,11 @@
 #include "chat/reply_parser.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
-#include "base/json_scanner.h"
 #include "base/text.h"
-#include "chat/pattern.h"
+#include "chat/argument_reader.h"
+#include "chat/text_stream.h"
 
 namespace baton {
 
@@ -16,25 +15,33 @@ class ReplyParser::State {
   explicit State(ReplyShape shape) : shape_(std::make_shared<const ReplyShape>(std::move(shape))) {
     if (shape_->starts_in_reasoning) phase_ = Phase::kReasoning;
     has_begun_ = shape_->starts_in_content;
-    if (shape_->format != nullptr && !shape_->tools.empty()) add_markers(*shape_->format);
-    if (shape_->framing != nullptr) add_markers(*shape_->framing);
+    if (shape_->format && !shape_->tools.empty()) add_markers(*shape_->format);
+    if (shape_->framing) add_markers(*shape_->framing);
   }
 
   std::vector<ReplyPiece> push(std::string_view text, bool is_last) {
     held_ += text;
     rest_ = held_;
     is_last_ = is_last;
-    while (!rest_.empty() && step()) {
+    while (!rest_.empty() && !answer_.stopped() && step()) {
     }
     held_ = std::string(std::exchange(rest_, {}));
     if (is_last) end();
     return std::exchange(pieces_, {});
   }
 
+  void stop_at(std::vector<std::string> stops) {
+    stops_at_blank_ = std::ranges::any_of(
+        stops, [](const std::string& stop) { return !stop.empty() && is_blank(stop.back()); });
+    answer_ = TextStream(std::move(stops));
+  }
+
+  const std::string& stop_text() const { return answer_.stop_text(); }
+
  private:
   using Kind = ReplyPiece::Kind;
 
-  enum class Phase { kContent, kReasoning, kArguments, kJson, kParameters, kValue, kTail };
+  enum class Phase { kContent, kReasoning, kArguments, kTail };
   enum class Action { kCall, kReason, kDrop };
   enum class Where { kAnywhere, kAtStart, kAfterCall };
 
@@ -50,7 +57,7 @@ class ReplyParser::State {
 
   void add_markers(const CallFormat& format) {
     for (const std::string_view head : format.leading_heads)
-      add_marker(head, Action::kCall, Where::kAtStart);
+      add_marker(std::string(format.open).append(head), Action::kCall, Where::kAtStart);
     for (const std::string_view head : format.heads) {
       add_marker(std::string(format.separator).append(head), Action::kCall, Where::kAfterCall);
       add_marker(std::string(format.open).append(head), Action::kCall, Where::kAnywhere);
@@ -58,6 +65,7 @@ class ReplyParser::State {
     for (const std::string_view head : format.sloppy_heads)
       add_marker(head, Action::kCall, head.starts_with('<') ? Where::kAnywhere : Where::kAtStart);
     add_marker(format.close, Action::kDrop, Where::kAfterCall);
+    add_marker(literal_pattern(format.stop), Action::kDrop, Where::kAfterCall);
   }
 
   void add_markers(const Framing& framing) {
@@ -67,7 +75,8 @@ class ReplyParser::State {
     add_marker(framing.start, Action::kReason, where);
     add_marker(framing.content_start, Action::kDrop, where);
     add_marker(framing.bridge, Action::kDrop, where);
-    if (has_messages) add_marker(framing.end, Action::kDrop, where);
+    if (has_messages || framing.may_only_close) add_marker(framing.end, Action::kDrop, where);
+    add_marker(framing.content_end, Action::kDrop, Where::kAnywhere);
     for (const std::string_view noise : framing.noise)
       add_marker(noise, Action::kDrop, Where::kAnywhere);
   }
@@ -93,6 +102,13 @@ class ReplyParser::State {
   }
 
   void emit(Kind kind, std::string_view text) {
+    if (answer_.stopped()) return;
+    if (kind == Kind::kContent && phase_ == Phase::kContent) return add(kind, answer_.push(text));
+    add(Kind::kContent, answer_.finish());
+    add(kind, text);
+  }
+
+  void add(Kind kind, std::string_view text) {
     const bool is_call = kind == Kind::kCall || kind == Kind::kArguments;
     if (text.empty() || (is_call && shape_->has_one_call && calls_ > 1)) return;
     if (kind == Kind::kCall || pieces_.empty() || pieces_.back().kind != kind)
@@ -104,11 +120,21 @@ class ReplyParser::State {
   void emit_character(Kind kind) {
     if (is_blank(rest_[0])) {
       blanks_ += take(1);
+      if (stops_at_blank_ && has_begun_ && phase_ == Phase::kContent) stop_if_in_blanks();
       return;
     }
     emit_blanks(kind);
     emit(kind, take_character());
     follows_marker_ = false;
+  }
+
+  /// A stop text that ends in white space does not wait for more.
+  void stop_if_in_blanks() {
+    constexpr std::size_t kMostBlanks = 1024;
+    if (blanks_.size() > kMostBlanks) return;
+    TextStream trial = answer_;
+    trial.push(blanks_);
+    if (trial.stopped() && !follows_marker_) emit_blanks(Kind::kContent);
   }
 
   void emit_blanks(Kind kind) {
@@ -132,13 +158,7 @@ class ReplyParser::State {
       case Phase::kReasoning:
         return read_reasoning();
       case Phase::kArguments:
-        return begin_arguments();
-      case Phase::kJson:
-        return read_json();
-      case Phase::kParameters:
-        return read_parameter();
-      case Phase::kValue:
-        return read_value();
+        return read_arguments();
       case Phase::kTail:
         break;
     }
@@ -182,95 +202,21 @@ class ReplyParser::State {
   bool begin_call(const PatternMatch& found) {
     const auto tool = std::ranges::find(shape_->tools, found.name, &ToolSchema::name);
     if (tool == shape_->tools.end()) return false;
-    tool_ = &*tool;
+    arguments_.emplace(*shape_->format, *tool);
     ++calls_;
     has_begun_ = true;
     follows_call_ = true;
-    keys_.clear();
     emit(Kind::kCall, found.name);
     emit(Kind::kArguments, found.json);
     phase_ = found.json.empty() ? Phase::kArguments : Phase::kTail;
     return true;
   }
 
-  bool begin_arguments() {
-    if (shape_->format->syntax == ArgumentSyntax::kTagged) {
-      phase_ = Phase::kParameters;
-    } else if (is_blank(rest_[0])) {
-      take(1);
-    } else if (shape_->format->syntax == ArgumentSyntax::kBareKeys && rest_[0] == '{') {
-      streams_value_ = false;
-      phase_ = Phase::kValue;
-    } else if (rest_[0] == '{' || rest_[0] == '"') {
-      // Some models put the JSON inside a string.
-      streams_value_ = rest_[0] == '{';
-      scanner_ = {};
-      phase_ = Phase::kJson;
-    } else {
-      close_arguments();
-    }
-    return true;
-  }
-
-  bool read_json() {
-    const std::string_view part = take(scanner_.scan(rest_));
-    streams_value_ ? emit(Kind::kArguments, part) : static_cast<void>(value_ += part);
-    if (!scanner_.is_done()) return true;
-    if (!streams_value_) {
-      const Json inside = Json::parse(value_, nullptr, false);
-      emit(Kind::kArguments, inside.is_string() ? inside.get<std::string>() : value_);
-      value_.clear();
-    }
+  bool read_arguments() {
+    emit(Kind::kArguments, arguments_->read(rest_, is_last_));
+    if (!arguments_->is_done()) return false;
     phase_ = Phase::kTail;
     return true;
-  }
-
-  bool read_parameter() {
-    const PatternMatch found = match(shape_->format->parameter_start);
-    if (found.fit == Fit::kNo) close_arguments();
-    if (found.fit != Fit::kYes) return found.fit == Fit::kNo;
-    parameter_ = tool_->find(found.key);
-    const bool is_only_text =
-        parameter_ != nullptr && parameter_->may_be_text() && parameter_->types.size() == 1;
-    const std::string key = (keys_.empty() ? "{" : ", ") + serialize(found.key) + ": ";
-    is_repeated_ = !keys_.emplace(found.key).second;
-    streams_value_ =
-        !is_repeated_ && (found.quoted.empty() ? is_only_text : found.quoted == "true");
-    if (!is_repeated_) emit(Kind::kArguments, streams_value_ ? key + '"' : key);
-    take(found.length);
-    phase_ = Phase::kValue;
-    return true;
-  }
-
-  bool read_value() {
-    const CallFormat& format = *shape_->format;
-    const bool is_tagged = format.syntax == ArgumentSyntax::kTagged;
-    PatternMatch found = match(is_tagged ? format.parameter_end : format.tail);
-    for (const std::string_view end : format.sloppy_ends) {
-      if (found.fit == Fit::kNo) found = {match(end).fit, literal_start(end).size()};
-    }
-    if (found.fit == Fit::kMaybe) return false;
-    if (found.fit == Fit::kNo && streams_value_) {
-      const std::string quoted = serialize(take_character());
-      emit(Kind::kArguments, std::string_view(quoted).substr(1, quoted.size() - 2));
-    } else if (found.fit == Fit::kNo) {
-      value_ += take_character();
-    } else {
-      take(found.length);
-      if (!is_tagged) {
-        emit(Kind::kArguments, bare_keys_to_json(value_));
-      } else if (!is_repeated_) {
-        emit(Kind::kArguments, streams_value_ ? "\"" : tagged_to_json(value_, parameter_));
-      }
-      value_.clear();
-      phase_ = is_tagged ? Phase::kParameters : Phase::kContent;
-    }
-    return true;
-  }
-
-  void close_arguments() {
-    emit(Kind::kArguments, keys_.empty() ? "{}" : "}");
-    phase_ = Phase::kTail;
   }
 
   /// Takes as much of the tail as the model wrote.
@@ -283,10 +229,10 @@ class ReplyParser::State {
     return true;
   }
 
-  /// A value that was cut short stays unclosed, so that nobody takes half a file for a whole one.
   void end() {
-    if (phase_ == Phase::kArguments || phase_ == Phase::kParameters) close_arguments();
+    if (phase_ == Phase::kArguments) emit(Kind::kArguments, arguments_->finish());
     if (phase_ == Phase::kContent || !shape_->separates_reasoning) emit_blanks(Kind::kContent);
+    add(Kind::kContent, answer_.finish());
   }
 
   std::shared_ptr<const ReplyShape> shape_;
@@ -306,19 +252,15 @@ class ReplyParser::State {
   bool follows_call_ = false;
   int calls_ = 0;
 
-  // The call in progress.
-  const ToolSchema* tool_ = nullptr;
-  JsonScanner scanner_;
-  std::set<std::string> keys_;
-  const ToolSchema::Parameter* parameter_ = nullptr;
-  bool is_repeated_ = false;
-  /// If not, it gathers in `value_`.
-  bool streams_value_ = false;
-  std::string value_;
+  /// Those of the latest call.
+  std::optional<ArgumentReader> arguments_;
+  /// The content outside the reasoning goes through this.
+  TextStream answer_{{}};
+  bool stops_at_blank_ = false;
 };
 
 ReplyParser make_reply_parser(ReplyShape shape) {
-  if (shape.framing == nullptr && shape.tools.empty()) return {};
+  if (!shape.framing && shape.tools.empty()) return {};
   return ReplyParser(std::make_unique<ReplyParser::State>(std::move(shape)));
 }
 
@@ -346,6 +288,18 @@ std::vector<ReplyPiece> ReplyParser::push(std::string_view text) {
 
 std::vector<ReplyPiece> ReplyParser::finish() {
   return state_ ? state_->push("", true) : std::vector<ReplyPiece>();
+}
+
+std::string ReplyParser::stop_text() const { return state_ ? state_->stop_text() : ""; }
+
+void ChatTurn::stop_answer_at(std::vector<std::string> stops) {
+  check_stops(stops);
+  if (!parser.state_) {
+    std::ranges::move(stops, std::back_inserter(request.stop));
+  } else if (!stops.empty()) {
+    parser.state_->stop_at(std::move(stops));
+    request.stopping_parser = std::make_shared<const ReplyParser>(parser);
+  }
 }
 
 }  // namespace baton

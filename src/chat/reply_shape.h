@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "chat/formats.h"
@@ -9,8 +10,8 @@ namespace baton {
 
 /// What one reply may consist of. Its parser and its grammar are both made from this.
 struct ReplyShape {
-  /// Null if the model marks no parts.
-  const Framing* framing = nullptr;
+  /// Absent if the model marks no parts.
+  std::optional<Framing> framing;
   /// The prompt has opened the reasoning.
   bool starts_in_reasoning = false;
   /// The prompt has begun the content.
@@ -19,8 +20,8 @@ struct ReplyShape {
   bool may_reason = false;
   bool separates_reasoning = true;
 
-  /// Null if the chat has no tools.
-  const CallFormat* format = nullptr;
+  /// Absent if the chat has no tools.
+  std::optional<CallFormat> format;
   /// The tools that may be called.
   std::vector<ToolSchema> tools;
   bool must_call = false;

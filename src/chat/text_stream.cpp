@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/fail.h"
 #include "base/text.h"
 
 namespace baton {
@@ -42,5 +43,15 @@ std::string TextStream::push(std::string_view bytes) {
 }
 
 std::string TextStream::finish() { return std::exchange(held_, {}); }
+
+void check_stops(const std::vector<std::string>& stops) {
+  constexpr std::size_t kMaxStops = 256;
+  constexpr std::size_t kMaxStopBytes = 1024;
+  const auto too_long = [](const std::string& stop) { return stop.size() > kMaxStopBytes; };
+  if (stops.size() > kMaxStops || std::ranges::any_of(stops, too_long)) {
+    fail(ErrorKind::kInvalidArgument, "stop may have at most {} texts of {} bytes each", kMaxStops,
+         kMaxStopBytes);
+  }
+}
 
 }  // namespace baton

@@ -31,4 +31,7 @@ class TextStream {
   std::string stop_text_;
 };
 
+/// Throws `kInvalidArgument` for more or longer stop texts than the generation loop can search for.
+void check_stops(const std::vector<std::string>& stops);
+
 }  // namespace baton

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/text.h"
-#include "chat/formats.h"
 
 namespace baton {
 namespace {
@@ -48,6 +46,14 @@ void add_types(const Json& start, const Json& document, int& budget, std::set<st
   }
 }
 
+void add_keys(const Json& schema, std::set<std::string>& keys) {
+  if (!schema.is_structured()) return;
+  if (const Json& properties = member_of(schema, "properties"); properties.is_object()) {
+    for (const auto& [key, value] : properties.items()) keys.insert(key);
+  }
+  for (const Json& part : schema) add_keys(part, keys);
+}
+
 }  // namespace
 
 ToolSchema::ToolSchema(const Tool& tool)
@@ -68,6 +74,7 @@ ToolSchema::ToolSchema(const Tool& tool)
   if (!schema.is_object())
     fail(ErrorKind::kInvalidArgument, "the parameters of the tool '{}' must be an object", name);
 
+  add_keys(schema, keys);
   const Json& root = followed(&schema, schema);
   std::set<Json> required;
   for (const Json& key : member_of(root, "required")) {
@@ -84,11 +91,6 @@ ToolSchema::ToolSchema(const Tool& tool)
   }
 }
 
-const ToolSchema::Parameter* ToolSchema::find(std::string_view key) const {
-  const auto found = std::ranges::find(parameters, key, &Parameter::name);
-  return found == parameters.end() ? nullptr : &*found;
-}
-
 std::vector<ToolSchema> read_tools(const std::vector<Tool>& tools) {
   check_range("the number of tools", tools.size(), 0, kMostTools);
   std::set<std::string_view> names;
@@ -97,45 +99,6 @@ std::vector<ToolSchema> read_tools(const std::vector<Tool>& tools) {
       fail(ErrorKind::kInvalidArgument, "two tools are named '{:.80}'", tool.name);
   }
   return {tools.begin(), tools.end()};
-}
-
-std::string tagged_to_json(std::string_view text, const ToolSchema::Parameter* parameter) {
-  // Some templates show earlier values as Python prints them, and models follow.
-  static const std::map<std::string_view, std::string_view> kPython = {
-      {"True", "true"}, {"False", "false"}, {"None", "null"}};
-  std::string_view json = trim(text);
-  if (const auto word = kPython.find(json); word != kPython.end()) json = word->second;
-  try {
-    const Json value = parse_json(json, "");
-    const bool must_be_json = parameter != nullptr && !parameter->may_be_text();
-    const bool fits = parameter == nullptr || parameter->types.contains(value.type_name());
-    if (must_be_json || (fits && !value.is_string())) return std::string(json);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is text, then.
-  }
-  return serialize(text);
-}
-
-std::string bare_keys_to_json(std::string_view text) {
-  constexpr std::string_view kPunctuation = "{}[],:";
-  std::string json;
-  while (!text.empty()) {
-    std::size_t length = 1;
-    if (text.starts_with(kBareQuote)) {
-      text.remove_prefix(kBareQuote.size());
-      const std::string_view inside = text.substr(0, text.find(kBareQuote));
-      json += serialize(inside);
-      length = inside.size() + kBareQuote.size();
-    } else if (kPunctuation.find(text[0]) != std::string_view::npos) {
-      json += text[0];
-    } else {
-      length = std::min(text.find_first_of(kPunctuation), text.size());
-      length = std::min(length, text.substr(0, length).find(kBareQuote));
-      const std::string_view word = trim(text.substr(0, length));
-      json += text.substr(length).starts_with(':') ? serialize(word) : std::string(word);
-    }
-    text.remove_prefix(std::min(length, text.size()));
-  }
-  return json;
 }
 
 }  // namespace baton

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -27,23 +26,15 @@ struct ToolSchema {
   /// JSON object.
   explicit ToolSchema(const Tool& tool);
 
-  /// Null if the schema does not declare it.
-  const Parameter* find(std::string_view key) const;
-
   std::string name;
   std::string description;
   Json schema;
   std::vector<Parameter> parameters;
+  /// The properties that it declares anywhere, also in branches and inner objects.
+  std::set<std::string> keys;
 };
 
 /// Throws `kInvalidArgument` for a bad tool, or two of one name.
 std::vector<ToolSchema> read_tools(const std::vector<Tool>& tools);
-
-/// The JSON for a value that was written between tags: the text itself, unless it reads as a value
-/// of a type that the parameter, if there is one, may have.
-std::string tagged_to_json(std::string_view text, const ToolSchema::Parameter* parameter);
-
-/// The JSON for arguments in `ArgumentSyntax::kBareKeys`.
-std::string bare_keys_to_json(std::string_view text);
 
 }  // namespace baton

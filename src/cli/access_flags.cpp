@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "base/text_file.h"
+#include "base/types.h"
 #include "cli/serve_flags.h"
 #include "http/origins.h"
 
@@ -67,9 +68,16 @@ void add_access_flags(Flags& flags, AccessOptions& access) {
   flags.add("--max-connections", access.max_connections, 1, 100'000,
             "Connections at once; further ones are closed");
   flags
-      .add_seconds("-to,--timeout", access.stall_timeout,
-                   "Seconds that a client may stall while it sends or reads")
-      .require([&access] { return access.stall_timeout.count() > 0; }, "must be above 0");
+      .add_with(
+          "-to,--timeout", ValueKind::kNumber,
+          [&access](const std::string& text) {
+            constexpr double kDay = 86400;
+            const double seconds = to_number(text);
+            access.stall_timeout = std::chrono::ceil<std::chrono::milliseconds>(
+                std::chrono::duration<double>(seconds > 0 ? std::min(seconds, kDay) : kDay));
+          },
+          "Seconds that a client may stall while it sends or reads; 0 for the most, which is a day")
+      .by_default(fmt::to_string(in_seconds(access.stall_timeout)));
   flags
       .add_seconds("--idle-timeout", access.idle_timeout,
                    "Seconds that a connection is kept between requests")

@@ -57,6 +57,9 @@ struct Flag {
   bool is_hidden = false;
   /// Never printed.
   bool is_secret = false;
+  /// Of a list: an item may have commas; and the command line gives two items as two words.
+  bool keeps_commas = false;
+  bool takes_two_words = false;
   /// May be given without its name.
   bool is_positional = false;
   /// No setting, and so without a variable or a key.

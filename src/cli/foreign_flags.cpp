@@ -9,15 +9,14 @@ namespace baton::cli {
 namespace {
 
 /// Flags of llama-server, from b9222 to 0.7.0, that share a reason. Spaces part the flags, and
-/// commas the names of one. `=` follows a flag that takes a value. Among the refused, what follows
-/// `=` is a value that asks for nothing and so is accepted; a flag without a value has `:` before
-/// that.
+/// commas the names of one. `=` follows a flag that takes a value. `:false` follows a refused flag
+/// that is accepted when it is turned off.
 struct ForeignFlags {
   std::string_view flags;
   std::string_view reason;
 };
 
-/// llama-server's flags that cannot change an answer, beyond rounding.
+/// llama-server's flags that cannot change an answer, beyond rounding and its length.
 constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
     {"-fa,--flash-attn=", "flash attention is used wherever the device has it"},
     {"--mmap,!--no-mmap -dio,--direct-io,!-ndio,!--no-direct-io --mlock --no-host --check-tensors "
@@ -28,7 +27,11 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
     {"-kvu,--kv-unified,!-no-kvu,!--no-kv-unified --swa-full -dt,--defrag-thold= "
      "--kv-unified-per-slot=",
      "all requests share one full-size KV pool"},
-    {"--keep=", "the context is never shifted"},
+    {"--keep= --context-shift,!--no-context-shift",
+     "the context is never shifted, and a reply ends where it does"},
+    {"--jinja,!--no-jinja", "chat templates are always Jinja"},
+    {"-ts,--tensor-split=",
+     "a machine's GPUs share its layers by their free memory; for several machines, see --split"},
     {"--metrics", "/metrics is always served"},
     {"--webui,--ui,!--no-webui,!--no-ui --ui-config,--webui-config= "
      "--ui-config-file,--webui-config-file= --path=",
@@ -92,68 +95,32 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
 
 constexpr auto kRefusedFlags = std::to_array<ForeignFlags>({
     {"--rpc=", "run `baton worker` on each machine, and list them with --workers"},
-    {"-ts,--tensor-split=", "leave the shares to the planner, or give the cuts with --split"},
-    {"--jinja,!--no-jinja:true", "chat templates are always Jinja"},
-    {"--skip-chat-parsing,!--no-skip-chat-parsing:false",
-     "tool calls are always parsed; --reasoning-format none leaves reasoning in the content"},
-    {"--reasoning-budget-message=", "reasoning that passes its budget is closed without a message"},
-    {"--context-shift,!--no-context-shift:false", "a reply ends where the context does"},
     {"-mmu,--mmproj-url=", "give --mmproj a file, or hf:owner/name"},
     {"--video-fps= --video-timestamp-interval= --video-ffmpeg-dir=", "videos are not read"},
-    {"--reasoning-effort= --reasoning-preserve,!--no-reasoning-preserve",
-     "give the template its variable with --chat-template-kwargs"},
     {"--cors-methods= --cors-headers= --cors-credentials,!--no-cors-credentials",
      "only the origins can be set, with --cors-origins"},
     {"--spec-synth-len= --spec-synth-rates=", "every draft token is checked"},
     {"--media-path=", "images come as data URLs"},
     {"-mv,--model-vocoder= -hfv,-hfrv,--hf-repo-v= -hffv,--hf-file-v= --tts-use-guide-tokens:false",
      "no speech is made; leave it out to serve the model's text"},
-    {"--embd-normalize=", "a request's embd_normalize decides"},
-    {"--lora= --lora-scaled= --lora-init-without-apply:false",
-     "merge the adapter into the model with llama-export-lora"},
-    {"--control-vector= --control-vector-scaled= --control-vector-layer-range=",
-     "control vectors are not applied"},
-    {"--override-kv= --rope-scaling= --rope-scale= --rope-freq-base=0 --rope-freq-scale=0 "
-     "--yarn-orig-ctx=0 --yarn-ext-factor=-1 --yarn-attn-factor=-1 --yarn-beta-slow=-1 "
-     "--yarn-beta-fast=-1",
-     "the model's own metadata is used, so change that in the file"},
-    {"--samplers= --sampler-seq,--sampling-seq= --top-nsigma,--top-n-sigma=-1 --xtc-probability=0 "
-     "--xtc-threshold=0.1 --typical,--typical-p=1 --dry-multiplier=0 --dry-base=1.75 "
-     "--dry-allowed-length=2 --dry-penalty-last-n=-1 --dry-sequence-breaker= --adaptive-target=-1 "
-     "--adaptive-decay=0.9 --dynatemp-range=0 --dynatemp-exp=1 --mirostat=0 --mirostat-lr=0.1 "
-     "--mirostat-ent=5",
-     "the samplers are the penalties, top-k, top-p, min-p and temperature, in that order"},
-    {"--ignore-eos:false -l,--logit-bias= --grammar= --grammar-file= -j,--json-schema= "
-     "-jf,--json-schema-file= -r,--reverse-prompt=",
-     "send it with each request"},
-    {"-sp,--special:false", "special tokens are left out of replies"},
-    {"--spm-infill:false", "/infill is not served"},
-    {"-hff,--hf-file=", "name the file's type, as in -hf owner/name:Q4_K_M"},
     {"-mu,--model-url= -dr,--docker-repo=", "download the file and give it with -m, or use -hf"},
     {"--models-dir= --models-preset= --models-max= --models-autoload,!--no-models-autoload:false",
      "a server has one model, given with -m"},
-    {"--api-prefix=", "let a reverse proxy take the prefix off"},
     {"--tools= --ui-mcp-proxy,--webui-mcp-proxy,!--no-ui-mcp-proxy,!--no-webui-mcp-proxy:false "
      "--tools-runtime= --mcp-servers-config= --mcp-servers-json= "
      "-ag,--agent,!-no-ag,!--no-agent:false",
      "the server runs no tools itself"},
 });
 
-bool asks_for_nothing(const std::string& value, const std::string& harmless) {
-  if (harmless.empty()) return false;
-  if (harmless == "true" || harmless == "false") return value == harmless;
-  return to_number(value) == to_number(harmless);
-}
-
 void add_foreign_flag(Flags& flags, const std::string& entry, std::string_view reason,
                       bool is_refused) {
   const std::size_t mark = entry.find_first_of("=:");
-  const std::string harmless = mark == std::string::npos ? "" : entry.substr(mark + 1);
+  const bool may_be_off = entry.ends_with(":false");
   const ValueKind kind =
       entry.find('=') == std::string::npos ? ValueKind::kBare : ValueKind::kAnything;
   Flag& flag = flags.add_with(entry.substr(0, mark), kind, nullptr, "").hidden();
-  flag.store = [&flag, harmless, reason, is_refused](const std::string& value) {
-    if (is_refused && !asks_for_nothing(value, harmless))
+  flag.store = [&flag, may_be_off, reason, is_refused](const std::string& value) {
+    if (is_refused && !(may_be_off && value == "false"))
       fail(ErrorKind::kInvalidArgument, "not supported: {}", reason);
     if (flag.key == "flash-attn") to_bool_or_auto(value);
     const bool is_negated = value == "false" && !flag.negations.empty();

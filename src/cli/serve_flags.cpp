@@ -152,7 +152,7 @@ void add_scheduling_flags(Flags& flags, ServeSettings& serve) {
   flags.add_size("--checkpoint-memory", engine.checkpoint_bytes,
                  "Memory for a recurrent model's checkpoints, over all stages");
   flags.add("-ctk,--cache-type-k", engine.cache_type_k,
-            "The type of cached keys: f16, q8_0, q4_0, bf16 or f32");
+            "The type of cached keys: f16, bf16, f32, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl");
   flags.add("-ctv,--cache-type-v", engine.cache_type_v, "The type of cached values");
   flags.add_seconds("--request-timeout", serve.server.routes.request_timeout,
                     "A request's deadline in seconds (default: none)");
@@ -262,6 +262,8 @@ void add_compute_flags(Flags& flags, ComputeOptions& compute) {
 
 void add_serve_flags(Flags& flags, ServeSettings& serve) {
   add_model_flags(flags, serve.engine.model);
+  flags.add("-hff,--hf-file", serve.hub_file,
+            "The GGUF file in that repository, instead of its type");
   flags.add_with(
       "-a,--alias", ValueKind::kText,
       // Requests may name any model, so the others in llama-server's list work too.
@@ -273,7 +275,10 @@ void add_serve_flags(Flags& flags, ServeSettings& serve) {
       .require([&serve] { return !serve.server.host.ends_with(".sock"); },
                "Unix sockets are not supported; give an address");
   flags.add("--port", serve.server.port, 0, 65535, "The port to listen on; 0 for any");
+  flags.add("--api-prefix", serve.server.routes.path_prefix,
+            "Also serve every route under this path");
   add_kind_flags(flags, serve.engine);
+  add_change_flags(flags, serve);
   add_observer_flags(flags, serve);
   add_access_flags(flags, serve.server.door);
   add_cluster_flags(flags, serve);

@@ -21,6 +21,9 @@ void add_access_flags(Flags& flags, AccessOptions& access);
 /// What a request gets where it says nothing: sampling, the chat template and reasoning.
 void add_reply_flags(Flags& flags, RequestDefaults& defaults, std::string& chat_template);
 
+/// Overrides of the model's metadata, RoPE, adapters and control vectors.
+void add_change_flags(Flags& flags, ServeSettings& serve);
+
 /// llama-server's flags that Baton ignores with a line in the log, or refuses with the reason.
 void add_foreign_flags(Flags& flags);
 

@@ -4,10 +4,12 @@
 #include <iostream>
 
 #include "base/fail.h"
+#include "base/log.h"
 #include "cli/config_file.h"
 #include "cli/serve_flags.h"
 #include "cli/sources.h"
 #include "llama/versions.h"
+#include "stage/limits.h"
 
 namespace baton::cli {
 namespace {
@@ -192,9 +194,21 @@ std::vector<Given> with_other_sources(const std::vector<Given>& flags, const Sub
   return given;
 }
 
-void limit_step(ServeSettings& serve) {
-  if (serve.batch_tokens > 0)
-    serve.engine.step_tokens = std::min(serve.engine.step_tokens, serve.batch_tokens);
+/// Applies the settings that change others.
+void combine_settings(ServeSettings& serve) {
+  EngineOptions& engine = serve.engine;
+  if (serve.batch_tokens > 0) engine.step_tokens = std::min(engine.step_tokens, serve.batch_tokens);
+  if (engine.step_tokens > StageLimits::kMaxStepRows) {
+    engine.step_tokens = StageLimits::kMaxStepRows;
+    log::info("-ub is lowered to {}, which is the most", engine.step_tokens);
+  }
+  if (serve.starts_without_adapters) {
+    for (ScaledFile& adapter : engine.changes.adapters) adapter.scale = 0;
+  }
+  if (serve.hub_file.empty()) return;
+  std::string& source = engine.model.source;
+  if (!source.starts_with("hf:")) fail(ErrorKind::kInvalidArgument, "--hf-file needs --hf-repo");
+  source = source.substr(0, source.find(':', 3)) + ":" + serve.hub_file;
 }
 
 }  // namespace
@@ -216,8 +230,8 @@ Command parse_command_line(int count, const char* const* arguments) {
   for (const Given& entry : given) store_values(entry);
   if (find_given(given, "print-config") != nullptr) return print(format_config(command, given));
 
-  if (auto* const serve = std::get_if<ServeSettings>(&settings)) limit_step(*serve);
-  if (auto* const plan = std::get_if<PlanSettings>(&settings)) limit_step(plan->serve);
+  if (auto* const serve = std::get_if<ServeSettings>(&settings)) combine_settings(*serve);
+  if (auto* const plan = std::get_if<PlanSettings>(&settings)) combine_settings(plan->serve);
   return settings;
 }
 

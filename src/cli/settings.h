@@ -22,6 +22,9 @@ struct ServeSettings {
   ServerOptions server;
   /// llama-server's cap on a step, which is applied to `engine`. 0: none.
   int batch_tokens = 0;
+  /// So are these: the file to take from a repository, and whether every adapter's scale is 0.
+  std::string hub_file;
+  bool starts_without_adapters = false;
   int local_workers = 0;
   /// The size of the layer cache that they share.
   std::uint64_t local_cache_bytes = WorkerOptions().cache_bytes;

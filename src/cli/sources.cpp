@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <numeric>
+#include <set>
 
 #include "base/fail.h"
 #include "base/log.h"
@@ -19,6 +21,29 @@ namespace baton::cli {
 namespace {
 
 constexpr std::string_view kVariablePrefix = "BATON_";
+constexpr std::string_view kLlamaPrefix = "LLAMA_ARG_";
+
+/// llama-server's variables that are not named after one of their flags.
+const std::map<std::string, std::string> kLlamaVariables = {
+    {"batch", "batch-size"},
+    {"ubatch", "ubatch-size"},
+    {"n-parallel", "parallel"},
+    {"rope-scaling-type", "rope-scaling"},
+    {"think", "reasoning-format"},
+    {"think-budget", "reasoning-budget"},
+    {"think-budget-message", "reasoning-budget-message"},
+    {"checkpoint-min-spacing-nt", "checkpoint-min-step"},
+    {"checkpoint-every-nt", "checkpoint-every-n-tokens"},
+    {"dio", "direct-io"},
+    {"static-path", "path"},
+    {"endpoint-metrics", "metrics"},
+    {"endpoint-props", "props"},
+    {"endpoint-slots", "slots"},
+    {"spec-draft-hf-repo", "spec-draft-hf"},
+    {"hfd-repo", "hf-repo-draft"},
+    {"spec-draft-cache-type-k", "spec-draft-type-k"},
+    {"spec-draft-cache-type-v", "spec-draft-type-v"},
+};
 
 /// Swapping two neighbours counts as one edit.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
@@ -70,13 +95,29 @@ Given read_positional(const std::string& word, const Subcommand& command, bool i
   return make_given({&*flag, false}, word, "--" + flag->key);
 }
 
-void warn_of_stray_variables(const Subcommand& command, const Subcommands& all) {
-  const std::vector<std::string> keys = keys_of(all);
+/// In order, so that the system's own does not matter.
+std::set<std::string> variable_names() {
+  std::set<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view assignment = *entry;
-    const std::string name(assignment.substr(0, assignment.find('=')));
-    if (name.starts_with("LLAMA_ARG_") && command.name == "serve")
-      log::warning("{} is ignored: use the flag, or its BATON_ variable", name);
+    names.emplace(assignment.substr(0, assignment.find('=')));
+  }
+  return names;
+}
+
+std::optional<Flags::Match> flag_of_llama_variable(const std::string& name, const Flags& flags) {
+  const std::string key = with_dashes(lower_case(name.substr(kLlamaPrefix.size())));
+  const auto own = kLlamaVariables.find(key);
+  const std::optional<Flags::Match> match =
+      flags.find("--" + (own == kLlamaVariables.end() ? key : own->second));
+  if (match && !match->flag->is_action) return match;
+  log::warning("{} is ignored: it is no setting of llama-server's", name);
+  return std::nullopt;
+}
+
+void warn_of_stray_variables(const Subcommands& all) {
+  const std::vector<std::string> keys = keys_of(all);
+  for (const std::string& name : variable_names()) {
     if (!name.starts_with(kVariablePrefix)) continue;
     const std::string key =
         nearest(with_dashes(lower_case(name.substr(kVariablePrefix.size()))), keys);
@@ -89,7 +130,7 @@ void warn_of_stray_variables(const Subcommand& command, const Subcommands& all) 
 
 Given make_given(const Flags::Match& match, const std::string& text, std::string origin) {
   Given given{match.flag, {text}, std::move(origin)};
-  if (match.flag->kind == ValueKind::kList) {
+  if (match.flag->kind == ValueKind::kList && !match.flag->keeps_commas) {
     given.values = split_trimmed(text, ',');
     // A stray comma is harmless. Of a list with nothing in it, the setting is the judge.
     std::erase(given.values, "");
@@ -130,6 +171,8 @@ std::vector<Given> read_arguments(std::span<const std::string> words, const Subc
       if (at == words.size() || command.flags.find(words[at]))
         fail(ErrorKind::kInvalidArgument, "{} needs a value", name);
       value = words[at];
+      if (flag.takes_two_words && at + 1 < words.size() && parse_integer(words[at + 1]))
+        value += "," + words[++at];
     }
     Given next = make_given(
         *match, value, name.starts_with("--") ? name : fmt::format("{} (--{})", name, flag.key));
@@ -144,7 +187,7 @@ std::vector<Given> read_arguments(std::span<const std::string> words, const Subc
 }
 
 std::vector<Given> read_variables(const Subcommand& command, const Subcommands& all) {
-  warn_of_stray_variables(command, all);
+  warn_of_stray_variables(all);
   std::vector<Given> given;
   const auto read = [&given](const Flags::Match& match, const std::string& variable) {
     const std::optional<std::string> value = environment_variable(variable.c_str());
@@ -152,6 +195,11 @@ std::vector<Given> read_variables(const Subcommand& command, const Subcommands& 
     if (value && !value->starts_with("tcp://"))
       given.push_back(make_given(match, std::string(trim(*value)), variable));
   };
+  for (const std::string& name : variable_names()) {
+    if (!name.starts_with(kLlamaPrefix) || (command.name != "serve" && command.follows != "serve"))
+      continue;
+    if (const auto match = flag_of_llama_variable(name, command.flags)) read(*match, name);
+  }
   for (const Flag& flag : command.flags.all()) {
     if (!flag.other_variable.empty()) read({&flag, false}, flag.other_variable);
   }

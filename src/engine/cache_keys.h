@@ -11,6 +11,7 @@ namespace baton {
 struct CacheKeys {
   explicit CacheKeys(const Request& request);
 
+  /// Of the tenant and the scales of the adapters.
   std::string tenant;
   /// Of the tenant and the prompt.
   std::string prompt;

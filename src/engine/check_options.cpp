@@ -42,6 +42,10 @@ void check_options(const EngineOptions& options) {
     check_range("the most tokens of an image", most, std::max(1, options.images.least_tokens),
                 1 << 16);
   }
+  for (const auto* files : {&options.changes.adapters, &options.changes.control_vectors}) {
+    for (const ScaledFile& file : *files)
+      check_range("an adapter's scale", file.scale, -1000, 1000);
+  }
   check_speculation(options.speculation);
   cache_type(options.cache_type_k);
   cache_type(options.cache_type_v);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "chat/chat_model.h"
 #include "engine/image_reader.h"
+#include "engine/infill.h"
 #include "engine/loop.h"
 #include "engine/pooling.h"
 #include "head/pipeline.h"
@@ -44,6 +45,7 @@ struct Engine::Parts {
           static_cast<int>(file.parameter("embedding_length_out").value_or(file.width()));
     }
     info.reads_images = images.projector() != nullptr;
+    info.sampling = recommended_sampling(file);
     // What the callback uses may not live beyond the start.
     model.options.on_progress = {};
   }
@@ -95,6 +97,13 @@ Request Engine::text_request(std::string_view text) const {
           .preparation = Preparation{.began = began, .tokenized = Clock::now()}};
 }
 
+Request Engine::infill_request(const Infill& infill) const {
+  require_kind(model(), ModelKind::kDecoder);
+  const Clock::time_point began = Clock::now();
+  return {.prompt = infill_prompt(infill, parts_->model.vocabulary, model().context_tokens),
+          .preparation = Preparation{.began = began, .tokenized = Clock::now()}};
+}
+
 Request Engine::chat_request(std::span<const ChatMessage> messages) const {
   return chat_turn({.messages = {messages.begin(), messages.end()}}).request;
 }
@@ -125,6 +134,17 @@ std::vector<std::string> Engine::constrain(Request& request, const OutputSchema&
   return parts_->chat.constrain(request, schema);
 }
 
+std::vector<ScaledFile> Engine::adapters() const {
+  std::vector<ScaledFile> adapters = parts_->model.options.changes.adapters;
+  const std::vector<float> scales = parts_->loop.adapter_scales();
+  for (std::size_t i = 0; i < adapters.size(); ++i) adapters[i].scale = scales[i];
+  return adapters;
+}
+
+void Engine::set_adapter_scales(std::vector<float> scales) {
+  parts_->loop.set_adapter_scales(std::move(scales));
+}
+
 Generation Engine::generate(Request request) {
   require_kind(model(), ModelKind::kDecoder);
   return parts_->loop.submit(std::move(request));
@@ -132,13 +152,13 @@ Generation Engine::generate(Request request) {
 
 Embeddings Engine::embed(std::span<const EmbeddingInput> inputs, const BatchOptions& options) {
   require_kind(model(), ModelKind::kEmbedding);
-  return Pooler(parts_->model, parts_->loop).embed(inputs, options);
+  return Pooler(parts_->model, parts_->loop, options).embed(inputs);
 }
 
 Relevances Engine::rerank(std::string_view query, std::span<const std::string> documents,
                           const BatchOptions& options) {
   require_kind(model(), ModelKind::kReranking);
-  return Pooler(parts_->model, parts_->loop).rerank(query, documents, options);
+  return Pooler(parts_->model, parts_->loop, options).rerank(query, documents);
 }
 
 bool Engine::drain(std::chrono::milliseconds patience) { return parts_->loop.drain(patience); }

@@ -20,11 +20,13 @@ Job::Job(Request request, int second_text, const JobRules& rules,
       max_tokens_(std::min(request_.max_tokens.value_or(rules.context_tokens),
                            rules.context_tokens - static_cast<int>(lead_in().size()))),
       keys_(request_.cache_prompt ? std::optional<CacheKeys>(request_) : std::nullopt),
-      sampler_(request_.sampling, lead_in(), rules.context_tokens, vocabulary_.size()),
+      sampler_(request_.sampling, lead_in(), rules.context_tokens, vocabulary_.size(),
+               vocabulary_.get()),
       text_(request_.stop),
       reader_(std::move(reader)),
       summary_{.prompt_tokens = static_cast<int>(request_.prompt.size())} {
-  if (!request_.grammar.empty()) grammar_.emplace(*vocabulary_.get(), request_.grammar);
+  if (!request_.grammar.empty()) grammar_.emplace(rules.token_trie, request_.grammar);
+  if (request_.stopping_parser) parser_ = *request_.stopping_parser;
   if (request_.reasoning) reasoning_.emplace(*request_.reasoning);
   if (HookRunner::is_needed(rules.hooks) && !rules.pools) {
     hook_runner_.emplace(rules.hooks, vocabulary_);
@@ -56,6 +58,9 @@ Prompt Job::to_compute() const {
                 keys_ ? Tenant(keys_->tenant) : std::nullopt,
                 request_.boundaries,
                 is_scoring()};
+  prompt.client = request_.client;
+  prompt.call = request_.ids.request;
+  prompt.adapter_scales = request_.adapter_scales.value_or(std::vector<float>());
   prompt.tokens.insert(prompt.tokens.end(), output_.begin(), output_.end());
   for (const PlacedTile& tile : tiles_) prompt.media.push_back(tile.span);
   return prompt;
@@ -120,7 +125,10 @@ void Job::advance(std::span<const float> logits, std::optional<Token> draft_toke
     if (!injected && hook_runner_ && hook_runner_->wants_stop()) return finish(FinishReason::kStop);
     const Token token = injected ? *injected : pick(logits);
     if (token == draft_token) ++summary_.accepted_tokens;
-    emit(token, logits);
+    const std::vector<float> sampled = request_.logprobs && request_.logprobs_after_sampling
+                                           ? sampler_.take_logits(logits.size())
+                                           : std::vector<float>();
+    emit(token, sampled.empty() ? logits : sampled);
   } catch (const std::exception& error) {
     fail(to_error(error));
   }
@@ -142,20 +150,23 @@ void Job::emit(Token token, std::span<const float> logits) {
   sampler_.accept(token);
   output_.push_back(token);
   const Clock::time_point picked = recorder_.now();
-  const bool is_spelled = std::ranges::count(request_.spelled_tokens, token) > 0;
+  const bool is_spelled =
+      request_.spells_special_tokens || std::ranges::count(request_.spelled_tokens, token) > 0;
   std::string bytes = is_spelled ? vocabulary_.spelled(token) : vocabulary_.piece(token);
   // The tokenizer puts a space before a text's first word.
   if (rules_.decoder_start && output_.size() == 1 && !grammar_ && bytes.starts_with(' '))
     bytes.erase(0, 1);
   if (reasoning_) reasoning_->accept(token, bytes);
+  const bool is_cut = !is_end && line_limits_.ends_with(bytes, *first_token_);
   Output output{is_end ? "" : text_.push(bytes), {token}, std::nullopt};
+  if (request_.stopping_parser) parser_.push(output.text);
   recorder_.committed(token, picked);
   if (request_.logprobs && !is_end) {
     output.logprobs = {find_logprobs(logits, token, *request_.logprobs, vocabulary_)};
     output.logprobs[0].chosen.bytes = bytes;
   }
-  const bool stops = is_end || text_.stopped();
-  if (stops || std::ssize(output_) == max_tokens_) {
+  const bool stops = is_end || text_.stopped() || !parser_.stop_text().empty();
+  if (stops || is_cut || std::ssize(output_) == max_tokens_) {
     finish(stops ? FinishReason::kStop : FinishReason::kLength, std::move(output));
   } else {
     reader_->deliver(output);
@@ -169,7 +180,7 @@ void Job::finish(FinishReason reason, Output last) {
   summary_.reason = reason;
   summary_.generated_tokens = static_cast<int>(output_.size());
   summary_.reasoning_tokens = reasoning_ ? reasoning_->tokens() : 0;
-  summary_.stop_text = text_.stop_text();
+  summary_.stop_text = text_.stopped() ? text_.stop_text() : parser_.stop_text();
   summary_.prompt_time = first_token - started_.value_or(first_token);
   summary_.generation_time = now - first_token;
   last.text += text_.finish();

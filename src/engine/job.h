@@ -7,10 +7,12 @@
 #include <span>
 #include <vector>
 
+#include "baton/chat.h"
 #include "chat/text_stream.h"
 #include "engine/cache_keys.h"
 #include "engine/generation_state.h"
 #include "engine/hook_runner.h"
+#include "engine/line_limits.h"
 #include "engine/reasoning_watch.h"
 #include "engine/request_check.h"
 #include "engine/request_recorder.h"
@@ -59,6 +61,8 @@ class Job {
   bool is_scoring() const { return !scores_.empty(); }
   Clock::time_point arrival() const { return arrival_; }
   Clock::time_point deadline() const { return deadline_; }
+  /// A replay follows the grammar through all the tokens at once, on the loop's thread.
+  bool is_quick_to_replay() const { return !grammar_ || grammar_->has_been_cheap(); }
   bool was_admitted() const { return was_admitted_; }
   bool has_ended() const { return !reader_; }
 
@@ -108,6 +112,9 @@ class Job {
   /// Those of the prompt so far, until they are complete.
   std::vector<TokenLogprobs> scores_;
   TextStream text_;
+  LineLimits line_limits_{request_};
+  /// Looks for the stop texts that count only in the answer.
+  ReplyParser parser_;
   /// Null once the job has ended.
   std::shared_ptr<Generation::State> reader_;
   std::vector<Token> output_;

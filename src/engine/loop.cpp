@@ -9,6 +9,8 @@ Loop::Loop(const ServedModel& model, Executor& executor, Observers& observers, P
       gate_(model.options),
       deadlines_(model.options),
       jobs_(model, executor, post_) {
+  for (const ScaledFile& adapter : model.options.changes.adapters)
+    adapter_scales_.push_back(adapter.scale);
   handle(executor_.start({post_, post_, post_}));
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
@@ -29,6 +31,7 @@ Generation Loop::submit(Request request, int second_text) {
   const CallPart part = request.call_part;
   // Such a caller tries often, and a job with a grammar is costly to make.
   if (part == CallPart::kAlongside) gate_.check_room(part);
+  if (!request.adapter_scales) request.adapter_scales = adapter_scales();
   auto reader = std::make_shared<Generation::State>(
       [events = events_, id] { events->push(Cancellation{id}); });
   auto job = std::make_unique<Job>(std::move(request), second_text, rules_, reader);
@@ -89,7 +92,7 @@ void Loop::handle(const std::shared_ptr<Epoch>& epoch) {
 }
 
 void Loop::publish_status() {
-  const std::scoped_lock lock(status_mutex_);
+  const std::scoped_lock lock(mutex_);
   status_ = jobs_.status();
   status_.problem = deadlines_.outage_reason();
   status_.tokens_computed = steps_.rows_submitted();
@@ -97,13 +100,24 @@ void Loop::publish_status() {
 }
 
 EngineStatus Loop::status() const {
-  std::unique_lock lock(status_mutex_);
+  std::unique_lock lock(mutex_);
   EngineStatus status = status_;
   lock.unlock();
   if (gate_.is_draining()) status.problem = shutting_down().what();
   executor_.describe(status);
   observers_.describe(status);
   return status;
+}
+
+std::vector<float> Loop::adapter_scales() const {
+  const std::scoped_lock lock(mutex_);
+  return adapter_scales_;
+}
+
+void Loop::set_adapter_scales(std::vector<float> scales) {
+  check_adapter_scales(scales, rules_.adapters);
+  const std::scoped_lock lock(mutex_);
+  adapter_scales_ = std::move(scales);
 }
 
 }  // namespace baton

@@ -30,6 +30,9 @@ class Loop {
   /// For `second_text`, see `Job`.
   Generation submit(Request request, int second_text = 0);
   EngineStatus status() const;
+  /// Those of requests that give none.
+  std::vector<float> adapter_scales() const;
+  void set_adapter_scales(std::vector<float> scales);
   /// See `Engine::drain`.
   bool drain(std::chrono::milliseconds patience) { return gate_.drain(patience); }
 
@@ -75,7 +78,9 @@ class Loop {
   /// Null during an outage.
   std::shared_ptr<Epoch> epoch_;
 
-  mutable std::mutex status_mutex_;
+  /// Guards the next two.
+  mutable std::mutex mutex_;
+  std::vector<float> adapter_scales_;
   EngineStatus status_ = jobs_.status();
   std::jthread thread_;
 };

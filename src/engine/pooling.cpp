@@ -22,11 +22,32 @@ void append(std::vector<Token>& tokens, std::span<const Token> more) {
 std::vector<Token> Pooler::tokenize(std::string_view text, TokenizeOptions options,
                                     std::string_view name) const {
   try {
-    model_.vocabulary.check_may_fit(text, loop_.context_tokens());
+    if (options_.truncation == Truncation::kRefuse)
+      model_.vocabulary.check_may_fit(text, loop_.context_tokens());
     return model_.vocabulary.tokenize(text, options);
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", name, error.what());
   }
+}
+
+void Pooler::truncate(Input& input, const Input& frame) const {
+  if (options_.truncation == Truncation::kRefuse) return;
+  // The text's own tokens lie between those that it has in common with the frame.
+  std::vector<Token>& tokens = input.tokens;
+  const std::vector<Token>& around = frame.tokens;
+  const std::ptrdiff_t before = std::ranges::mismatch(tokens, around).in1 - tokens.begin();
+  const std::ptrdiff_t after = std::mismatch(tokens.rbegin(), tokens.rend() - before,
+                                             around.rbegin(), around.rend() - before)
+                                   .first -
+                               tokens.rbegin();
+  const std::ptrdiff_t kept = std::clamp<std::ptrdiff_t>(
+      loop_.context_tokens() - before - after, 1,
+      std::max(1, options_.most_tokens.value_or(loop_.context_tokens())));
+  const std::ptrdiff_t excess = std::ssize(tokens) - before - after - kept;
+  if (excess <= 0) return;
+  const auto first =
+      tokens.begin() + before + (options_.truncation == Truncation::kKeepStart ? kept : 0);
+  tokens.erase(first, first + excess);
 }
 
 void Pooler::check(const Input& input, std::string_view name) const {
@@ -38,17 +59,18 @@ void Pooler::check(const Input& input, std::string_view name) const {
   for (const Token token : input.tokens) model_.vocabulary.check(token, name);
 }
 
-Embeddings Pooler::embed(std::span<const EmbeddingInput> inputs,
-                         const BatchOptions& options) const {
+Embeddings Pooler::embed(std::span<const EmbeddingInput> inputs) const {
   check_range("the number of inputs", inputs.size(), 1, kMostInputs);
+  const Input frame{tokenize("", {}, "")};
   std::vector<Input> all;
   for (const EmbeddingInput& input : inputs) {
     const std::string name = fmt::format("input {}", all.size());
     const auto* const text = std::get_if<std::string>(&input);
     all.push_back({text != nullptr ? tokenize(*text, {}, name) : std::get<1>(input)});
+    truncate(all.back(), frame);
     check(all.back(), name);
   }
-  return compute(std::move(all), options);
+  return compute(std::move(all));
 }
 
 Pooler::Input Pooler::pair(std::string_view query, std::string_view document,
@@ -84,28 +106,31 @@ Pooler::Input Pooler::pair(std::string_view query, std::string_view document,
   return input;
 }
 
-Relevances Pooler::rerank(std::string_view query, std::span<const std::string> documents,
-                          const BatchOptions& options) const {
+Relevances Pooler::rerank(std::string_view query, std::span<const std::string> documents) const {
   check_range("the number of documents", documents.size(), 1, kMostInputs);
-  check(pair(query, "", "the query"), "the query");
+  const Input frame = pair(query, "", "the query");
+  check(frame, "the query");
   std::vector<Input> all;
   for (const std::string& document : documents) {
     const std::string name = fmt::format("document {} with the query", all.size());
-    check(all.emplace_back(pair(query, document, name)), name);
+    truncate(all.emplace_back(pair(query, document, name)), frame);
+    check(all.back(), name);
   }
-  const Embeddings computed = compute(std::move(all), options);
+  const Embeddings computed = compute(std::move(all));
   Relevances relevances{.tokens = computed.tokens};
   for (const std::vector<float>& score : computed.vectors) relevances.scores.push_back(score.at(0));
   return relevances;
 }
 
-Embeddings Pooler::compute(std::vector<Input> inputs, const BatchOptions& options) const {
+Embeddings Pooler::compute(std::vector<Input> inputs) const {
   const Clock::time_point start = Clock::now();
   // Enough for the next step to be full when one ends.
   const std::size_t most_at_once = 2 * static_cast<std::size_t>(model_.options.parallel);
   Request request;
   request.max_tokens = 0;
-  request.ids = options.ids;
+  request.ids = options_.ids;
+  request.client = options_.client;
+  request.adapter_scales = loop_.adapter_scales();
   // Nothing is sampled, and drawing a seed takes time.
   request.sampling.seed = 0;
   Embeddings result;
@@ -114,9 +139,9 @@ Embeddings Pooler::compute(std::vector<Input> inputs, const BatchOptions& option
     try {
       for (; next != inputs.end() && running.size() < most_at_once; ++next) {
         request.prompt = next->tokens;
-        if (options.timeout) {
+        if (options_.timeout) {
           request.timeout =
-              *options.timeout -
+              *options_.timeout -
               std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
         }
         running.push_back(loop_.submit(request, next->second_text));
@@ -126,7 +151,7 @@ Embeddings Pooler::compute(std::vector<Input> inputs, const BatchOptions& option
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kOverloaded || running.empty()) throw;
     }
-    if (options.is_cancelled && options.is_cancelled())
+    if (options_.is_cancelled && options_.is_cancelled())
       fail(ErrorKind::kUnavailable, "the request was cancelled");
     while (!running.empty() && running.front().wait_until_ended(20ms)) {
       const std::vector<float>& vector = result.vectors.emplace_back(running.front().wait().pooled);

@@ -13,11 +13,11 @@ namespace baton {
 class Pooler {
  public:
   /// The arguments must outlive it.
-  Pooler(const ServedModel& model, Loop& loop) : model_(model), loop_(loop) {}
+  Pooler(const ServedModel& model, Loop& loop, const BatchOptions& options)
+      : model_(model), loop_(loop), options_(options) {}
 
-  Embeddings embed(std::span<const EmbeddingInput> inputs, const BatchOptions& options) const;
-  Relevances rerank(std::string_view query, std::span<const std::string> documents,
-                    const BatchOptions& options) const;
+  Embeddings embed(std::span<const EmbeddingInput> inputs) const;
+  Relevances rerank(std::string_view query, std::span<const std::string> documents) const;
 
  private:
   struct Input {
@@ -29,11 +29,14 @@ class Pooler {
   std::vector<Token> tokenize(std::string_view text, TokenizeOptions options,
                               std::string_view name) const;
   Input pair(std::string_view query, std::string_view document, std::string_view name) const;
+  /// `frame` is the input that an empty text would give.
+  void truncate(Input& input, const Input& frame) const;
   void check(const Input& input, std::string_view name) const;
-  Embeddings compute(std::vector<Input> inputs, const BatchOptions& options) const;
+  Embeddings compute(std::vector<Input> inputs) const;
 
   const ServedModel& model_;
   Loop& loop_;
+  const BatchOptions& options_;
 };
 
 }  // namespace baton

@@ -4,26 +4,22 @@
 #include <limits>
 
 #include "base/fail.h"
+#include "chat/text_stream.h"
 #include "engine/logprobs.h"
 #include "engine/sampler.h"
 
 namespace baton {
-namespace {
-
-/// Stop texts are searched for on the generation loop's thread.
-constexpr std::size_t kMaxStops = 256;
-constexpr std::size_t kMaxStopBytes = 1024;
-
-}  // namespace
 
 JobRules job_rules(const ServedModel& model, const StageLimits& limits, Projector* projector) {
   JobRules rules{.vocabulary = model.vocabulary,
+                 .token_trie = model.token_trie,
                  .hooks = model.options.observers.hooks,
                  .context_tokens = std::min(limits.context_tokens, model.file.trained_context()),
                  .step_rows = limits.step_rows,
                  .pools = model.file.pools(),
                  .caches = model.options.prefix_cache,
-                 .projector = projector};
+                 .projector = projector,
+                 .adapters = model.file.adapters().size()};
   if (model.file.kind() == ModelKind::kDecoder) return rules;
   rules.context_tokens = std::min(rules.context_tokens, limits.step_rows);
   if (rules.pools) return rules;
@@ -33,6 +29,13 @@ JobRules job_rules(const ServedModel& model, const StageLimits& limits, Projecto
     model.file.reject("it has no token for its decoder to start with");
   rules.decoder_start = static_cast<Token>(start);
   return rules;
+}
+
+void check_adapter_scales(std::span<const float> scales, std::size_t adapters) {
+  if (scales.size() != adapters)
+    fail(ErrorKind::kInvalidArgument, "there are {} scales for {} adapters", scales.size(),
+         adapters);
+  for (const float scale : scales) check_range("an adapter's scale", scale, -1000, 1000);
 }
 
 Request prepare_request(Request request, const JobRules& rules) {
@@ -46,11 +49,7 @@ Request prepare_request(Request request, const JobRules& rules) {
   }
   if (request.max_tokens.value_or(0) < 0)
     fail(ErrorKind::kInvalidArgument, "max_tokens is negative");
-  const auto too_long = [](const std::string& stop) { return stop.size() > kMaxStopBytes; };
-  if (request.stop.size() > kMaxStops || std::ranges::any_of(request.stop, too_long)) {
-    fail(ErrorKind::kInvalidArgument, "stop may have at most {} texts of {} bytes each", kMaxStops,
-         kMaxStopBytes);
-  }
+  check_stops(request.stop);
   check_range("the number of top logprobs", request.logprobs.value_or(0), 0, kMostTopLogprobs);
   check_sampling(request.sampling);
   for (const Token token : request.prompt) {
@@ -62,6 +61,12 @@ Request prepare_request(Request request, const JobRules& rules) {
   }
   for (const auto& [token, bias] : request.sampling.logit_bias)
     vocabulary.check(token, "logit_bias");
+
+  if (request.adapter_scales) {
+    std::vector<float>& scales = *request.adapter_scales;
+    check_adapter_scales(scales, rules.adapters);
+    if (std::ranges::count(scales, 0.0F) == std::ssize(scales)) scales.clear();
+  }
 
   request.cache_prompt &= rules.caches;
   std::ranges::copy(vocabulary.end_tokens(), std::back_inserter(request.stop_tokens));

@@ -12,6 +12,7 @@ namespace baton {
 /// What a job knows of the model that it runs on.
 struct JobRules {
   const Vocabulary& vocabulary;
+  const TokenTrie& token_trie;
   const Hooks& hooks;
   int context_tokens = 0;
   int step_rows = 0;
@@ -23,10 +24,14 @@ struct JobRules {
   bool caches = false;
   /// Null if it reads no images.
   Projector* projector = nullptr;
+  std::size_t adapters = 0;
 };
 
 /// `model` must outlive the rules.
 JobRules job_rules(const ServedModel& model, const StageLimits& limits, Projector* projector);
+
+/// Throws `kInvalidArgument` unless there is a sane scale for each of the adapters.
+void check_adapter_scales(std::span<const float> scales, std::size_t adapters);
 
 /// Checks the request, and adds the model's end tokens to its stops or to its bans. Throws
 /// `kInvalidArgument` or `kContextLength`.

@@ -24,7 +24,7 @@ void ResponseCache::remember_logits(const Job& job, std::span<const float> logit
 
 void ResponseCache::remember_output(const Job& job) {
   const auto& keys = job.keys();
-  if (!keys || keys->output.empty()) return;
+  if (!keys || keys->output.empty() || !job.is_quick_to_replay()) return;
   if (job.output().size() > outputs_.find(keys->output).size())
     outputs_.store(keys->output, job.output());
 }

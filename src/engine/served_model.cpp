@@ -85,7 +85,7 @@ void fit_to_streams(const ModelFile& model, EngineOptions& options) {
 ServedModel::ServedModel(EngineOptions given)
     : options(checked(std::move(given))),
       local(resolve_model(options.model, options.on_progress)),
-      file(local.path, options.pooling),
+      file(local.path, options.pooling, options.changes),
       vocabulary(file) {
   if (file.kind() != ModelKind::kDecoder) fit_to_encoder(file, options);
   if (std::string& projector = options.images.projector; !projector.empty())

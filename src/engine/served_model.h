@@ -4,6 +4,7 @@
 #include <string>
 
 #include "baton/engine.h"
+#include "grammar/token_trie.h"
 #include "model/model_file.h"
 #include "model/source.h"
 #include "model/vocabulary.h"
@@ -20,6 +21,7 @@ struct ServedModel {
   const LocalModel local;
   ModelFile file;
   const Vocabulary vocabulary;
+  const TokenTrie token_trie{*vocabulary.get()};
   /// Null if there is none.
   std::unique_ptr<ModelFile> draft;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/machine.h"
 
 namespace baton {
 
@@ -41,6 +42,7 @@ void StepTracker::complete(const Step& step) {
       const std::size_t width = all.size() / sent.sampled.size();
       return all.subspan(i * width, width);
     };
+    const Seconds before = thread_time();
     if (raw(sample.position) + 1 < jobs_.scheduler().state(sample.id).size()) {
       jobs_.at(sample.id).score(sample.position, part_of(step.values));
     } else {
@@ -48,6 +50,7 @@ void StepTracker::complete(const Step& step) {
       jobs_.advance(sample.id, part_of(step.values),
                     {returned_, step.rows[sample.row], {hidden.begin(), hidden.end()}});
     }
+    jobs_.scheduler().charge(sample.id, thread_time() - before);
   }
 }
 

@@ -34,7 +34,7 @@ class CharSet {
   CharSet operator-(const CharSet& other) const { return ~(~*this | other); }
   bool operator==(const CharSet&) const = default;
 
-  /// A GBNF class or literal. Never a negated class, with which libllama takes half of a surrogate.
+  /// A GBNF class or literal.
   std::string gbnf() const;
 
  private:

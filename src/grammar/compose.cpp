@@ -164,7 +164,9 @@ bool has_room(const GrammarRules& rules, std::size_t bytes) {
   constexpr std::size_t kSmall = 512;
   constexpr std::size_t kLarge = std::size_t{48} << 10;
   constexpr std::size_t kCrowded = std::size_t{128} << 10;
-  return bytes <= kSmall || (bytes <= kLarge && rules.size() + bytes <= kCrowded);
+  constexpr std::size_t kAllCrowded = std::size_t{1} << 20;
+  return bytes <= kSmall || (bytes <= kLarge && rules.size() + bytes <= kAllCrowded &&
+                             rules.size() - rules.schema_start + bytes <= kCrowded);
 }
 
 std::vector<int> post_order(std::size_t size,

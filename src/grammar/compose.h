@@ -10,7 +10,7 @@
 
 #include "grammar/rules.h"
 
-/// Ways to put GBNF together that keep it short, and leave libllama few readings to follow.
+/// Ways to put GBNF together that keep it short, and leave the matcher few readings to follow.
 /// An "expression" has no `|` outside parentheses, so it can stand in a sequence. It may be empty.
 namespace baton::schema {
 

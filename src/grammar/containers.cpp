@@ -1,5 +1,7 @@
 #include "grammar/containers.h"
 
+#include <fmt/format.h>
+
 #include <bit>
 #include <utility>
 
@@ -26,8 +28,9 @@ std::string optionally(const std::string& expression) {
 }
 
 /// `count` items with commas between, but at least one.
-std::string listed(GrammarRules& rules, const std::string& item, Count count) {
-  return in_turn({item, repeat(rules, in_turn({Punctuation(rules).comma, item}), count.after(1))});
+std::string listed(GrammarRules& rules, const std::string& item, const std::string& comma,
+                   Count count) {
+  return in_turn({item, repeat(rules, in_turn({comma, item}), count.after(1))});
 }
 
 /// The items after the set `used`, with a rule for each such set. Empty if none may follow.
@@ -50,8 +53,8 @@ std::string distinct_items(GrammarRules& rules, const std::vector<std::string>& 
   return "";
 }
 
-std::string positional_items(GrammarRules& rules, const ArrayPlan& plan, const NameOf& name_of) {
-  const Punctuation marks(rules);
+std::string positional_items(GrammarRules& rules, const ArrayPlan& plan, const std::string& comma,
+                             const NameOf& name_of) {
   std::int64_t usable = 0;
   while (usable < std::min<std::int64_t>(plan.first.size(), plan.count.most) &&
          !name_of(plan.first[usable]).empty()) {
@@ -59,9 +62,9 @@ std::string positional_items(GrammarRules& rules, const ArrayPlan& plan, const N
   }
   std::string items;
   if (usable == std::ssize(plan.first) && usable < plan.count.most && !name_of(plan.rest).empty())
-    items = listed(rules, name_of(plan.rest), plan.count.after(usable));
+    items = listed(rules, name_of(plan.rest), comma, plan.count.after(usable));
   for (std::int64_t i = usable - 1; i >= 0; --i) {
-    const std::string more = items.empty() ? "" : in_turn({marks.comma, items});
+    const std::string more = items.empty() ? "" : in_turn({comma, items});
     items = named(
         rules, "items",
         in_turn({name_of(plan.first[i]), i + 1 < plan.count.least ? more : optionally(more)}));
@@ -84,7 +87,8 @@ class MemberWriter {
     }
     for (std::int64_t written = 0; written < std::ssize(next_); ++written) {
       if (others.empty() || written >= count_.most) break;
-      next_[written] = {listed(rules, rules.add("member", either(others)), count_.after(written))};
+      next_[written] = {
+          listed(rules, rules.add("member", either(others)), marks_.comma, count_.after(written))};
     }
     for (std::size_t i = plan.declared.size(); i-- > 0;) {
       const ObjectPlan::Member& member = plan.declared[i];
@@ -143,6 +147,37 @@ class MemberWriter {
   bool has_required_ = false;
 };
 
+/// The members in any order, and then `end`; or nothing, if there may be none. `write` puts a key
+/// and a value together.
+std::string permuted_members(GrammarRules& rules, const ObjectPlan& plan, const NameOf& name_of,
+                             const std::string& separator, const std::string& end,
+                             const auto& write) {
+  std::string members;
+  bool may_be_empty = plan.count.least == 0;
+  const auto add = [&](const ObjectPlan::Member& member, const char* times) {
+    if (const std::string value = name_of(member.value); !value.empty())
+      members += " " + rules.add("m", write(member.key, value)) + times;
+    may_be_empty &= !member.is_required;
+  };
+  for (const ObjectPlan::Member& member : plan.declared) add(member, member.is_required ? "" : "?");
+  for (const ObjectPlan::Member& member : plan.others) add(member, "*");
+  if (members.empty() || plan.count.most == 0) return "";
+  if (plan.count != Count{}) {
+    // No output comes near this.
+    constexpr std::int64_t kEndless = 1 << 29;
+    members += fmt::format(" {{{},{}}}", std::clamp<std::int64_t>(plan.count.least, 1, kEndless),
+                           std::min(plan.count.most, kEndless));
+  }
+  const std::string all =
+      in_turn({fmt::format("&({}{})", rules.add("comma", separator), members), end});
+  return may_be_empty ? optionally(all) : all;
+}
+
+std::string in_tags(const Tags& tags, const std::string& key, const std::string& value) {
+  return in_turn(
+      {tags.before_key, key, value, tags.after_key ? in_turn({key, *tags.after_key}) : ""});
+}
+
 }  // namespace
 
 bool is_possible(const ArrayPlan& plan, const std::vector<bool>& is_met) {
@@ -170,14 +205,42 @@ bool is_possible(const ObjectPlan& plan, const std::vector<bool>& is_met) {
 
 std::string write_array(GrammarRules& rules, const ArrayPlan& plan, const NameOf& name_of) {
   const std::string space = Punctuation(rules).space;
-  std::string items = plan.distinct ? distinct_items(rules, *plan.distinct, plan.count)
-                                    : positional_items(rules, plan, name_of);
+  std::string items = plan.distinct
+                          ? distinct_items(rules, *plan.distinct, plan.count)
+                          : positional_items(rules, plan, Punctuation(rules).comma, name_of);
   if (!items.empty()) items = in_turn({items, space});
   return in_turn({R"("[")", space, plan.count.least > 0 ? items : optionally(items), R"("]")"});
 }
 
 Sequence write_object(GrammarRules& rules, const ObjectPlan& plan, const NameOf& name_of) {
   return MemberWriter(rules, plan, name_of).object();
+}
+
+std::string write_permuted_object(GrammarRules& rules, const ObjectPlan& plan,
+                                  const NameOf& name_of) {
+  const Punctuation marks(rules);
+  const auto write = [&](const std::string& key, const std::string& value) {
+    return in_turn({key, marks.colon, value});
+  };
+  return in_turn({R"("{")", marks.space,
+                  permuted_members(rules, plan, name_of, marks.comma, marks.space, write),
+                  R"("}")"});
+}
+
+std::string write_tagged_array(GrammarRules& rules, const ArrayPlan& plan, const Tags& tags,
+                               const NameOf& name_of) {
+  const std::string items = positional_items(rules, plan, tags.separator, [&](ValueId id) {
+    const std::string value = name_of(id);
+    return value.empty() ? ""
+                         : rules.add("item", in_tags(tags, gbnf_literal(tags.item_key), value));
+  });
+  return plan.count.least > 0 ? items : optionally(items);
+}
+
+std::string write_tagged_object(GrammarRules& rules, const ObjectPlan& plan, const Tags& tags,
+                                const NameOf& name_of) {
+  return permuted_members(rules, plan, name_of, tags.separator, "",
+                          std::bind_front(in_tags, std::cref(tags)));
 }
 
 std::string any_value(GrammarRules& rules) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "grammar/compose.h"
+#include "grammar/notation.h"
 
 /// The grammar of arrays and objects, given the rules of what they hold. An empty name stands for
 /// a schema that no value meets.
@@ -23,7 +24,7 @@ struct ArrayPlan {
 
 struct ObjectPlan {
   struct Member {
-    /// An expression, quotes included.
+    /// An expression, with any quotes.
     std::string key;
     ValueId value = 0;
     bool is_required = false;
@@ -43,6 +44,16 @@ bool is_possible(const ObjectPlan& plan, const std::vector<bool>& is_met);
 std::string write_array(GrammarRules& rules, const ArrayPlan& plan, const NameOf& name_of);
 /// In parts, so that objects that start alike can share their start.
 Sequence write_object(GrammarRules& rules, const ObjectPlan& plan, const NameOf& name_of);
+
+/// With the members in any order.
+std::string write_permuted_object(GrammarRules& rules, const ObjectPlan& plan,
+                                  const NameOf& name_of);
+
+/// The same in tags. A value's rule has the markers between its key and its end.
+std::string write_tagged_array(GrammarRules& rules, const ArrayPlan& plan, const Tags& tags,
+                               const NameOf& name_of);
+std::string write_tagged_object(GrammarRules& rules, const ObjectPlan& plan, const Tags& tags,
+                                const NameOf& name_of);
 
 /// The rule for any JSON value.
 std::string any_value(GrammarRules& rules);

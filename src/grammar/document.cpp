@@ -26,16 +26,6 @@ std::string shortened(std::string_view text) {
   return printable(text.substr(0, kLength)) + (text.size() > kLength ? "..." : "");
 }
 
-std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  std::size_t at = 0;
-  for (std::size_t found = 0; (found = text.find(from, at)) != std::string::npos;
-       at = found + from.size()) {
-    result.append(text, at, found - at).append(to);
-  }
-  return result.append(text, at);
-}
-
 std::string percent_decoded(std::string_view text) {
   std::string result;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -160,7 +150,7 @@ void Document::refuse(Node node, std::string_view problem) {
 void Document::spend(std::size_t steps) {
   steps_ += steps;
   if (steps_ > kMaxSteps) refuse(&schema_, "is too complex: it takes too many steps to compile");
-  if (rules_.size() - size_before_ > kMaxGrammarBytes) {
+  if (rules_.size() - rules_.schema_start > kMaxGrammarBytes) {
     refuse(&schema_,
            fmt::format("is too large: its grammar is over {}", format_bytes(kMaxGrammarBytes)));
   }

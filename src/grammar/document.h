@@ -23,7 +23,7 @@ class Document {
  public:
   /// All three must outlive it.
   Document(GrammarRules& rules, const Json& schema, const Json& document)
-      : rules_(rules), schema_(schema), root_(document), size_before_(rules.size()) {}
+      : rules_(rules), schema_(schema), root_(document) {}
 
   GrammarRules& rules() { return rules_; }
 
@@ -58,7 +58,6 @@ class Document {
   GrammarRules& rules_;
   const Json& schema_;
   const Json& root_;
-  std::size_t size_before_;
   std::size_t steps_ = 0;
   std::int64_t effort_ = 0;
   /// Both maps are filled when they are first needed.

@@ -19,7 +19,8 @@ std::size_t character_end(std::string_view text, std::size_t at) {
 }  // namespace
 
 /// The rules are the states of an Aho-Corasick automaton. Each stands for the longest end of the
-/// text that starts a marker, and refers to the next last, so that libllama's stack does not grow.
+/// text that starts a marker, and refers to the next last, so that the matcher's stack does not
+/// grow.
 std::string add_free_text(GrammarRules& rules, const Exits& exits, bool may_end) {
   std::map<std::string, std::string> states = {{"", rules.reserve("text")}};
   std::set<std::string> alphabet;

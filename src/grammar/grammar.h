@@ -1,33 +1,35 @@
 #pragma once
 
-#include <llama-cpp.h>
-
-#include <string>
+#include <string_view>
+#include <vector>
 
 #include "baton/generation.h"
+#include "grammar/recognizer.h"
+#include "grammar/token_trie.h"
 
 namespace baton {
 
-/// How far one output has come in a GBNF grammar, on libllama's matcher. Each method throws
-/// `kInvalidArgument` once the grammar has become so ambiguous that it would hold up the server.
+/// How far one output has come in a GBNF grammar. The work for each token is bounded: past that,
+/// a method throws `kInvalidArgument`.
 class Grammar {
  public:
-  /// Throws `kInvalidArgument`, with the line, for a bad grammar. `vocabulary` must outlive it.
-  Grammar(const llama_vocab& vocabulary, const std::string& text);
+  /// Throws `kInvalidArgument`, with the line, for a bad grammar. `tokens` must outlive it.
+  Grammar(const TokenTrie& tokens, std::string_view text);
 
   bool allows(Token token);
-  /// Removes the candidates that it does not allow.
-  void sift(llama_token_data_array& candidates);
+  /// All that it allows, by rising id. That costs a walk through the trie.
+  std::vector<Token> allowed();
   /// The token must be allowed.
   void accept(Token token);
+  /// Whether all its work so far is no more than one token may take.
+  bool has_been_cheap() const { return recognizer_.has_been_cheap(); }
 
  private:
-  /// libllama decodes overlong forms, which the output would show as other characters.
-  bool keeps_utf8_valid(Token token) const;
+  Recognizer::State after(Token token);
 
-  const llama_vocab* vocabulary_;
-  llama_sampler_ptr matcher_;
-  std::string unfinished_character_;
+  const TokenTrie* tokens_;
+  Recognizer recognizer_;
+  Recognizer::State state_;
 };
 
 }  // namespace baton

@@ -23,29 +23,37 @@ std::vector<Shape> final_shapes(Shapes& shapes, const Conjunction& conjunction) 
 }
 
 /// The expression of each value, if the schema lists them and there is room for all their subsets.
-std::optional<std::vector<std::string>> few_values(Shapes& shapes, const Conjunction& schemas) {
+std::optional<std::vector<std::string>> few_values(Shapes& shapes, const Conjunction& schemas,
+                                                   const Spelling& spelling) {
   GrammarRules& rules = shapes.document().rules();
-  std::map<std::string, std::string> texts;
+  std::map<std::string, Json> known;
   for (const Shape& shape : final_shapes(shapes, schemas)) {
-    for (const auto& [identity, value] : literals_of(shapes, shape))
-      texts[identity] = serialize(*value);
+    for (const auto& [identity, value] : literals_of(shapes, shape)) known[identity] = *value;
     if (shape.literals) continue;
     if ((shape.types & ~(kNull | kBoolean)) != 0) return std::nullopt;
-    if ((shape.types & kNull) != 0) texts["null"] = "null";
-    if ((shape.types & kBoolean) != 0) texts.insert({{"true", "true"}, {"false", "false"}});
+    if ((shape.types & kNull) != 0) known["null"] = nullptr;
+    if ((shape.types & kBoolean) != 0) known.insert({{"true", true}, {"false", false}});
   }
-  if (texts.size() > 8 || !has_room(rules, (24 + (6 * texts.size())) << texts.size()))
+  if (known.size() > 8 || !has_room(rules, (24 + (6 * known.size())) << known.size()))
     return std::nullopt;
   std::vector<std::string> values;
-  values.reserve(texts.size());
-  for (const auto& [identity, text] : texts) values.push_back(rules.add("e", gbnf_literal(text)));
+  for (const auto& [identity, value] : known) {
+    if (value.is_structured() && spelling.notation().is_call) return std::nullopt;
+    std::vector<std::string> texts = spelling.texts_of(value);
+    for (std::string& text : texts) text = gbnf_literal(text);
+    values.push_back(rules.add("e", either(texts)));
+  }
   return values;
 }
 
 class ObjectPlanner {
  public:
-  ObjectPlanner(Shapes& shapes, const Shape& shape, const Enlist& enlist)
-      : shapes_(shapes), document_(shapes.document()), shape_(shape), enlist_(enlist) {}
+  ObjectPlanner(Shapes& shapes, const Shape& shape, const Spelling& spelling, const Enlist& enlist)
+      : shapes_(shapes),
+        document_(shapes.document()),
+        shape_(shape),
+        spelling_(spelling),
+        enlist_(enlist) {}
 
   ObjectPlan plan() {
     for (const auto& [node, properties] : shape_.all("properties")) {
@@ -62,7 +70,7 @@ class ObjectPlanner {
       const bool is_required = shape_.required.contains(name);
       if (is_required && !is_allowed) return {.count = {1, 0}};
       if (!is_allowed) continue;
-      plan_.declared.push_back({gbnf_literal(serialize(name)),
+      plan_.declared.push_back({spelling_.key(name),
                                 enlist_(shapes_.of_property(shape_, name, Match::kMaybe)),
                                 is_required});
     }
@@ -95,6 +103,7 @@ class ObjectPlanner {
     if (!unread_.empty()) return true;
     const auto closes = [](const std::pair<Node, Node>& one) { return *one.second == false; };
     if (!additional.empty()) return std::ranges::none_of(additional, closes);
+    if (spelling_.notation().is_open) return shape_.all("unevaluatedProperties").empty();
     return patterns_.empty() &&
            (shape_.all("properties").empty() || shape_.properties.least > std::ssize(names_));
   }
@@ -162,23 +171,28 @@ class ObjectPlanner {
     document_.spend(taken.size() + patterns_.size() + shape_.nodes.size());
     std::string key;
     const auto write = [&](Effort& effort) {
-      Automaton keys = combine(allowed_ ? *allowed_ : Automaton::of_any_text(),
-                               Combination::kFirstOnly, Automaton::of_texts(taken, effort), effort);
+      Automaton keys = combine(spelling_.possible_keys(!taken.empty()), Combination::kFirstOnly,
+                               Automaton::of_texts(taken, effort), effort);
+      if (allowed_) {
+        keys = combine(keys, Combination::kBoth, *allowed_, effort);
+      }
       for (const Pattern& other : patterns_) {
         keys = &other == pattern ? combine(keys, Combination::kBoth, *other.surely, effort)
                                  : combine(keys, Combination::kFirstOnly, *other.maybe, effort);
       }
-      if (!keys.empty()) key = string_in(rules, keys);
+      if (!keys.empty()) key = spelling_.keys(keys);
     };
-    if (taken.empty() && patterns_.empty() && (!allowed_ || name_length_)) {
+    const bool has_quotes = !spelling_.has_bare_keys();
+    const bool has_python = spelling_.notation().has_python;
+    if (has_quotes && taken.empty() && patterns_.empty() && (!allowed_ || name_length_)) {
       const Count length = name_length_.value_or(Count{});
-      if (!length.is_empty()) key = string_of_length(rules, length);
-    } else if (!document_.attempt(write) && taken.empty()) {
+      if (!length.is_empty()) key = string_of_length(rules, length, has_python);
+    } else if (!document_.attempt(write) && taken.empty() && has_quotes) {
       // To leave these properties out is valid, but not of use if there are no others.
       name_all(document_, shape_, "propertyNames");
       name_all(document_, shape_, "patternProperties");
       if (!patterns_.empty()) name_all(document_, shape_, "additionalProperties");
-      key = string_of_length(rules, {});
+      key = string_of_length(rules, {}, has_python);
     }
     if (!key.empty()) plan_.others.push_back({key, enlist_(schemas)});
   }
@@ -192,7 +206,7 @@ class ObjectPlanner {
     if (count.most >= declared && plan_.others.empty()) count.most = Count::kAny;
     const std::int64_t limit = count.most == Count::kAny ? count.least : count.most;
     const std::int64_t states = declared * std::min(limit, declared);
-    if (states > 0 && !has_room(document_.rules(), 64 * states)) {
+    if (states > 0 && !spelling_.notation().is_call && !has_room(document_.rules(), 64 * states)) {
       if (count.least > 0) name_all(document_, shape_, "minProperties");
       if (count.most != Count::kAny) name_all(document_, shape_, "maxProperties");
       count = {};
@@ -205,6 +219,7 @@ class ObjectPlanner {
   Shapes& shapes_;
   Document& document_;
   const Shape& shape_;
+  const Spelling& spelling_;
   const Enlist& enlist_;
   ObjectPlan plan_;
   std::vector<std::string> names_;
@@ -221,43 +236,28 @@ class ObjectPlanner {
 
 }  // namespace
 
-ArrayPlan plan_array(Shapes& shapes, const Shape& shape, const Enlist& enlist) {
-  struct Items {
-    const Json* first;
-    Node rest;
-  };
-  std::vector<Items> all;
+ArrayPlan plan_array(Shapes& shapes, const Shape& shape, const Spelling& spelling,
+                     const Enlist& enlist) {
   std::size_t positions = 0;
-  for (const Node node : shape.nodes) {
-    const Json* items = keyword(node, "items");
-    const bool is_tuple = items != nullptr && items->is_array();
-    all.push_back({keyword(node, "prefixItems"), is_tuple ? nullptr : items});
-    if (is_tuple) all.push_back({items, keyword(node, "additionalItems")});
+  for (const std::string_view name : {"prefixItems", "items"}) {
+    for (const auto& [node, first] : shape.all(name))
+      positions = std::max(positions, first->is_array() ? first->size() : 0);
   }
-  for (const Items& items : all) {
-    if (items.first != nullptr) positions = std::max(positions, items.first->size());
-  }
-  const auto schemas_at = [&](std::size_t i) {
-    shapes.document().spend(all.size());
-    Conjunction schemas;
-    for (const auto& [first, rest] : all) {
-      const Node node = first != nullptr && i < first->size() ? &(*first)[i] : rest;
-      if (node != nullptr) schemas.push_back(node);
-    }
-    return schemas;
-  };
+  const auto schemas_at = [&](std::size_t index) { return shapes.of_item(shape, index); };
   ArrayPlan plan{.rest = enlist(schemas_at(positions)), .count = shape.items};
   for (std::size_t i = 0; i < positions; ++i) plan.first.push_back(enlist(schemas_at(i)));
   for (const auto& [node, is_unique] : shape.all("uniqueItems")) {
     if (*is_unique == false || plan.count.most <= 1 || plan.distinct) continue;
-    if (positions == 0) plan.distinct = few_values(shapes, schemas_at(0));
+    if (positions == 0 && !spelling.has_tags())
+      plan.distinct = few_values(shapes, schemas_at(0), spelling);
     if (!plan.distinct) shapes.document().name_unenforced(node, "uniqueItems");
   }
   return plan;
 }
 
-ObjectPlan plan_object(Shapes& shapes, const Shape& shape, const Enlist& enlist) {
-  return ObjectPlanner(shapes, shape, enlist).plan();
+ObjectPlan plan_object(Shapes& shapes, const Shape& shape, const Spelling& spelling,
+                       const Enlist& enlist) {
+  return ObjectPlanner(shapes, shape, spelling, enlist).plan();
 }
 
 }  // namespace baton::schema

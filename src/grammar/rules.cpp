@@ -35,8 +35,9 @@ std::string GrammarRules::add(std::string_view hint, std::string body, std::size
   if (name.empty()) {
     name = reserve(hint);
     define(name, std::move(body));
-    // A grammar may have four symbols for each byte that it may have.
+    // A schema may have four copies for each byte that it may have.
     size_ += copies / 4;
+    copies_ += copies;
   }
   return name;
 }
@@ -65,7 +66,6 @@ std::string GrammarRules::once(const std::string& key, const std::function<std::
 }
 
 std::string GrammarRules::finish(std::string_view root_body) const {
-  // In the order of definition, a checker meets each rule after those that it starts with.
   std::map<std::size_t, std::string> lines;
   std::vector<std::string_view> wanted;
   list_rule_names(root_body, wanted);

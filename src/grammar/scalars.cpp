@@ -60,10 +60,11 @@ bool meets_string_keywords(Document& document, const Shape& shape, const std::st
 
 }  // namespace
 
-std::string strings_of(Document& document, const Shape& shape) {
+std::string strings_of(Document& document, const Shape& shape, bool has_python) {
   GrammarRules& rules = document.rules();
   if (shape.length.is_empty()) return "";
-  if (is_bounded_uri(shape)) return rules.add("string", in_quotes(bounded_uri(rules)));
+  if (is_bounded_uri(shape) && !has_python)
+    return rules.add("string", in_quotes(bounded_uri(rules)));
   if (const std::optional<Automaton> texts = patterned_texts(document, shape)) {
     if (texts->empty()) return "";
     std::string expression;
@@ -72,7 +73,7 @@ std::string strings_of(Document& document, const Shape& shape) {
         const Automaton fitting = with_length(*texts, length, true, effort);
         if (fitting.empty() && !shape.all("format").empty()) throw Infeasible();
         effort.spend(bytes_of(fitting));
-        expression = fitting.empty() ? "" : string_in(rules, fitting);
+        expression = fitting.empty() ? "" : string_in(rules, fitting, has_python);
       });
     };
     if (write(shape.length)) return expression;
@@ -88,7 +89,7 @@ std::string strings_of(Document& document, const Shape& shape) {
     name_all(document, shape, "pattern");
     name_all(document, shape, "format");
   }
-  return string_of_length(rules, shape.length);
+  return string_of_length(rules, shape.length, has_python);
 }
 
 std::string numbers_of(Document& document, const Shape& shape) {

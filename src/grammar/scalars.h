@@ -10,7 +10,7 @@
 namespace baton::schema {
 
 /// An expression for the shape's strings. Empty if there are none.
-std::string strings_of(Document& document, const Shape& shape);
+std::string strings_of(Document& document, const Shape& shape, bool has_python);
 
 /// An expression for the shape's numbers. Empty if there are none.
 std::string numbers_of(Document& document, const Shape& shape);

@@ -12,20 +12,6 @@ namespace {
 constexpr int kMaxIndirections = 128;
 constexpr std::size_t kMaxWays = 4096;
 
-/// The same for values that JSON Schema calls equal, such as 1 and 1.0.
-std::string identity_of(const Json& value) {
-  if (type_of(value) == kInteger) return fmt::format("{:.0f}", number_of(value) + 0.0L);
-  if (!value.is_structured()) return serialize(value);
-  std::vector<std::string> parts;
-  for (const auto& item : value.items()) {
-    parts.push_back((value.is_object() ? serialize(item.key()) : "") + identity_of(item.value()));
-  }
-  if (value.is_object()) std::ranges::sort(parts);
-  std::string text = value.is_object() ? "{" : "[";
-  for (const std::string& part : parts) text += part + ",";
-  return text + ")";
-}
-
 Count read_count(Node node, std::string_view least, std::string_view most) {
   const auto read = [&](std::string_view name, std::int64_t otherwise) {
     const Json* value = keyword(node, name);
@@ -64,6 +50,19 @@ void append_new(std::vector<Item>& items, const std::vector<Item>& more) {
 }
 
 }  // namespace
+
+std::string identity_of(const Json& value) {
+  if (type_of(value) == kInteger) return fmt::format("{:.0f}", number_of(value) + 0.0L);
+  if (!value.is_structured()) return serialize(value);
+  std::vector<std::string> parts;
+  for (const auto& item : value.items()) {
+    parts.push_back((value.is_object() ? serialize(item.key()) : "") + identity_of(item.value()));
+  }
+  if (value.is_object()) std::ranges::sort(parts);
+  std::string text = value.is_object() ? "{" : "[";
+  for (const std::string& part : parts) text += part + ",";
+  return text + ")";
+}
 
 void name_all(Document& document, const Shape& shape, std::string_view name) {
   for (const auto& [node, value] : shape.all(name)) document.name_unenforced(node, name);
@@ -210,6 +209,22 @@ const std::vector<Shape>& Shapes::of(const Conjunction& conjunction) {
   std::vector<Shape> shapes;
   for (const Way& way : ways_of(conjunction)) shapes.push_back(shape_of(way));
   return shapes_[conjunction] = std::move(shapes);
+}
+
+Conjunction Shapes::of_item(const Shape& shape, std::size_t index) {
+  document_.spend(shape.nodes.size());
+  Conjunction schemas;
+  const auto add = [&](const Json* first, Node rest) {
+    const Node node = first != nullptr && index < first->size() ? &(*first)[index] : rest;
+    if (node != nullptr) schemas.push_back(node);
+  };
+  for (const Node node : shape.nodes) {
+    const Json* items = keyword(node, "items");
+    const bool is_tuple = items != nullptr && items->is_array();
+    add(keyword(node, "prefixItems"), is_tuple ? nullptr : items);
+    if (is_tuple) add(items, keyword(node, "additionalItems"));
+  }
+  return schemas;
 }
 
 Conjunction Shapes::of_property(const Shape& shape, const std::string& name, Match match) {

@@ -68,6 +68,8 @@ class Shapes {
   /// The schemas for the value of a property. With `kSurely`, no more than do apply, and with
   /// `kMaybe`, no fewer, except under a pattern that is infeasible.
   Conjunction of_property(const Shape& shape, const std::string& name, Match match);
+  /// The schemas for an array's item.
+  Conjunction of_item(const Shape& shape, std::size_t index);
 
  private:
   const std::vector<Way>& expand(Node node, int depth);
@@ -85,6 +87,9 @@ class Shapes {
 
 /// Names the keyword in each of the shape's nodes that has it.
 void name_all(Document& document, const Shape& shape, std::string_view name);
+
+/// The same for values that JSON Schema calls equal, such as 1 and 1.0.
+std::string identity_of(const Json& value);
 
 long double number_of(const Json& value);
 

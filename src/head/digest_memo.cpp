@@ -38,6 +38,9 @@ std::optional<std::vector<Manifest>> DigestMemo::list(
   for (const StoredTensor& tensor : model.tensors()) {
     if (!files.contains(tensor.file)) files[tensor.file] = read(*tensor.file);
   }
+  for (const Adapter& adapter : model.adapters()) {
+    if (!adapter.pairs.empty()) files[adapter.pairs[0].a->file] = read(*adapter.pairs[0].a->file);
+  }
   struct Unknown {
     std::size_t manifest;
     std::size_t piece;

@@ -14,6 +14,7 @@ Reply metrics(const Service& service, const Incoming& incoming);
 
 // openai/
 Reply chat_completion(const Service& service, const Incoming& incoming);
+Reply count_chat_tokens(const Service& service, const Incoming& incoming);
 Reply apply_template(const Service& service, const Incoming& incoming);
 Reply text_completion(const Service& service, const Incoming& incoming);
 Reply create_embeddings(const Service& service, const Incoming& incoming);
@@ -30,7 +31,11 @@ Reply count_message_tokens(const Service& service, const Incoming& incoming);
 
 // llama/
 Reply native_completion(const Service& service, const Incoming& incoming);
+Reply native_infill(const Service& service, const Incoming& incoming);
 Reply native_properties(const Service& service, const Incoming& incoming);
+Reply list_slots(const Service& service, const Incoming& incoming);
+Reply list_adapters(const Service& service, const Incoming& incoming);
+Reply set_adapters(const Service& service, const Incoming& incoming);
 Reply rerank(const Service& service, const Incoming& incoming);
 
 }  // namespace baton::http

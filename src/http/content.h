@@ -19,9 +19,12 @@ class ContentReader {
   ContentReader(Chat& chat, const ModelInfo& model)
       : chat_(chat), reads_images_(model.reads_images) {}
 
-  /// A string, or a list of parts.
-  std::string text_of(const Field& content, bool is_tool_result = false) const;
-  std::string text_of_part(const Field& part, bool is_tool_result = false) const;
+  /// A string, or a list of parts, without any reasoning. A client cannot change its past, so a
+  /// part of that which the model cannot read is left out with a note, and is no error.
+  std::string text_of(const Field& content, bool is_past = false) const;
+  std::string text_of_part(const Field& part, bool is_past = false) const;
+  /// The reasoning among the parts of an assistant's content.
+  std::string reasoning_in(const Field& content) const;
 
  private:
   Chat& chat_;

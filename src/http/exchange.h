@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,7 @@ namespace baton::http {
 struct Incoming {
   std::string path;
   std::string body;
+  std::multimap<std::string, std::string> query;
   /// `ids.request` is what the reply's `x-request-id` will be.
   RequestIds ids;
   /// The bearer token or `x-api-key`, if any. It tells tenants apart.

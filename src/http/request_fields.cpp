@@ -1,54 +1,14 @@
 #include "http/request_fields.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "base/fail.h"
 #include "base/text.h"
+#include "engine/logprobs.h"
+#include "http/sampling.h"
 
 namespace baton::http {
 namespace {
-
-/// OpenAI's `{"id": bias}`, or llama-server's `[[id, bias]]`. In both, `false` bans the token.
-std::map<Token, float> parse_logit_bias(const Field& field) {
-  std::map<Token, float> biases;
-  const auto add = [&](std::string_view id, const Field& bias) {
-    const std::optional<std::int64_t> token = parse_integer(id);
-    if (!token || !std::in_range<Token>(*token)) field.reject("must map token ids to numbers");
-    biases[static_cast<Token>(*token)] =
-        bias.json() == false ? -std::numeric_limits<float>::infinity() : bias.real(0);
-  };
-  if (field.json().is_object()) {
-    for (const auto& entry : field.json().items())
-      add(entry.key(), Field(entry.value(), "logit_bias"));
-  } else if (field.present()) {
-    for (const Field& entry : field.elements()) {
-      const std::vector<Field> pair = entry.elements();
-      if (pair.size() != 2) entry.reject("must be a token id and a number");
-      add(serialize(pair[0].json()), pair[1]);
-    }
-  }
-  return biases;
-}
-
-SamplingOptions parse_sampling(const Field& body, SamplingOptions options) {
-  options.temperature = body["temperature"].real(options.temperature);
-  options.top_k = body["top_k"].integer(options.top_k);
-  options.top_p = body["top_p"].real(options.top_p);
-  options.min_p = body["min_p"].real(options.min_p);
-  options.repeat_penalty = body["repeat_penalty"].real(options.repeat_penalty);
-  options.repeat_last_n = body["repeat_last_n"].integer(options.repeat_last_n);
-  options.frequency_penalty = body["frequency_penalty"].real(options.frequency_penalty);
-  options.presence_penalty = body["presence_penalty"].real(options.presence_penalty);
-  for (const auto& [token, bias] : parse_logit_bias(body["logit_bias"]))
-    options.logit_bias[token] = bias;
-  // llama-server's clients send -1 for "any".
-  if (const Field seed = body["seed"]; seed.integer(-1) != -1) {
-    if (!seed.json().is_number_integer()) seed.reject("must be an integer of 64 bits");
-    options.seed = seed.json().get<std::uint64_t>();
-  }
-  return options;
-}
 
 std::optional<int> parse_max_tokens(const Field& body) {
   for (const char* name :
@@ -61,23 +21,65 @@ std::optional<int> parse_max_tokens(const Field& body) {
   return std::nullopt;
 }
 
-/// Front ends send all of llama-server's samplers with each request, so these are no error.
-void warn_of_samplers(const Field& body, std::vector<std::string>& warnings) {
-  static const std::map<std::string_view, double> kNeutral = {
-      {"typical_p", 1},       {"mirostat", 0},       {"dry_multiplier", 0},
-      {"xtc_probability", 0}, {"dynatemp_range", 0}, {"top_n_sigma", -1}};
-  for (const auto& [name, neutral] : kNeutral) {
-    if (body[name].present() && body[name].json() != neutral)
-      warnings.push_back(fmt::format("the sampler {}", name));
+/// llama-server's fields about what the output is made of, and where code ends.
+void read_output_options(const Field& body, const Engine& engine, Request& request) {
+  refuse_unless(body["grammar_lazy"], "[false]");
+  if (std::string grammar = body["grammar"].text_or(""); !grammar.empty())
+    request.grammar = std::move(grammar);
+  request.spells_special_tokens = body["special"].flag(false);
+  constexpr std::size_t kMostPreserved = 1024;
+  if (body["preserved_tokens"].json().size() > kMostPreserved)
+    body["preserved_tokens"].reject(fmt::format("may have at most {} texts", kMostPreserved));
+  for (const Field& name : body["preserved_tokens"].any_elements()) {
+    const std::vector<Token> tokens = engine.tokenize(name.text(), {.add_special = false});
+    if (tokens.size() == 1) request.spelled_tokens.push_back(tokens[0]);
+  }
+  request.least_indent = body["n_indent"].integer(0);
+  if (const int limit = body["t_max_predict_ms"].integer(0); limit > 0)
+    request.time_for_lines = std::chrono::milliseconds(limit);
+}
+
+/// As TEI, Cohere, Voyage, vLLM and Ollama each spell it.
+void read_truncation(const Field& body, BatchOptions& options) {
+  for (const char* name : {"max_tokens_per_doc", "truncate_prompt_tokens"}) {
+    const int most = body[name].integer(0);
+    if (body[name].present()) options.truncation = Truncation::kKeepStart;
+    if (most > 0) options.most_tokens = most;
+  }
+  for (const char* name : {"truncate", "truncation"}) {
+    const Field given = body[name];
+    const std::string side = given.json().is_string() ? lower_case(given.text())
+                             : given.flag(false)      ? "end"
+                                                      : "none";
+    if (side != "none" && side != "end" && side != "start")
+      given.reject("must be true, false, END, START or NONE");
+    if (side != "none")
+      options.truncation = side == "end" ? Truncation::kKeepStart : Truncation::kKeepEnd;
+  }
+  if (options.truncation != Truncation::kRefuse &&
+      lower_case(body["truncation_direction"].text_or("")) == "left") {
+    options.truncation = Truncation::kKeepEnd;
   }
 }
 
-std::optional<bool> switch_in(const Field& arguments) {
-  const Field flag = arguments["enable_thinking"];
-  return flag.present() ? std::optional(flag.flag(true)) : std::nullopt;
-}
-
 }  // namespace
+
+Json parse_request(const Service& service, const Incoming& incoming) {
+  Json body = parse_body(incoming.body);
+  if (service.options.defaults.fields.empty()) return body;
+  Json defaults = parse_json(service.options.defaults.fields, "the default fields");
+  // A default grammar would overrule the request's own wishes for the output.
+  for (const char* name : {"grammar", "json_schema", "response_format", "tools", "output_config",
+                           "output_format", "text"}) {
+    if (!Field(body)[name].json().empty()) {
+      for (const char* own : {"grammar", "json_schema"}) defaults.erase(own);
+    }
+  }
+  for (const auto& [name, value] : defaults.items()) {
+    if (body[name].is_null()) body[name] = value;
+  }
+  return body;
+}
 
 void refuse_unless(const Field& field, std::string_view harmless) {
   if (!field.present()) return;
@@ -91,13 +93,14 @@ void read_generation(const Field& body, const Service& service, const Incoming& 
   Request& request = turn.request;
   const RequestDefaults& defaults = service.options.defaults;
   const std::map<Token, float> bans = std::move(request.sampling.logit_bias);
-  request.sampling = parse_sampling(body, defaults.sampling);
+  request.sampling = read_sampling(body, service, turn.unenforced);
   for (const auto& [token, ban] : bans) request.sampling.logit_bias[token] = ban;
-  warn_of_samplers(body, turn.unenforced);
   request.max_tokens = parse_max_tokens(body);
   if (!request.max_tokens) request.max_tokens = defaults.max_tokens;
-  if (std::string grammar = body["grammar"].text_or(""); !grammar.empty())
-    request.grammar = std::move(grammar);
+  read_output_options(body, service.engine, request);
+  if (!body["lora"].json().empty())
+    request.adapter_scales = read_adapter_scales(body["lora"], service.engine);
+  request.client = incoming.api_key;
   request.cache_prompt = body["cache_prompt"].flag(true);
   // `prompt_cache_key` is not part of it: agents send a new one for each thread of one user.
   // A header holds no line break, so no key and salt can pass for another pair.
@@ -108,43 +111,18 @@ void read_generation(const Field& body, const Service& service, const Incoming& 
   request.ignore_eos = body["ignore_eos"].flag(false);
   // The template's stop text ends a turn just as an end token does.
   if (request.ignore_eos) request.stop.clear();
+  if (!body["parse_tool_calls"].flag(true)) turn.parser = {};
+  std::vector<std::string> stops;
   for (const char* name : {"stop", "stop_sequences"}) {
-    for (const Field& text : body[name].one_or_many()) request.stop.push_back(text.text());
+    for (const Field& text : body[name].one_or_many()) stops.push_back(text.text());
   }
+  turn.stop_answer_at(std::move(stops));
 }
 
-void read_chat_options(const Field& body, const RequestDefaults& defaults, Chat& chat) {
-  Json arguments = defaults.template_arguments.empty()
-                       ? Json::object()
-                       : parse_json(defaults.template_arguments, "--chat-template-kwargs");
-  const Field own = body["chat_template_kwargs"];
-  if (chat.reasoning_effort == "none") {
-    chat.thinking = false;
-    chat.reasoning_effort.clear();
-  }
-  for (const std::optional<bool> thinking :
-       {switch_in(own), chat.thinking, switch_in(Field(arguments)), defaults.thinking}) {
-    chat.thinking = thinking;
-    if (thinking) break;
-  }
-  if (chat.thinking) arguments["enable_thinking"] = *chat.thinking;
-  if (!chat.reasoning_effort.empty()) arguments["reasoning_effort"] = chat.reasoning_effort;
-  constexpr std::size_t kMostArguments = 1024;
-  if (own.json().size() > kMostArguments)
-    own.reject(fmt::format("may have at most {} members", kMostArguments));
-  if (own.present()) arguments.update(own.json());
-  chat.template_arguments = serialize(arguments);
-
-  if (!chat.reasoning_budget) chat.reasoning_budget = defaults.reasoning_budget;
-  for (const char* name : {"thinking_budget_tokens", "reasoning_budget"}) {
-    if (!body[name].present()) continue;
-    const int budget = body[name].integer(-1);
-    chat.reasoning_budget = budget < 0 ? std::nullopt : std::optional(budget);
-  }
-  const Field format = body["reasoning_format"];
-  chat.separate_reasoning =
-      format.present() ? format.text() != "none" : defaults.separate_reasoning;
-  if (!defaults.prefill_assistant) chat.ending = ChatEnding::kNewReply;
+int top_logprobs(int wanted, ChatTurn& turn) {
+  if (wanted > kMostTopLogprobs)
+    turn.unenforced.push_back(fmt::format("more than {} top logprobs", kMostTopLogprobs));
+  return std::min(wanted, kMostTopLogprobs);
 }
 
 std::optional<OutputSchema> read_output_format(const Field& body, const Field& format) {
@@ -171,8 +149,11 @@ std::optional<OutputSchema> read_output_format(const Field& body, const Field& f
   return schema;
 }
 
-BatchOptions batch_options(const Service& service, const Incoming& incoming) {
-  return {incoming.ids, service.options.request_timeout, incoming.client_gone};
+BatchOptions batch_options(const Field& body, const Service& service, const Incoming& incoming) {
+  BatchOptions options{incoming.ids, service.options.request_timeout, incoming.client_gone,
+                       incoming.api_key};
+  read_truncation(body, options);
+  return options;
 }
 
 Tool read_tool(const Field& function, std::string_view schema_key) {

@@ -1,9 +1,15 @@
 #include "baton/server.h"
 
+#include "http/idle_wait.h"
+
 // A burst of clients must not overflow the queue of connections that wait to be accepted.
 #define CPPHTTPLIB_LISTEN_BACKLOG 1024
 // Browsers send the cookies of every program on localhost, and proxies add tokens.
 #define CPPHTTPLIB_HEADER_MAX_LENGTH 32768
+// Between requests the library would wake each connection a hundred times a second, to see whether
+// the server has stopped. It has no hook there but this interval, which it reads before each wait.
+#define CPPHTTPLIB_KEEPALIVE_TIMEOUT_CHECK_INTERVAL_USECOND \
+  baton::http::IdleWait::wait(sock, keep_alive_timeout_sec)
 #include <httplib.h>
 
 #include <atomic>
@@ -31,7 +37,7 @@ using Handling = httplib::Server::HandlerResponse;
 /// In a burst, the library's own pool can leave a connection queued behind streams that never end.
 class ThreadPerConnection final : public httplib::TaskQueue {
  public:
-  explicit ThreadPerConnection(std::size_t limit) : limit_(limit) {}
+  ThreadPerConnection(std::size_t limit, IdleWait& idle) : limit_(limit), idle_(idle) {}
 
   /// False closes the connection.
   bool enqueue(std::function<void()> serve) override {
@@ -40,17 +46,24 @@ class ThreadPerConnection final : public httplib::TaskQueue {
     });
     if (threads_.size() >= limit_) return false;
     try {
-      threads_.push_back(std::async(std::launch::async, std::move(serve)));
+      threads_.push_back(std::async(std::launch::async, [this, serve = std::move(serve)] {
+        idle_.adopt_thread();
+        serve();
+      }));
     } catch (const std::system_error&) {
       return false;
     }
     return true;
   }
 
-  void shutdown() override { threads_.clear(); }
+  void shutdown() override {
+    idle_.end_all();
+    threads_.clear();
+  }
 
  private:
   std::size_t limit_;
+  IdleWait& idle_;
   std::vector<std::future<void>> threads_;
 };
 
@@ -85,9 +98,20 @@ RequestHead head_of(const httplib::Request& request) {
           [&request](const char* name) { return request.get_header_value(name); }};
 }
 
+/// Without the prefix, and without the slashes that a base URL which ends in one leads to.
+std::string plain_path(std::string path, const std::string& prefix) {
+  const auto doubled =
+      std::ranges::unique(path, [](char a, char b) { return a == '/' && b == '/'; });
+  path.erase(doubled.begin(), doubled.end());
+  if (prefix.size() > 1 && (path + '/').starts_with(prefix + '/')) path.erase(0, prefix.size());
+  if (path.ends_with('/')) path.pop_back();
+  return path.empty() ? "/" : path;
+}
+
 /// Steers the library, which hands its own request to handlers as a constant.
-void tidy(const httplib::Request& constant) {
+void tidy(const httplib::Request& constant, const std::string& prefix) {
   auto& request = const_cast<httplib::Request&>(constant);
+  request.path = plain_path(std::move(request.path), prefix);
   // httplib would take the connection's next request for the body of a bare DELETE or POST.
   if (!request.has_header("Content-Length") && !request.has_header("Transfer-Encoding"))
     request.set_header("Content-Length", "0");
@@ -127,6 +151,7 @@ class Listener {
         access_(with_decoded_keys(std::move(options.door))),
         server_(make_listener(access_.options())) {
     check_range("the port", address_.port, 0, 65535);
+    options_.path_prefix = plain_path("/" + options_.path_prefix, "");
     set_limits(access_.options());
     set_hooks();
     for (const Route& route : routes()) add(route);
@@ -179,7 +204,9 @@ class Listener {
 
  private:
   void set_limits(const AccessOptions& limits) {
-    server_->new_task_queue = [&limits] { return new ThreadPerConnection(limits.max_connections); };
+    server_->new_task_queue = [this, &limits] {
+      return new ThreadPerConnection(limits.max_connections, idle_);
+    };
     server_->set_tcp_nodelay(true);
     server_->set_payload_max_length(limits.max_body_bytes);
     server_->set_read_timeout(limits.stall_timeout);
@@ -198,7 +225,7 @@ class Listener {
       return is_turned_away(request, response) ? response.status : 100;
     });
     server_->set_pre_routing_handler([this](const Request& request, Response& response) {
-      tidy(request);
+      tidy(request, options_.path_prefix);
       stamp(request, response);
       return is_turned_away(request, response) ? Handling::Handled : Handling::Unhandled;
     });
@@ -287,6 +314,7 @@ class Listener {
       const std::shared_ptr<void> open(nullptr, [this](void* /*nothing*/) { --open_replies_; });
       Reply reply = route.handle({*engine(), options_, responses_}, {.path = request.path,
                                                                      .body = std::move(body),
+                                                                     .query = request.params,
                                                                      .ids = std::move(ids),
                                                                      .api_key = key.value_or(""),
                                                                      .client_gone = client_gone});
@@ -311,6 +339,7 @@ class Listener {
   Progress progress_{"Loading the model"};
   std::atomic<bool> stopping_{false};
   std::atomic<int> open_replies_{0};
+  IdleWait idle_;
   std::unique_ptr<httplib::Server> server_;
   std::jthread listener_;
 };

@@ -100,6 +100,8 @@ struct Statement {
   std::vector<Branch> branches;
   std::vector<Binding> bindings;
   bool recursive = false;
+  /// The loop has one variable, no `if` or `else`, and a body that never names `loop`.
+  bool is_plain_loop = false;
   /// Whether a macro's body names these, and so takes any further arguments.
   bool takes_varargs = false;
   bool takes_kwargs = false;

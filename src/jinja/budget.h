@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -34,6 +35,9 @@ struct Budget {
   std::int64_t steps_taken = 0;
   std::int64_t memory_bytes = 0;
   std::uintptr_t stack_floor = 0;
+  /// The step at which to look at the grant and at `is_cancelled` again. That may be null.
+  std::int64_t next_check = 0;
+  const std::function<bool()>* is_cancelled = nullptr;
 };
 
 inline constinit thread_local Budget thread_budget;
@@ -45,17 +49,18 @@ template <typename... Args>
 }
 
 /// Opens the thread's account, measuring the stack from here.
-void reset_budget();
+void reset_budget(const std::function<bool()>* is_cancelled = nullptr);
 void grant(std::int64_t steps);
 
-[[noreturn]] void out_of_steps();
+/// Throws if the steps have run out, or with `kUnavailable` if the render is cancelled.
+void check_steps();
 [[noreturn]] void out_of_stack();
 void charge_memory(std::size_t bytes);
 void check_item_count(std::size_t count);
 
 inline void spend(std::size_t steps) {
   thread_budget.steps_taken += static_cast<std::int64_t>(steps);
-  if (thread_budget.steps_taken > thread_budget.steps_granted) out_of_steps();
+  if (thread_budget.steps_taken > thread_budget.next_check) check_steps();
 }
 
 /// For bytes that are copied or compared in bulk.

@@ -35,4 +35,13 @@ Value bind_builtin(Builtin function, Value self);
 const Builtins& list_filters();
 const Builtins& string_methods();
 
+struct Range {
+  Int start;
+  Int step;
+  Int count;
+};
+
+/// What `range` makes of its arguments.
+Range range_of(const Arguments& with);
+
 }  // namespace baton::jinja

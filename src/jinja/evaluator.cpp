@@ -86,6 +86,7 @@ Text Evaluator::run(const Program& program) {
   } catch (const Raised&) {
     throw;
   } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kInvalidArgument) throw;
     reject("the chat template failed at line {}: {}", line_, error.what());
   }
 }
@@ -110,6 +111,7 @@ Evaluator::Flow Evaluator::execute(const Statement& statement, const ScopePtr& s
         if (holds(*branch.condition, *scope)) return execute(branch.body, scope, out);
       return execute(statement.otherwise, scope, out);
     case kFor:
+      if (statement.is_plain_loop && run_search(statement, scope, out)) break;
       return run_loop(statement, scope, evaluate(*statement.value, *scope), 0, out);
     case kSet:
       assign(*statement.target, evaluate(*statement.value, *scope), *scope);

@@ -49,6 +49,13 @@ class Evaluator {
   void run_call(const Statement& statement, const ScopePtr& scope, TextBuilder& out);
   void assign(const Expr& target, Value value, Scope& scope);
 
+  // In searches.cpp. Each is false, with nothing done, for a loop of another kind.
+  bool run_search(const Statement& loop, const ScopePtr& outer, TextBuilder& out);
+  bool search_range(const Statement& loop, const Statement& body, const ScopePtr& outer,
+                    TextBuilder& out);
+  bool search_tail(const Statement& loop, const Statement& body, const ScopePtr& outer,
+                   TextBuilder& out);
+
   // In expressions.cpp.
   Value evaluate(const Expr& expr, const Scope& scope);
   /// The same without a copy for a literal or a variable; anything else is put in `spare`.
@@ -64,7 +71,19 @@ class Evaluator {
   Value evaluate_call(const Expr& expr, const Scope& scope, const Value* caller = nullptr);
   Arguments evaluate_arguments(const Expr& expr, const Scope& scope);
 
+  /// The items [begin, end) of a list, none of which a loop's search would find.
+  struct Searched {
+    const Statement* loop = nullptr;
+    Value list;
+    std::int64_t changes = 0;
+    std::int64_t begin = 0;
+    std::int64_t end = 0;
+  };
+
   const Items globals_;
+  Searched searched_;
+  /// Counts the calls of methods that change a list or a dict.
+  std::int64_t changes_ = 0;
   /// What `kCaptured` stands for.
   Text captured_;
   int line_ = 1;

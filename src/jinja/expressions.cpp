@@ -135,17 +135,22 @@ Value Evaluator::evaluate(const Expr& expr, const Scope& scope) {
   const Expr& callee = *expr.operands[0];
   Value target;
   Builtin method = nullptr;
+  bool is_change = false;
   if (callee.kind == Expr::Kind::kAttribute && callee.may_be_method) {
     target = evaluate(*callee.operands[0], scope);
     spend(2);
     method = find_method(target, callee.name);
-    if (method == nullptr) method = find_mutator(target, callee.name);
+    if (method == nullptr) {
+      method = find_mutator(target, callee.name);
+      is_change = method != nullptr;
+    }
     if (method == nullptr) target = get_member(target, callee.name);
     if (target.is<Undefined>()) target = Undefined{&callee.name};
   } else {
     target = evaluate(callee, scope);
   }
   Arguments arguments = evaluate_arguments(expr, scope);
+  if (is_change) ++changes_;
   if (caller != nullptr) arguments.named.emplace_back(Text("caller"), *caller);
   line_ = expr.line;
   if (method != nullptr) return method(target, arguments);

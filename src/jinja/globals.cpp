@@ -67,13 +67,7 @@ class Cycler final : public Object {
 };
 
 Value make_range(Self /*self*/, With with) {
-  const bool from_zero = with.positional.size() < 2;
-  const Int start = from_zero ? 0 : with.positional[0].integer();
-  const Int stop = with.need(from_zero ? 0 : 1, "stop").integer();
-  const Int step = with.get(2, "step", 1).integer();
-  if (step == 0) reject("a range's step cannot be zero");
-  const Int count = std::max<Int>((stop - start + step + (step > 0 ? -1 : 1)) / step, 0);
-  if (count > kMaxRange) reject("a range has more than {} items", kMaxRange);
+  const auto [start, step, count] = range_of(with);
   Items items;
   items.reserve(static_cast<std::size_t>(count));
   for (Int i = 0; i < count; ++i) items.emplace_back(start + i * step);
@@ -94,6 +88,17 @@ Value strftime_now(Self /*self*/, With with) {
 }
 
 }  // namespace
+
+Range range_of(const Arguments& with) {
+  const bool from_zero = with.positional.size() < 2;
+  const Int start = from_zero ? 0 : with.positional[0].integer();
+  const Int stop = with.need(from_zero ? 0 : 1, "stop").integer();
+  const Int step = with.get(2, "step", 1).integer();
+  if (step == 0) reject("a range's step cannot be zero");
+  const Int count = std::max<Int>((stop - start + step + (step > 0 ? -1 : 1)) / step, 0);
+  if (count > kMaxRange) reject("a range has more than {} items", kMaxRange);
+  return {start, step, count};
+}
 
 Builtin find_in(const Builtins& table, std::string_view name) {
   // The name may be any string of a client's, which is not worth hashing.

@@ -99,9 +99,13 @@ class StatementParser : ExpressionParser {
     if (accept("if")) statement.condition = expression();
     statement.recursive = accept("recursive");
     const bool outer = std::exchange(in_loop_, true);
+    const auto uses_of_loop = uses_[kLoopSymbol];
     statement.body = body_until({"else", "endfor"});
     in_loop_ = outer;
     if (advance().text == "else") statement.otherwise = whole_body("endfor");
+    statement.is_plain_loop = statement.target->kind == Expr::Kind::kVariable &&
+                              statement.condition == nullptr && !statement.recursive &&
+                              statement.otherwise.empty() && uses_[kLoopSymbol] == uses_of_loop;
   }
 
   void jump_tag(Statement& /*statement*/) {

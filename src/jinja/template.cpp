@@ -79,6 +79,7 @@ Items import_variables(const Program& program, const Json& trusted, const Json& 
   }
   return values;
 } catch (const Error& error) {
+  if (error.kind() != ErrorKind::kInvalidArgument) throw;
   reject("the chat template's input is too large: {}", error.what());
 }
 
@@ -86,8 +87,9 @@ Items import_variables(const Program& program, const Json& trusted, const Json& 
 
 Template::Template(std::string_view source) : program_(parse(source)) {}
 
-MarkedText Template::render(const Json& trusted, const Json& foreign) const {
-  reset_budget();
+MarkedText Template::render(const Json& trusted, const Json& foreign,
+                            const std::function<bool()>& is_cancelled) const {
+  reset_budget(is_cancelled ? &is_cancelled : nullptr);
   const CycleBreaker breaker;
   const Text text = Evaluator(import_variables(*program_, trusted, foreign)).run(*program_);
   return {std::string(text.view()), text.foreign_spans()};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -23,8 +24,9 @@ class Template {
   /// Any thread. `trusted` and `foreign` are JSON objects of variables; `foreign` wins on equal
   /// names. Whatever comes of a string or key of `foreign` is marked in the result, except for the
   /// `role` of each of `messages`, which the caller must have checked. Throws `Raised`, or
-  /// `kInvalidArgument` with the line and the cause.
-  MarkedText render(const Json& trusted, const Json& foreign) const;
+  /// `kInvalidArgument` with the line and the cause, or `kUnavailable` once it `is_cancelled`.
+  MarkedText render(const Json& trusted, const Json& foreign,
+                    const std::function<bool()>& is_cancelled = {}) const;
 
  private:
   std::shared_ptr<const Program> program_;

@@ -47,6 +47,14 @@ llama_sampler* call_penalties(auto* make, int vocabulary_size, auto... settings)
   }
 }
 
+llama_sampler* call_dry(auto* make, const llama_vocab* vocabulary, int window, auto... settings) {
+  if constexpr (requires { make(vocabulary, window, settings...); }) {
+    return make(vocabulary, window, settings...);
+  } else {
+    return make(vocabulary, settings...);
+  }
+}
+
 /// Later versions take a flag for placeholders, and then options that only videos use. Their
 /// zeros ask for neither.
 template <typename Result, typename Context, typename... More>
@@ -114,6 +122,12 @@ llama_sampler* make_penalties(int vocabulary_size, int window, float repeat, flo
                               float presence) {
   return call_penalties(&llama_sampler_init_penalties, vocabulary_size, window, repeat, frequency,
                         presence);
+}
+
+llama_sampler* make_dry(const llama_vocab& vocabulary, int window, float multiplier, float base,
+                        int allowed_length, std::span<const char*> breakers) {
+  return call_dry(&llama_sampler_init_dry, &vocabulary, window, multiplier, base, allowed_length,
+                  window, breakers.data(), breakers.size());
 }
 
 mtmd::bitmap_ptr decode_image(mtmd_context& context, std::string_view file) {

@@ -6,6 +6,7 @@
 #include <llama-cpp.h>
 #include <mtmd.h>
 
+#include <span>
 #include <string_view>
 
 namespace baton {
@@ -33,6 +34,8 @@ void share_cache(llama_context_params& params, llama_context& trunk);
 
 llama_sampler* make_penalties(int vocabulary_size, int window, float repeat, float frequency,
                               float presence);
+llama_sampler* make_dry(const llama_vocab& vocabulary, int window, float multiplier, float base,
+                        int allowed_length, std::span<const char*> breakers);
 
 /// Null if the bytes are not an image.
 mtmd::bitmap_ptr decode_image(mtmd_context& context, std::string_view file);

@@ -11,6 +11,7 @@
 #include "base/types.h"
 #include "llama/runtime.h"
 #include "model/file_sniffing.h"
+#include "model/overrides.h"
 #include "model/shards.h"
 
 namespace baton {
@@ -116,7 +117,13 @@ ModelFile::Shard::Shard(const std::filesystem::path& path) : file(File::open(pat
   }
 }
 
-ModelFile::ModelFile(const std::filesystem::path& path, std::optional<Pooling> pooling) {
+std::optional<std::string> ModelFile::Shard::text(const std::string& key) const {
+  return text_in(metadata.get(), key);
+}
+
+ModelFile::ModelFile(const std::filesystem::path& path, std::optional<Pooling> pooling,
+                     const ModelChanges& changes)
+    : overrides_(changes.overrides) {
   const gguf_context* const named = shards_.emplace_back(path).metadata.get();
   if (const std::int64_t count = integer(named, "split.count").value_or(1); count > 1) {
     open_other_shards(static_cast<int>(std::min<std::int64_t>(count, 1 << 20)));
@@ -131,9 +138,12 @@ ModelFile::ModelFile(const std::filesystem::path& path, std::optional<Pooling> p
       tensors_.push_back(tensor);
     }
   }
+  apply_changes(changes, shards_.front().metadata.get());
   check_model();
   copy_parameters();
   choose_kind(pooling);
+  for (const ScaledFile& adapter : changes.adapters) attach_adapter(adapter.path);
+  if (!changes.control_vectors.empty()) add_control_vectors(changes);
 }
 
 void ModelFile::choose_kind(std::optional<Pooling> pooling) {
@@ -298,6 +308,8 @@ void ModelFile::check_model() {
         "it is a projector for images or audio; give it to --mmproj, with the model that it came "
         "with");
   }
+  if (text("general.type") == "adapter")
+    reject("it is an adapter; give it to --lora, with the model that it was made for");
   const StoredTensor* const table = find_tensor(kEmbeddingTensor);
   if (table == nullptr || ggml_nelements(table->info) == 0) {
     reject(fmt::format("it has no token embeddings, so it is not a language model (it is '{}')",
@@ -332,6 +344,14 @@ const StoredTensor* ModelFile::find_tensor(std::string_view name) const {
 
 std::optional<std::string> ModelFile::text(const std::string& key) const {
   return text_in(metadata(), key);
+}
+
+std::optional<double> ModelFile::number(const std::string& key) const {
+  const std::int64_t id = gguf_find_key(metadata(), key.c_str());
+  const gguf_type type = id < 0 ? GGUF_TYPE_COUNT : gguf_get_kv_type(metadata(), id);
+  if (type == GGUF_TYPE_FLOAT32) return gguf_get_val_f32(metadata(), id);
+  if (type == GGUF_TYPE_FLOAT64) return gguf_get_val_f64(metadata(), id);
+  return integer(metadata(), key);
 }
 
 std::optional<bool> ModelFile::flag(const std::string& key) const {

@@ -46,13 +46,32 @@ struct StoredTensor {
   std::optional<int> layer() const { return layer_of_weight(name()); }
 };
 
+/// A LoRA adapter: for some of the model's weights, two factors of a change to it.
+struct Adapter {
+  struct Pair {
+    /// The name of the weight that it changes.
+    std::string weight;
+    const StoredTensor* a = nullptr;
+    const StoredTensor* b = nullptr;
+  };
+
+  const gguf_context* metadata = nullptr;
+  /// If it is not 0, a change is scaled by this over its rank.
+  float alpha = 0;
+  std::vector<Pair> pairs;
+};
+
+/// In the parameters: an array of floats with a row to add for each layer from the second on.
+inline constexpr const char* kControlVectorKey = "baton.control_vector";
+
 /// An open GGUF model: one file, or all its shards. Only the headers are in memory.
 class ModelFile {
  public:
   /// Throws `kBadModel`, saying what the file is instead, unless it is a whole language model.
   /// `path` may be any of its shards. `pooling` replaces the file's own, or its lack of any.
   explicit ModelFile(const std::filesystem::path& path,
-                     std::optional<Pooling> pooling = std::nullopt);
+                     std::optional<Pooling> pooling = std::nullopt,
+                     const ModelChanges& changes = {});
 
   /// Takes the model's prediction layers from a file of their own. False, with nothing changed, if
   /// that file is a model by itself. Throws `kBadModel` if it belongs to another model.
@@ -60,6 +79,10 @@ class ModelFile {
   /// A sidecar that is a small model of its own, and predicts from the KV caches of this one's last
   /// two layers, as Gemma 4's do. Null if there is none.
   const File* assistant() const { return assistant_; }
+
+  const std::vector<Adapter>& adapters() const { return adapters_; }
+  /// Those that `metadata` has had, for libllama to apply when it reads the file itself.
+  const std::vector<std::string>& overrides() const { return overrides_; }
 
   /// The file, or the first shard.
   const std::filesystem::path& path() const { return shards_.front().file.path(); }
@@ -87,6 +110,8 @@ class ModelFile {
   int trained_context() const { return trained_context_; }
 
   std::optional<std::string> text(const std::string& key) const;
+  /// A float or an integer.
+  std::optional<double> number(const std::string& key) const;
   std::optional<bool> flag(const std::string& key) const;
   /// One integer or an array of them. Empty if the key has neither.
   std::vector<std::int64_t> integers(const std::string& key) const;
@@ -113,6 +138,7 @@ class ModelFile {
     explicit Shard(const std::filesystem::path& path);
     [[noreturn]] void reject(std::string_view problem) const;
     void check_magic() const;
+    std::optional<std::string> text(const std::string& key) const;
 
     File file;
     gguf_context_ptr metadata;
@@ -126,8 +152,13 @@ class ModelFile {
   void add_parameters_of(const Shard& sidecar);
   void choose_kind(std::optional<Pooling> pooling);
   int required_parameter(std::string_view key, std::int64_t most) const;
+  // In adapters.cpp.
+  void attach_adapter(const std::filesystem::path& path);
+  void add_control_vectors(const ModelChanges& changes);
 
   std::deque<Shard> shards_;
+  std::vector<std::string> overrides_;
+  std::vector<Adapter> adapters_;
   const File* assistant_ = nullptr;
   std::vector<StoredTensor> tensors_;
   gguf_context_ptr parameters_{gguf_init_empty()};

@@ -54,6 +54,7 @@ std::optional<std::string> choose_gguf(std::span<const std::string> models,
     }
     return models.size() == 1 ? std::optional(models.front()) : std::nullopt;
   }
+  if (std::ranges::count(models, quantization) > 0) return std::string(quantization);
   const std::string wanted = lower_case(quantization);
   std::optional<std::string> best;
   for (const std::string& model : models) {

@@ -47,6 +47,14 @@ std::uint64_t held_bytes(const ModelFile& model, const StoredTensor& tensor, Lay
   return is_held ? tensor.bytes() : 0;
 }
 
+/// Only the whole model reads tokens. For a split, the head adapts the embeddings that it looks up.
+bool holds_adapted(const ModelFile& model, std::string_view weight, LayerRange layers) {
+  if (weight == kEmbeddingTensor) return layers.size() == model.layers() && !model.pools();
+  const StoredTensor* const tensor = model.find_tensor(weight);
+  return tensor != nullptr && tensor->layer() < model.main_layers() &&
+         held_bytes(model, *tensor, layers) == tensor->bytes();
+}
+
 CompositeSource cut_out(const ModelFile& model, LayerRange layers, int step_rows) {
   const LlamaGuard guard;
   const bool gives_logits = layers.end == model.layers() && !model.pools();
@@ -70,6 +78,23 @@ CompositeSource cut_out(const ModelFile& model, LayerRange layers, int step_rows
     const std::uint64_t bytes = held.emplace_back(held_bytes(model, tensor, layers));
     if (bytes > 0) ranges.push_back({size, bytes, tensor.file, tensor.offset});
     size += round_up(bytes, GGUF_DEFAULT_ALIGNMENT);
+  }
+  for (int number = 0; const Adapter& adapter : model.adapters()) {
+    GgufHeader own;
+    gguf_set_kv(own.get(), adapter.metadata);
+    gguf_remove_key(own.get(), GGUF_KEY_GENERAL_ALIGNMENT);
+    for (const Adapter::Pair& pair : adapter.pairs) {
+      if (!holds_adapted(model, pair.weight, layers)) continue;
+      for (const StoredTensor* factor : {pair.a, pair.b}) {
+        const std::uint64_t offset =
+            own.add_tensor(std::string(factor->name()), factor->info->type, factor->info->ne);
+        ranges.push_back({size + offset, factor->bytes(), factor->file, factor->offset});
+      }
+    }
+    size += own.data_bytes();
+    const std::string bytes = own.serialize();
+    gguf_set_arr_data(header.get(), fmt::format("{}{}", kAdapterKey, number++).c_str(),
+                      GGUF_TYPE_UINT8, bytes.data(), bytes.size());
   }
   gguf_set_arr_data(header.get(), kHeldBytesKey, GGUF_TYPE_UINT64, held.data(), held.size());
   std::string bytes = header.serialize();

@@ -8,6 +8,9 @@ namespace baton {
 
 /// An array in a slice's header: how many bytes of each tensor follow. Absent: all of every tensor.
 inline constexpr const char* kHeldBytesKey = "baton.held_bytes";
+/// With a number from 0, an array of bytes in a slice's header: the GGUF header of the slice's part
+/// of that adapter. Their tensors follow the weights, adapter by adapter.
+inline constexpr std::string_view kAdapterKey = "baton.adapter.";
 
 /// What a stage needs of a model: a GGUF header that describes every layer, so that libllama builds
 /// the whole model's graph, followed by the weights of only some layers. Only the header is made;

@@ -33,6 +33,8 @@ std::string fingerprint(const fs::path& folder) {
         fs::last_write_time(file).time_since_epoch());
     digest.update(fmt::format("{} {} {}\n", file.string(), fs::file_size(file), changed.count()));
   }
+  // Release a3e3a84 left these out, so only its conversions of folders that have none still serve.
+  for (const auto& [key, value] : recommended_sampling(folder)) digest.update(key);
   return digest.finish().substr(0, 12);
 }
 

@@ -9,6 +9,7 @@
 #include "base/large_stack.h"
 #include "base/text.h"
 #include "llama/runtime.h"
+#include "model/overrides.h"
 
 namespace baton {
 namespace {
@@ -66,6 +67,11 @@ Vocabulary::Vocabulary(const ModelFile& model) {
   const LlamaGuard guard;
   llama_model_params params = llama_model_default_params();
   params.vocab_only = true;
+  // libllama takes the first for a key, and an empty one ends the list.
+  std::vector<llama_model_kv_override> overrides(model.overrides().size() + 1);
+  std::transform(model.overrides().rbegin(), model.overrides().rend(), overrides.begin(),
+                 parse_override);
+  params.kv_overrides = overrides.data();
   model_.reset(llama_model_load_from_file(model.path().c_str(), params));
   if (!model_) model.reject(guard.reason());
   vocab_ = llama_model_get_vocab(model_.get());

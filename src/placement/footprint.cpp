@@ -127,6 +127,12 @@ void add_weights(const ModelFile& model, const FootprintOptions& options, ModelC
       costs.layers[layer].add({.dense_bytes = bytes, .dense_weights = weights});
     }
   }
+  for (const Adapter& adapter : model.adapters()) {
+    for (const Adapter::Pair& pair : adapter.pairs) {
+      const int layer = std::min(pair.a->layer().value_or(kMaxLayers), model.main_layers());
+      costs.layers[layer].other_bytes += static_cast<double>(pair.a->bytes() + pair.b->bytes());
+    }
+  }
   costs.bits_per_weight = 8 * static_cast<double>(model.weight_bytes()) / all_weights;
   costs.output_bytes = static_cast<double>(output.bytes());
   if (const auto experts = static_cast<double>(model.parameter("expert_count").value_or(0));

@@ -13,7 +13,7 @@ namespace baton {
 namespace {
 
 /// Raise it with any change to worker.proto, or to what a stage does with a step.
-constexpr std::uint32_t kProtocol = 8;
+constexpr std::uint32_t kProtocol = 9;
 
 static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
 
@@ -67,6 +67,7 @@ std::string describe(const wire::Version& version) {
 void encode(const Step& step, wire::Step& message) {
   message.set_number(step.number);
   message.set_returned(step.returned);
+  message.mutable_adapter_scales()->Add(step.adapter_scales.begin(), step.adapter_scales.end());
   if (step.media) {
     wire::MediaSpan& out = *message.mutable_media();
     out.set_start(step.media->start);
@@ -109,6 +110,7 @@ Step decode(const wire::Step& message) {
   check_range("a step's number of failed drops", message.not_dropped_size(), 0, kMaxCacheOps);
   check_range("the number of returned steps", message.returned(), 0, message.number());
   Step step{.number = message.number(), .returned = message.returned()};
+  step.adapter_scales.assign(message.adapter_scales().begin(), message.adapter_scales().end());
   if (const wire::MediaSpan& media = message.media(); message.has_media())
     step.media = {media.start(), media.rows(), media.columns(), media.is_causal()};
   for (const wire::CacheOp& op : message.ops()) {

@@ -22,9 +22,12 @@ Scheduler::Scheduler(const SchedulerLimits& limits)
       pacer_(limits.pace) {}
 
 void Scheduler::add(RequestId id, Prompt prompt) {
+  std::string call =
+      prompt.call.empty() ? std::to_string(raw(id)) : prompt.client + '\n' + prompt.call;
   waiting_.emplace(id, Entry{SequenceState(std::move(prompt.tokens)), std::move(prompt.tenant),
                              std::move(prompt.boundaries), steps_, prompt.is_scored,
-                             MediaList(std::move(prompt.media))});
+                             MediaList(std::move(prompt.media)), std::move(prompt.client),
+                             std::move(call), std::move(prompt.adapter_scales)});
 }
 
 bool Scheduler::awaits(const ScheduledStep::Sample& sample) const {
@@ -79,14 +82,15 @@ int Scheduler::unsent() const {
   return tokens;
 }
 
+void Scheduler::preempt(Entries::iterator running) {
+  give_up_rows(running->first, running->second);
+  running->second.state.close();
+  waiting_.insert(running_.extract(running));
+  ++preemptions_;
+}
+
 void Scheduler::preempt_until_all_fit() {
-  while (unsent() > pool_.room()) {
-    auto youngest = running_.extract(std::prev(running_.end()));
-    give_up_rows(youngest.key(), youngest.mapped());
-    youngest.mapped().state.close();
-    waiting_.insert(std::move(youngest));
-    ++preemptions_;
-  }
+  while (unsent() > pool_.room()) preempt(best_placed());
 }
 
 /// True if a running request is about to compute much more of this one's prompt than is cached.
@@ -130,27 +134,36 @@ PrefixTree::Match Scheduler::find_prefix(const Entry& entry) const {
   }
 }
 
+/// True if it has admitted a request, or pre-empted one to that end.
 bool Scheduler::admit_one(ScheduledStep& scheduled) {
-  if (waiting_.empty() || running() >= running_limit_ || !pool_.can_open()) return false;
+  if (waiting_.empty()) return false;
+  if (running() >= running_limit_ && !anyone_is_owed_a_place()) return false;
+  // Those with the fewest places come first.
+  Places fewest(running_limit_ + 1, 0);
   auto best = waiting_.end();
   PrefixTree::Match best_match;
   std::int64_t best_claim = 0;
   for (auto candidate = waiting_.begin(); candidate != waiting_.end(); ++candidate) {
     Entry& entry = candidate->second;
+    const Places places = places_of(entry);
+    if (places > fewest) continue;
     const PrefixTree::Match match = find_prefix(entry);
     const std::int64_t claim = match.length + (kTokensPerStepWaited * (steps_ - entry.arrival));
-    if (best != waiting_.end() && claim <= best_claim) continue;
+    if (places == fewest && claim <= best_claim) continue;
     if (waits_for_shared_prefix(entry, match.length)) continue;
     best = candidate;
     best_match = match;
     best_claim = claim;
+    fewest = places;
   }
   // Nobody overtakes the best claim while it does not fit, or a long prompt might never start.
   if (best == waiting_.end()) return false;
   Entry& entry = best->second;
   const int needed = entry.size() - best_match.length + pool_.tree().idle_cells_in(best_match);
   const int headroom = keeps_prompts_whole_ ? 0 : kHeadroom * running();
-  if (needed + unsent() + headroom > pool_.room()) return false;
+  if (running() >= running_limit_ || needed + unsent() + headroom > pool_.room())
+    return scheduled.admitted.empty() && make_way_for(entry);
+  if (!pool_.can_open()) return false;
 
   entry.state.open(pool_, entry.tenant, best_match);
   entry.has_sampled = false;
@@ -195,16 +208,20 @@ std::optional<ScheduledStep> Scheduler::next() {
   preempt_until_all_fit();
   while (admit_one(scheduled)) {
   }
-  if (!last_had_media_) add_media(room, scheduled);
-  if (rows.empty()) add_text(room, scheduled);
-  if (rows.empty() && last_had_media_) add_media(room, scheduled);
+  add_any_rows(room, scheduled);
+  // Those whose turn it is may all be waiting for their images.
+  if (rows.empty() && in_flight_.empty()) {
+    shares_.forgive();
+    add_any_rows(room, scheduled);
+  }
   // Operations wait for rows to ride on, while some are sure to come.
   const bool flushes = pool_.has_ops() && in_flight_.empty();
   if (rows.empty() && scheduled.admitted.empty() && !flushes) return std::nullopt;
 
   scheduled.step.ops = pool_.take_ops();
   take_checkpoints();
-  in_flight_.push_back({static_cast<int>(rows.size()), scheduled.decodes, scheduled.sampled});
+  in_flight_.push_back({static_cast<int>(rows.size()), scheduled.decodes, scheduled.sampled,
+                        charged_rows(scheduled)});
   last_had_media_ = scheduled.media.has_value();
   ++steps_;
   return scheduled;
@@ -213,7 +230,10 @@ std::optional<ScheduledStep> Scheduler::next() {
 void Scheduler::restart() {
   for (auto& [id, entry] : running_) entry.state.close();
   waiting_.merge(running_);
-  for (auto& [id, entry] : waiting_) entry.arrival -= steps_;
+  for (auto& [id, entry] : waiting_) {
+    entry.arrival -= steps_;
+    entry.last_step = -1;
+  }
   steps_ = 0;
   in_flight_.clear();
   needless_.clear();
@@ -227,6 +247,12 @@ void Scheduler::set_stages(int stages) {
 }
 
 void Scheduler::step_done(const Step& step, std::chrono::nanoseconds trip) {
+  TimeShares::Calls served;
+  for (const auto& [call, rows] : in_flight_.front().charged_rows) {
+    served.insert(call);
+    shares_.charge(call, Seconds(trip) * rows / in_flight_.front().rows);
+  }
+  shares_.step_done(served, trip);
   in_flight_.pop_front();
   pool_.step_done(step.not_dropped);
   pacer_.observe(step, trip);

@@ -14,6 +14,7 @@
 #include "schedule/media_list.h"
 #include "schedule/pacer.h"
 #include "schedule/sequence_state.h"
+#include "schedule/time_shares.h"
 
 namespace baton {
 
@@ -40,6 +41,12 @@ struct Prompt {
   bool is_scored = false;
   /// In order. One that is not causal must fit in a step.
   std::vector<MediaSpan> media;
+  /// Places are shared between clients and then between their calls, and time between calls. With
+  /// no `call`, the request is one of its own.
+  std::string client;
+  std::string call;
+  /// See `Step`. Requests share a step only if these are equal.
+  std::vector<float> adapter_scales;
 };
 
 /// One of a request's `Prompt::media`.
@@ -99,8 +106,9 @@ struct DraftBudget {
 /// Decides what goes into each step. It has no I/O, clock or tensors.
 ///
 /// A request reserves a cell for each token that it has so far, not for all that it may generate.
-/// When the requests outgrow the pool, the youngest is pre-empted, and later computes what is no
-/// longer cached again. So no stage ever runs out, and the oldest request always makes progress.
+/// When the requests outgrow the pool, the youngest of the client and call with the most is
+/// pre-empted, and later computes what is no longer cached again. So no stage ever runs out, and
+/// the oldest request always makes progress.
 class Scheduler {
  public:
   explicit Scheduler(const SchedulerLimits& limits);
@@ -111,6 +119,8 @@ class Scheduler {
   /// Continues a request with the token from such a row, which confirms or refutes its first draft
   /// token. Unless the request is then removed, it must still fit the pool.
   void append(RequestId id, Token token);
+  /// The request has cost the loop's thread this much.
+  void charge(RequestId id, Seconds cost);
   /// Ends a request at any point. What it has sent into the ring stays in the cache.
   void remove(RequestId id);
 
@@ -156,7 +166,16 @@ class Scheduler {
     std::int64_t arrival = 0;
     bool is_scored = false;
     MediaList media;
+    std::string client;
+    /// Unique among all clients' calls.
+    std::string call;
+    std::vector<float> adapter_scales;
     int attempt = 0;
+    /// The number of the last step with rows of it, and what its last token cost the loop.
+    std::int64_t last_step = -1;
+    Seconds last_cost{};
+    /// It has no rows in the step that is being made.
+    bool sits_out = false;
 
     /// The length up to which it has chosen to wait for another request to compute its tokens.
     int awaited_prefix = 0;
@@ -184,9 +203,23 @@ class Scheduler {
     int rows = 0;
     bool decodes = false;
     std::vector<ScheduledStep::Sample> sampled;
+    /// For each call with rows in it, those that count against its share of the time.
+    std::map<std::string, int> charged_rows;
   };
 
+  /// How many places a request's client has, and how many its call has.
+  using Places = std::pair<int, int>;
+
   int unsent() const;
+  Places places_of(const Entry& entry) const;
+  Entries::iterator best_placed(std::string_view own = "");
+  void preempt(Entries::iterator running);
+  bool is_owed_a_place(const Entry& entry, const Entry& holder) const;
+  bool anyone_is_owed_a_place();
+  bool make_way_for(const Entry& entry);
+  void choose_participants(Step& step);
+  void add_any_rows(int room, ScheduledStep& scheduled);
+  std::map<std::string, int> charged_rows(const ScheduledStep& scheduled);
   int decoding_group() const;
   void give_up_rows(RequestId id, Entry& entry);
   void preempt_until_all_fit();
@@ -213,6 +246,7 @@ class Scheduler {
   bool last_had_media_ = false;
   KvPool pool_;
   Pacer pacer_;
+  TimeShares shares_;
   Entries waiting_;
   Entries running_;
   std::deque<InFlight> in_flight_;

@@ -17,6 +17,7 @@ constexpr double kNearlySure = 0.8;
 
 /// Adds up to `count` rows of text, stopping at a checkpoint, and returns how many.
 int Scheduler::add_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled) {
+  if (entry.sits_out) return 0;
   if (!entry.checkpoints.empty()) {
     count = std::min(count, *entry.checkpoints.begin() - entry.state.sent());
   }
@@ -43,9 +44,9 @@ int Scheduler::send_rows(RequestId id, Entry& entry, int count, ScheduledStep& s
 /// Decoding requests travel in one group for each stage: every stage then has work, and no
 /// stage reads its weights more often than it must.
 int Scheduler::decoding_group() const {
-  const auto decoding =
-      std::ranges::count_if(running_, [](const auto& item) { return !item.second.prefills(); });
-  return divide_up(static_cast<int>(decoding), pacer_.limits().stages);
+  const auto decoding = std::ranges::count_if(
+      running_, [](const auto& item) { return !item.second.prefills() && !item.second.sits_out; });
+  return divide_up(std::max(1, static_cast<int>(decoding)), pacer_.limits().stages);
 }
 
 void Scheduler::add_decoding(int room, ScheduledStep& scheduled) {
@@ -54,7 +55,9 @@ void Scheduler::add_decoding(int room, ScheduledStep& scheduled) {
   const int most = decoding_group();
   int spare = room;
   for (auto& item : running_) {
-    if (item.second.prefills() || item.second.unsent() == 0 || std::ssize(group) == most) continue;
+    if (item.second.prefills() || item.second.sits_out || item.second.unsent() == 0 ||
+        std::ssize(group) == most)
+      continue;
     group.push_back(&item);
     spare -= item.second.unsent();
   }
@@ -147,6 +150,7 @@ void Scheduler::add_chunks(int room, ScheduledStep& scheduled) {
       prefill.delays_others = true;
       continue;
     }
+    if (item.second.sits_out) continue;
     prompts.push_back(&item);
     prefill.tokens += item.second.to_prefill;
   }
@@ -179,11 +183,20 @@ void Scheduler::add_text(int room, ScheduledStep& scheduled) {
   add_later_windows(room - static_cast<int>(rows.size()), scheduled);
 }
 
+void Scheduler::add_any_rows(int room, ScheduledStep& scheduled) {
+  const std::vector<Row>& rows = scheduled.step.rows;
+  choose_participants(scheduled.step);
+  if (!last_had_media_) add_media(room, scheduled);
+  if (rows.empty()) add_text(room, scheduled);
+  if (rows.empty() && last_had_media_) add_media(room, scheduled);
+}
+
 void Scheduler::add_media(int room, ScheduledStep& scheduled) {
   for (auto& [id, entry] : running_) {
     const int sent = entry.state.sent();
     const std::size_t index = entry.media.next(sent);
-    if (entry.media.text_end(sent).value_or(sent + 1) > sent || !entry.media.is_ready(index))
+    if (entry.sits_out || entry.media.text_end(sent).value_or(sent + 1) > sent ||
+        !entry.media.is_ready(index))
       continue;
     const MediaSpan& span = entry.media.spans()[index];
     int count = span.end() - sent;

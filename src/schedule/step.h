@@ -95,6 +95,8 @@ struct Step {
   std::vector<float> states;
   /// The last stage left out rows that were no longer needed, and marked them as not sampled.
   bool is_partial = false;
+  /// The scale of each LoRA adapter for all the rows. Empty: none is applied.
+  std::vector<float> adapter_scales;
 
   /// One for each stage that the step has been through.
   std::vector<StageTime> times;

@@ -3,11 +3,23 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <numeric>
 
 namespace baton {
 
 InputRows::InputRows(const ModelFile& model)
     : model_(model), tables_(token_tables(model)), ngram_hash_(NgramHash::of(model)) {
+  for (std::size_t number = 0; const Adapter& adapter : model.adapters()) {
+    const auto pair = std::ranges::find(adapter.pairs, kEmbeddingTensor, &Adapter::Pair::weight);
+    if (++number; pair == adapter.pairs.end()) continue;
+    std::vector<std::int32_t> rows(model.width());
+    std::iota(rows.begin(), rows.end(), 0);
+    std::vector<float> b(ggml_nelements(pair->b->info));
+    read_rows(model, *pair->b, rows, b.data());
+    for (float& value : b)
+      value *= adapter.alpha == 0 ? 1 : adapter.alpha / static_cast<float>(pair->b->info->ne[0]);
+    adapted_.push_back({number - 1, pair->a, std::move(b)});
+  }
   const StoredTensor* const segments = model.find_tensor(kSegmentTensor);
   if (segments == nullptr || segments->info->ne[0] != model.width() || segments->info->ne[1] < 2)
     return;
@@ -33,6 +45,18 @@ void InputRows::follow(Step& step) {
   }
 }
 
+void InputRows::adapt(Token token, std::span<const float> scales,
+                      std::span<float> embedding) const {
+  for (const AdaptedTable& table : adapted_) {
+    std::vector<float> a(table.a->info->ne[0]);
+    read_rows(model_, *table.a, {&token, 1}, a.data());
+    for (std::size_t i = 0; i < embedding.size(); ++i) {
+      embedding[i] += scales[table.adapter] *
+                      std::inner_product(a.begin(), a.end(), &table.b[i * a.size()], 0.0F);
+    }
+  }
+}
+
 void InputRows::look_up(Step& step) const {
   const auto tables = std::span(tables_).subspan(step.media ? 1 : 0);
   for (std::size_t i = 0; i < step.rows.size(); ++i) {
@@ -48,6 +72,8 @@ void InputRows::look_up(Step& step) const {
       step.values.resize(step.values.size() + width);
       read_rows(model_, *table, ids, &step.values.back() + 1 - width);
     }
+    if (!step.media && !step.adapter_scales.empty())
+      adapt(token, step.adapter_scales, std::span(step.values).subspan(start, model_.width()));
     if (!step.rows[i].is_second) continue;
     for (std::size_t j = 0; j < second_segment_.size(); ++j)
       step.values[start + j] += second_segment_[j];

@@ -23,7 +23,19 @@ class InputRows {
   void look_up(Step& step) const;
 
  private:
+  /// An adapter's change to the embeddings.
+  struct AdaptedTable {
+    std::size_t adapter = 0;
+    /// A row for each token.
+    const StoredTensor* a = nullptr;
+    /// A row for each float of an embedding, with the adapter's alpha in it.
+    std::vector<float> b;
+  };
+
+  void adapt(Token token, std::span<const float> scales, std::span<float> embedding) const;
+
   const ModelFile& model_;
+  std::vector<AdaptedTable> adapted_;
   std::vector<TokenTable> tables_;
   /// What to add to the embedding of a token in the second text of a pair, since libllama takes
   /// every token to be in the first. Empty if the model makes no such difference.

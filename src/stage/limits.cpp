@@ -10,10 +10,12 @@ namespace baton {
 
 ggml_type cache_type(std::string_view name) {
   for (const ggml_type type :
-       {GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_BF16, GGML_TYPE_F32}) {
+       {GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_F32, GGML_TYPE_Q8_0, GGML_TYPE_Q5_1,
+        GGML_TYPE_Q5_0, GGML_TYPE_Q4_1, GGML_TYPE_Q4_0, GGML_TYPE_IQ4_NL}) {
     if (lower_case(name) == ggml_type_name(type)) return type;
   }
-  fail(ErrorKind::kInvalidArgument, "'{}' is not a KV cache type; use f16, q8_0, q4_0, bf16 or f32",
+  fail(ErrorKind::kInvalidArgument,
+       "'{}' is not a KV cache type; use f16, bf16, f32, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl",
        name);
 }
 

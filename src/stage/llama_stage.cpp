@@ -12,6 +12,7 @@
 #include "llama/versions.h"
 #include "model/lookups.h"
 #include "model/slice.h"
+#include "stage/adapters.h"
 #include "stage/batch.h"
 #include "stage/cuts/boundary.h"
 #include "stage/file_lookups.h"
@@ -80,6 +81,8 @@ class LlamaStage::Impl {
     // ggml would copy the other stages' weights to the GPU too.
     if (is_part) params.op_offload = false;
     model_ = load_for_devices(slice, layers, compute, limits.repacks, predicts);
+    adapters_ = Adapters(slice, *model_);
+    rules_.adapters = adapters_.size();
     context_ = make_context(*model_, params);
     if (predicts) keep_last_states(*context_, false);
     memory_.add_caches(*context_, {layers.begin, cuts.exit ? layers.end : kMaxLayers});
@@ -133,6 +136,7 @@ class LlamaStage::Impl {
       if (weight.name == kEmbeddingTensor) return !boundary_ || multiplied.contains(&weight);
       return layer_of(weight) < layers;
     });
+    apply_control_vector(slice, *context_);
     reserve_working_memory(*context_);
   }
 
@@ -164,6 +168,7 @@ class LlamaStage::Impl {
   }
 
   void compute(Step& step, const LlamaGuard& guard) {
+    adapters_.apply(step.adapter_scales, *context_);
     std::int32_t status = step.source.empty() ? 0 : encode(step);
     if (status == 0) status = decode(step);
     if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
@@ -286,6 +291,7 @@ class LlamaStage::Impl {
   std::exception_ptr callback_error_;
   TensorMemory memory_;
   llama_model_ptr model_;
+  Adapters adapters_;
   llama_context_ptr context_;
   std::optional<Predictor> predictor_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "base/fail.h"
 #include "base/types.h"
 #include "llama/versions.h"
+#include "model/overrides.h"
 #include "model/slice.h"
 
 namespace baton {
@@ -120,6 +122,7 @@ SliceLoader::SliceLoader(const ByteSource& slice) : slice_(slice) {
     offset += round_up(bytes, GGUF_DEFAULT_ALIGNMENT);
     full_size_ += round_up(all, GGUF_DEFAULT_ALIGNMENT);
   }
+  end_of_weights_ = offset;
   full_size_ = std::max(full_size_, slice.size());
   if (!is_sound) fail(ErrorKind::kBadModel, "the slice's header does not describe its weights");
 }
@@ -149,8 +152,13 @@ std::uint64_t SliceLoader::offset_of(const ggml_tensor& weight) const {
   return offsets_[number_of(weight)];
 }
 
-llama_context_ptr make_context(llama_model& model, const llama_context_params& params) {
+llama_context_ptr make_context(llama_model& model, llama_context_params params) {
   const LlamaGuard guard;
+  for (const YarnSetting& setting : kYarnSettings) {
+    std::array<char, 32> text{};
+    if (llama_model_meta_val_str(&model, setting.key, text.data(), text.size()) > 0)
+      params.*setting.parameter = std::strtof(text.data(), nullptr);
+  }
   llama_context_ptr context;
   survive_division([&] { context.reset(llama_init_from_model(&model, params)); });
   if (!context) {

@@ -28,7 +28,9 @@ class SliceLoader {
   std::uint64_t held_bytes(const ggml_tensor& weight) const;
   /// Where those bytes lie in the slice.
   std::uint64_t offset_of(const ggml_tensor& weight) const;
+  std::uint64_t end_of_weights() const { return end_of_weights_; }
   const ByteSource& bytes() const { return slice_; }
+  const gguf_context* header() const { return header_.get(); }
 
  private:
   std::size_t number_of(const ggml_tensor& weight) const;
@@ -38,12 +40,13 @@ class SliceLoader {
   int layers_ = 0;
   /// The size that the file would have with every weight in it.
   std::uint64_t full_size_ = 0;
+  std::uint64_t end_of_weights_ = 0;
   /// For each tensor of the header.
   std::vector<std::uint64_t> held_bytes_;
   std::vector<std::uint64_t> offsets_;
 };
 
 /// Throws `kBadModel` with the reason, which is mostly a lack of memory.
-llama_context_ptr make_context(llama_model& model, const llama_context_params& params);
+llama_context_ptr make_context(llama_model& model, llama_context_params params);
 
 }  // namespace baton

@@ -49,6 +49,8 @@ void check_step(const Step& step, const StepRules& rules) {
     expect_of_step(raw(row.position) >= 0 && raw(row.position) < rules.positions,
                    "has a position beyond the model's length");
   }
+  expect_of_step(step.adapter_scales.empty() || step.adapter_scales.size() == rules.adapters,
+                 "does not have one scale for each adapter");
   if (step.media) check_media(*step.media, step.rows, rules);
   const std::optional<std::size_t> width = step.media ? rules.media_width : rules.text_width;
   expect_of_step(width ? step.values.size() == step.rows.size() * *width

@@ -21,6 +21,7 @@ struct StepRules {
   bool takes_media = false;
   /// The model's positions have several axes.
   bool has_axes = false;
+  std::size_t adapters = 0;
 };
 
 /// Throws `kInvalidArgument` for a step that breaks the rules.

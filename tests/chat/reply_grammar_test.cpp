@@ -3,35 +3,20 @@
 #include <random>
 
 #include "chat/reply_parser.h"
-#include "grammar/grammar.h"
-#include "support/testing.h"
+#include "support/grammars.h"
+#include "support/templates.h"
 
 namespace baton {
 namespace {
 
 class ReplyGrammarTest : public testing::Test {
  protected:
-  static constexpr Token kEnd = 4;
-  static Token byte_token(char byte) { return 5 + static_cast<unsigned char>(byte); }
+  std::string grammar() const { return make_reply_grammar(shape_, std::nullopt).text; }
+  bool accepts(std::string_view text) const { return grammar_accepts(grammar(), text); }
 
-  Grammar grammar() const {
-    return {*vocabulary_.get(), make_reply_grammar(shape_, std::nullopt, vocabulary_).text};
-  }
-
-  bool accepts(std::string_view text) const {
-    Grammar matcher = grammar();
-    for (const char byte : text) {
-      if (!matcher.allows(byte_token(byte))) return false;
-      matcher.accept(byte_token(byte));
-    }
-    return matcher.allows(kEnd);
-  }
-
-  ModelFile model_{zoo_model("llama")};
-  Vocabulary vocabulary_{model_};
-  ReplyShape shape_{.framing = &framings().back(),
+  ReplyShape shape_{.framing = usual_framing(),
                     .may_reason = true,
-                    .format = &emulated_format(),
+                    .format = emulated_format(),
                     .tools = read_tools({{"ping"}, {"set", "", R"({"required": ["n", "word"],
     "properties": {"n": {"type": "integer", "minimum": 1, "maximum": 3},
                    "on": {"type": "boolean"}, "word": {"enum": ["a b", "7"]}}})"}})};
@@ -62,24 +47,24 @@ TEST_F(ReplyGrammarTest, TextIsFreeUpToACallWhichMustBeValidAndEndsTheReply) {
 
 TEST_F(ReplyGrammarTest, InEveryFormatWhatItAllowsIsParsedAsValidCalls) {
   std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
-  std::vector<Token> tokens = {kEnd};
+  std::vector<Token> tokens = {kZooEnd};
   for (int byte = 1; byte < 256; ++byte) tokens.push_back(byte_token(static_cast<char>(byte)));
   shape_.must_call = true;
   shape_.may_reason = false;
-  for (const CallFormat& format : call_formats()) {
-    shape_.format = &format;
+  for (const CallFormat& format : sample_formats()) {
+    shape_.format = format;
     shape_.has_one_call = format.is_single;
     for (int round = 0; round < 10; ++round) {
-      Grammar matcher = grammar();
+      Grammar matcher = zoo_grammar(grammar());
       std::string text;
       while (true) {
         std::ranges::shuffle(tokens, random);
         const auto next =
             std::ranges::find_if(tokens, [&](Token token) { return matcher.allows(token); });
         ASSERT_NE(next, tokens.end()) << format.name << ": " << text;
-        if (*next == kEnd) break;
+        if (*next == kZooEnd) break;
         matcher.accept(*next);
-        text += vocabulary_.piece(*next);
+        text += zoo_vocabulary().piece(*next);
       }
       SCOPED_TRACE(std::string(format.name) + ": " + text);
       ReplyParser parser = make_reply_parser(shape_);

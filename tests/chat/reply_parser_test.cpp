@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "chat/pattern.h"
 #include "chat/text_stream.h"
+#include "support/templates.h"
 #include "support/testing.h"
 
 namespace baton {
@@ -19,16 +20,20 @@ namespace {
 using Pieces = std::vector<ReplyPiece>;
 using enum ReplyPiece::Kind;
 
-ReplyShape shape_of(const CallFormat& format, const Framing* framing = &framings().back()) {
-  return {.framing = framing, .format = &format, .tools = read_tools({{"ping"}, {"edit", "", R"({
+ReplyShape shape_of(const CallFormat& format, const Framing& framing = usual_framing()) {
+  return {.framing = framing, .format = format, .tools = read_tools({{"ping"}, {"edit", "", R"({
     "properties": {"text": {"type": "string"}, "line": {"type": "integer"}, "any": {},
                    "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
                    "flag": {"$ref": "#/$defs/flag"}},
     "$defs": {"flag": {"type": "boolean"}}})"}})};
 }
 
-ReplyShape shape_of(std::string_view name, const Framing* framing = &framings().back()) {
-  return shape_of(*std::ranges::find(call_formats(), name, &CallFormat::name), framing);
+ReplyShape shape_of(std::string_view name, const Framing& framing = usual_framing()) {
+  const auto fixed = std::ranges::find(fixed_formats(), name, &CallFormat::name);
+  return shape_of(fixed != fixed_formats().end()
+                      ? *fixed
+                      : sample_templates().at(std::string(name)).call_format(),
+                  framing);
 }
 
 /// What a client has once it has joined the pieces of these tokens.
@@ -87,7 +92,7 @@ TEST(ReplyParser, ForgivesWhatModelsOftenGetWrong) {
                            R"(<tool_call>{"name": "edit", "arguments": "{\"line\": 1}"})"}) {
     EXPECT_EQ(parsed(shape_of("Hermes"), text), call) << text;
   }
-  EXPECT_EQ(parsed(shape_of("Qwen3-Coder"),
+  EXPECT_EQ(parsed(shape_of("tagged-calls"),
                    "<function=edit><parameter=line>1</parameter>"
                    "<parameter=line>2</parameter></function>"),
             call);
@@ -96,8 +101,8 @@ TEST(ReplyParser, ForgivesWhatModelsOftenGetWrong) {
 TEST(ReplyParser, ATaggedValueHasItsSchemasType) {
   const auto value = [](const std::string& key, const std::string& text) {
     const Pieces pieces =
-        parsed(shape_of("Qwen3-Coder"), "<tool_call>\n<function=edit>\n<parameter=" + key + ">\n" +
-                                            text + "\n</parameter>\n</function>\n</tool_call>");
+        parsed(shape_of("tagged-calls"), "<tool_call>\n<function=edit>\n<parameter=" + key + ">\n" +
+                                             text + "\n</parameter>\n</function>\n</tool_call>");
     return Json::parse(pieces.at(1).text).at(key);
   };
   EXPECT_EQ(value("text", "12"), "12");
@@ -109,16 +114,17 @@ TEST(ReplyParser, ATaggedValueHasItsSchemasType) {
   EXPECT_EQ(value("note", "null"), nullptr);
   EXPECT_EQ(value("flag", "True"), true);
   EXPECT_EQ(value("any", "[1]"), Json::array({1}));
+  EXPECT_EQ(value("any", "1.10"), "1.10");
   EXPECT_EQ(value("unknown", "so so"), "so so");
 }
 
 TEST(ReplyParser, AValueThatIsCutShortIsNotClosed) {
-  EXPECT_EQ(parsed(shape_of("GLM"), "<tool_call>edit<arg_key>text</arg_key><arg_value>half"),
+  EXPECT_EQ(parsed(shape_of("keyed"), "<tool_call>edit<arg_key>text</arg_key><arg_value>half"),
             (Pieces{{kCall, "edit"}, {kArguments, R"({"text": "half)"}}));
 }
 
 TEST(ReplyParser, ReadsChannels) {
-  EXPECT_EQ(parsed(shape_of("gpt-oss", &framings().front()),
+  EXPECT_EQ(parsed(shape_of("gpt-oss", fixed_framings().front()),
                    "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>commentary"
                    "<|message|>Wait.<|end|><|start|>assistant<|channel|>commentary "
                    "to=functions.ping <|constrain|>json<|message|>{}"),
@@ -126,11 +132,23 @@ TEST(ReplyParser, ReadsChannels) {
 }
 
 TEST(ReplyParser, CanLeaveReasoningInTheContentAndKeepToOneCall) {
-  ReplyShape shape = shape_of("GLM");
+  ReplyShape shape = shape_of("keyed");
   shape.separates_reasoning = false;
   shape.has_one_call = true;
   EXPECT_EQ(parsed(shape, "<think>\na\n</think>\n\nb<tool_call>ping</tool_call><tool_call>ping"),
             (Pieces{{kContent, "<think>\na\n</think>\n\nb"}, {kCall, "ping"}, {kArguments, "{}"}}));
+}
+
+TEST(ReplyParser, AClientsStopTextsCountOnlyInTheAnswer) {
+  ChatTurn turn{.parser = make_reply_parser(shape_of("keyed"))};
+  turn.stop_answer_at({"END"});
+  EXPECT_EQ(joined(turn.parser, {"<think>END</think>EN<tool_call>edit<arg_key>text</arg_key>",
+                                 "<arg_value>END</arg_value></tool_call>a E", "ND b"}),
+            (Pieces{{kReasoning, "END"},
+                    {kContent, "EN"},
+                    {kCall, "edit"},
+                    {kArguments, R"({"text": "END"})"},
+                    {kContent, "a "}}));
 }
 
 /// Whole markers, broken ones, JSON and broken characters, mostly in an order that makes calls.
@@ -138,7 +156,7 @@ std::string random_reply(const ReplyShape& shape, std::mt19937& random) {
   const CallFormat& format = *shape.format;
   const Framing& framing = *shape.framing;
   const auto pick = [&](const auto& list) { return list[random() % list.size()]; };
-  std::vector<std::string_view> heads = format.heads;
+  std::vector<std::string> heads = format.heads;
   for (const auto& more : {format.leading_heads, format.sloppy_heads})
     heads.insert(heads.end(), more.begin(), more.end());
   const std::vector<std::string> noise = {" ",  "\n",   "é",    "😀",   "\xF0\x9F", "<", "｜",
@@ -152,8 +170,8 @@ std::string random_reply(const ReplyShape& shape, std::mt19937& random) {
     text += part;
     while (random() % 8 == 0) text += pick(noise);
   };
-  for (const std::string_view part : {framing.start, std::string_view("hm"), framing.end,
-                                      framing.bridge, framing.content_start}) {
+  for (const std::string& part :
+       {framing.start, std::string("hm"), framing.end, framing.bridge, framing.content_start}) {
     if (random() % 3 > 0) add(spell_pattern(part));
   }
   add(spell_pattern(format.open));
@@ -163,7 +181,8 @@ std::string random_reply(const ReplyShape& shape, std::mt19937& random) {
     while (format.syntax == ArgumentSyntax::kTagged && random() % 3 > 0) {
       std::string start = spell_pattern(format.parameter_start);
       add(start.replace(start.find('0'), 1, pick(std::vector{"text", "line", "note", "any"})));
-      add(pick(noise) + pick(noise) + spell_pattern(format.parameter_end));
+      add(format.quote + pick(noise) + pick(noise) + format.quote +
+          spell_pattern(format.parameter_end));
     }
     add(spell_pattern(format.tail) + spell_pattern(calls > 1 ? format.separator : format.close));
   }
@@ -173,15 +192,18 @@ std::string random_reply(const ReplyShape& shape, std::mt19937& random) {
 TEST(ReplyParser, HoweverAReplyIsCutIntoTokensItsPiecesAddUpToTheWhole) {
   const int rounds = fuzz_rounds(300);
   std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
-  for (const CallFormat& format : call_formats()) {
+  for (const CallFormat& format : sample_formats()) {
     ReplyShape shape = shape_of(format);
     int with_calls = 0;
     for (std::int64_t round = 0; round < rounds; ++round) {
-      shape.framing = &framings()[random() % framings().size()];
+      shape.framing = random() % 4 == 0 ? usual_framing()
+                                        : fixed_framings()[random() % fixed_framings().size()];
       shape.starts_in_reasoning = !shape.framing->start.empty() && random() % 4 == 0;
       shape.separates_reasoning = random() % 4 > 0;
       shape.has_one_call = random() % 4 == 0;
-      const ReplyParser parser = make_reply_parser(shape);
+      ChatTurn turn{.parser = make_reply_parser(shape)};
+      if (random() % 2 == 0) turn.stop_answer_at({"word ", "\n\n"});
+      const ReplyParser& parser = turn.parser;
       const std::string text = random_reply(shape, random);
       const Pieces whole = joined(parser, {text}, {"STOP"});
       with_calls += std::ranges::count(whole, kCall, &ReplyPiece::kind) > 0 ? 1 : 0;

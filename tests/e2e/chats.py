@@ -5,6 +5,7 @@ import json
 import anthropic
 import httpx2
 import pytest
+import scripted_model
 from harness import Server, byte_token, zoo
 from jinja_reference import TEMPLATE_DIR, TEMPLATES
 
@@ -52,6 +53,13 @@ def template_file(name):
 
 def with_template(name, *flags, model="llama+quick"):
     return Server("-m", zoo(model), "-c", 8192, "--chat-template-file", template_file(name), *flags)
+
+
+def scripted(folder, *pieces, template=None, flags=(), **options):
+    """A server whose model wants to say the pieces, and skips any that its grammar forbids."""
+    model = scripted_model.write(folder / "scripted.gguf", *pieces, **options)
+    own = ["--chat-template-file", template_file(template)] if template else []
+    return Server("-m", model, "-c", 8192, "-t", 1, *own, *flags)
 
 
 def claude(server):

@@ -72,7 +72,6 @@ def test_a_model_that_makes_llama_cpp_divide_by_zero(tmp_path):
         (["-c", "lots"], "--ctx-size"),
         (["-ctk", "q3"], "'q3' is not a KV cache type"),
         (["--rpc", "desk:50052"], "--workers"),
-        (["-ts", "1,1"], "--split"),
         (["--no-such-flag"], "--no-such-flag"),
     ],
 )

@@ -107,8 +107,8 @@ def test_llama_servers_own_routes(server):
         "word",
         "!",
     )
-    ignored = server.http.post("/completion", json=options | {"mirostat": 2, "typical_p": 1})
-    assert ignored.headers["x-baton-warning"] == "not enforced: the sampler mirostat"
+    honoured = server.http.post("/completion", json=options | {"mirostat": 2, "typical_p": 1})
+    assert honoured.is_success and "x-baton-warning" not in honoured.headers
 
 
 def test_half_a_surrogate_pair_becomes_a_replacement_character(server):

@@ -55,6 +55,39 @@ def test_vectors_are_those_of_sentence_transformers(embedder):
     assert np.allclose(embed(embedder, TEXTS), vectors, atol=1e-4)
 
 
+def test_llama_servers_own_form_has_the_same_vectors(embedder):
+    (expected,) = embed(embedder, "a")
+    for path in "/embedding", "/embeddings":
+        (entry,) = embedder.post(path, content="a")
+        assert entry["index"] == 0 and np.allclose(entry["embedding"], [expected])
+    assert np.abs(embed(embedder, "a", embd_normalize=1)).sum() == pytest.approx(1)
+
+
+def test_another_tokenizers_ids_are_refused_with_the_remedy(embedder):
+    for ids in [15339, 1917], [100257]:
+        message = embedder.refusal("/v1/embeddings", input=[ids])
+        assert "check_embedding_ctx_length=False" in message
+
+
+def test_a_long_input_is_truncated_if_that_is_asked_for(embedder, ranker):
+    long = "bread " * 510 + "city " * 510
+    assert np.allclose(embed(embedder, long, truncate=True), embed(embedder, "bread " * 510))
+    assert np.allclose(embed(embedder, long, truncate="START"), embed(embedder, "city " * 510))
+
+    def score(path, document, **body):
+        reply = ranker.post(path, query="food", documents=[document], **body)
+        return reply["results"][0]["relevance_score"]
+
+    assert score("/v1/rerank", long, max_tokens_per_doc=3) == score("/v1/rerank", "bread " * 3)
+    fitting = score("/v1/rerank", "bread " * 508)
+    assert score("/v2/rerank", long) == score("/v1/rerank", long, truncate=True) == fitting
+
+
+def test_a_language_model_embeds_under_llama_servers_flags():
+    with Server("-m", zoo("llama"), "--embeddings", "--pooling", "last", "-ub", 8192) as server:
+        assert np.linalg.norm(embed(server, "a " * 600)) == pytest.approx(1)
+
+
 def test_texts_and_tokens_alone_and_in_lists_give_the_same(embedder):
     tokens = [embedder.post("/tokenize", content=t, add_special=True)["tokens"] for t in TEXTS[:3]]
     for inputs in TEXTS[0], tokens[0], tokens, [TEXTS[0], tokens[1]]:
@@ -84,7 +117,7 @@ def test_a_batch_takes_about_one_place_in_the_queue(embedder):
 
 def test_a_client_that_hangs_up_stops_its_batch(embedder):
     before = embedder.cluster()["tokens_computed"]
-    body = json.dumps({"input": [[2000] * 200] * 2000}).encode()
+    body = json.dumps({"input": [[101] + [2000] * 199] * 2000}).encode()
     with socket.create_connection(("127.0.0.1", embedder.port)) as connection:
         head = f"POST /v1/embeddings HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
         connection.sendall(head.encode() + body)
@@ -122,8 +155,8 @@ def test_text_is_tokenized_as_hugging_face_does(tmp_path, settings):
     [
         ({"input": ["a", "b", "word " * 600]}, "input 2 is too long: 602 tokens > 512"),
         ({"input": ["a", "word " * 400_000]}, "input 1: prompt is too long"),
-        ({"input": [[5], [99999]]}, "token id 99999 in input 1"),
-        ({"input": [[5], []]}, "input 1 has no tokens"),
+        ({"input": [[101], [101, 99999]]}, "token id 99999 in input 1"),
+        ({"input": [[101], []]}, "input 1 has no tokens"),
         ({"input": []}, "number of inputs"),
         ({"input": ["a"] * 5000}, "number of inputs"),
         ({"input": ["a", {}]}, "input[1]"),

@@ -31,7 +31,10 @@ def test_a_replay_is_keyed_by_the_grammar(server):
         assert server.text(prompt="b", temperature=0, grammar=f'root ::= "{word}"') == word
 
 
-DOUBLING = "".join(f'r{i} ::= r{i + 1} "a" | r{i + 1} "b"\n' for i in range(40))
+def test_a_grammar_with_exponentially_many_stacks_is_followed(server):
+    doubling = "".join(f'r{i} ::= r{i + 1} "a" | r{i + 1} "b"\n' for i in range(40))
+    text = server.text(prompt="a", grammar=f'root ::= r0\n{doubling}r40 ::= "c"')
+    assert re.fullmatch("c[ab]{40}", text)
 
 
 @pytest.mark.parametrize(
@@ -41,12 +44,11 @@ DOUBLING = "".join(f'r{i} ::= r{i + 1} "a" | r{i + 1} "b"\n' for i in range(40))
         ("root ::= word", "'word' is not defined"),
         ('\nroot ::= "a', 'line 2: expected a closing "'),
         ('root ::= "a"{3,2}', "a range"),
-        ('root ::= "a"{5000}', "fewer repetitions"),
+        ('root ::= "a"{6000000}', "fewer repetitions"),
         ('root ::= ""*', "something to repeat"),
         ('root ::= a root "x" | "y"\na ::= b\nb ::= ""', "'root' is left-recursive"),
         pytest.param("root ::= " + "(" * 100_000, "nested", id="deep"),
-        pytest.param(f'root ::= r0\n{DOUBLING}r40 ::= "c"', "too many ways", id="doubling"),
-        pytest.param("#" * 300_000, "the limit is 256", id="large"),
+        pytest.param("#" * 3_000_000, "the limit is 2", id="large"),
     ],
 )
 def test_a_bad_grammar_is_refused_with_its_place(server, grammar, cause):
@@ -92,7 +94,8 @@ def test_the_text_api_gives_logprobs_as_lists(server):
     # The bias that forces them is no part of the model's own probability.
     assert math.exp(lists["token_logprobs"][0]) < 0.5
     body = {"prompt": [byte_token("a")], "logprobs": 21}
-    assert "between 0 and 20" in server.http.post("/v1/completions", json=body).text
+    reply = server.http.post("/v1/completions", json=body | {"max_tokens": 1, "ignore_eos": True})
+    assert "more than 20" in reply.headers["x-baton-warning"]
 
 
 def test_an_overlong_form_does_not_pass_for_a_character(server):

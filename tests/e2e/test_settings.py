@@ -97,11 +97,11 @@ def test_one_file_serves_every_command(file):
         ("\n\nport = '9000'", "line 3: port must be a whole number"),
         ("port = 70000", "line 1: port: must be between 0 and 65535"),
         ("workers = [true]", "line 1: workers must be a list"),
-        ("top-p = 2", "line 1: top-p: top_p must be between 0 and 1"),
+        ("local-workers = 99", "line 1: local-workers: must be between 0 and 64"),
         ("version = 2\nnew-key = 1", "version 2 of the settings is newer"),
         ("ctx-size = 1\nctx_size = 2", "keep one"),
         ("config = 'other.toml'", "cannot be set in a file"),
-        ("lora = 'a.gguf'", "line 1: lora: not supported"),
+        ("rpc = 'a:1'", "line 1: rpc: not supported"),
         ("alias = tiny", 'key = "text"'),
         ("größe = 1", "line 1"),
         ('model = "C:\\Users\\me\\a.gguf"', "single quotes or forward slashes"),
@@ -138,7 +138,7 @@ def test_stray_variables():
     result = printed("serve", env=elsewhere)
     assert (tomllib.loads(result.stdout)["port"], result.stderr) == (9337, "")
     assert "did you mean BATON_API_KEY?" in printed("serve", env={"BATON_APIKEY": "a"}).stderr
-    assert "LLAMA_ARG_PORT is ignored" in printed("serve", env={"LLAMA_ARG_PORT": "1"}).stderr
+    assert "LLAMA_ARG_PROT is ignored" in printed("serve", env={"LLAMA_ARG_PROT": "1"}).stderr
     assert "came from LLAMA_API_KEY" in printed("serve", env={"LLAMA_API_KEY": "a"}).stdout
     assert "BATON_PORT: must be" in refusal("serve", env={"BATON_PORT": "http"})
 
@@ -155,16 +155,15 @@ def test_stray_variables():
         ("serve --cors-origins app.example", "not an origin"),
         ("serve --config absent.toml", "absent.toml: No such file"),
         ("serve --temp nan", "must be a number"),
-        ("serve --min-p 2", "--min-p: min_p must be between"),
+        ("serve --override-kv a=int:b", "KEY=TYPE:VALUE"),
         ("serve -ngl most", "a number, auto or all"),
         ("serve -fa maybe", "on, off or auto"),
-        ("serve --chat-template llama3", "only built-in one is chatml"),
+        ("serve --chat-template llama9", "nor one of llama.cpp's"),
         ("serve --chat-template-kwargs [1]", "must be a JSON object"),
         ("serve --chat-template-kwargs {a:1}", "--chat-template-kwargs"),
-        ("serve --reasoning-format deepseek-legacy", "auto, deepseek or none"),
+        ("serve --reasoning-format old", "deepseek-legacy or none"),
         ("serve --mmproj-url x", "give --mmproj a file"),
-        ("serve --no-jinja", "always Jinja"),
-        ("serve --dry-multiplier 0.8", "--dry-multiplier: not supported"),
+        ("serve --lora-scaled a.gguf", "FILE:SCALE"),
     ],
 )
 def test_a_mistake_on_the_command_line_is_named(words, cause):
@@ -173,13 +172,25 @@ def test_a_mistake_on_the_command_line_is_named(words, cause):
 
 def test_a_command_line_of_llama_server_works_and_what_it_ignores_is_logged():
     used = "-c 0 -np -1 -t -1 -ngl all -ncmoe 0 -b 64 -ub 512 -ctk f16 -ctv f16 -a one,two -s -1 "
-    used += "--temp 0.6 --top_k 20 --min-p 0 -n -1 --reasoning-format none -rea off -to 600"
+    used += "--temp 0.6 --top_k 20 --min-p 0 -n -1 --reasoning-format none -rea off -to 0"
     ignored = ["-fa on", "--jinja", "--no-mmap", "--mlock", "--metrics", "--no-webui", "-cb"]
-    ignored += ["--no-context-shift", "--dry-multiplier 0.0"]
+    ignored += ["--no-context-shift", "-ts 1"]
     with Server("-m", zoo("llama"), *used.split(), *" ".join(ignored).split()) as server:
         assert server.complete(prompt="a" * 200, max_tokens=1)["model"] == "one"
         assert server.log.count(" is ignored: ") == len(ignored)
         assert "--no-mmap is ignored" in server.log
+
+
+def test_every_variable_of_llama_server_is_read_and_gives_way_to_batons():
+    manual = subprocess.run(["llama-server", "--help"], capture_output=True, text=True).stdout
+    names = set(re.findall(r"env: (LLAMA_ARG_\w+)", manual))
+    assert len(names) > 80
+    log = baton("serve", "--print-config", env=dict.fromkeys(names, "1")).stderr
+    assert "no setting of llama-server's" not in log
+
+    env = {"LLAMA_ARG_MODEL": "x.gguf", "LLAMA_ARG_N_PARALLEL": "3", "LLAMA_ARG_PORT": "1"}
+    settings = tomllib.loads(printed("serve", env=env | {"BATON_PORT": "2"}).stdout)
+    assert (settings["model"], settings["parallel"], settings["port"]) == ("x.gguf", 3, 2)
 
 
 def test_every_flag_of_llama_server_is_known():

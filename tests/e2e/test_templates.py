@@ -23,8 +23,6 @@ from jinja_reference import TEMPLATES, UNUSUAL, call, render, said
 CHAT = "/v1/chat/completions"
 EMULATED = {"HuggingFaceTB-SmolLM3-3B", "LFM2.5-Instruct", "google-gemma-2-2b-it"}
 EMULATED |= {"microsoft-Phi-3.5-mini-instruct"}
-# These have formats of their own, which Baton does not know.
-EMULATED |= {"Kimi-K3", "LFM2.5-8B-A1B", "MiniMax-M1", "MiniMax-M3", "deepseek-ai-DeepSeek-V4"}
 
 
 @pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)

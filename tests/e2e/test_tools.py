@@ -143,7 +143,9 @@ def test_a_call_that_was_cut_short_says_so_and_may_be_sent_back(server):
     assert choice["finish_reason"] == "length"
     assert choice["message"]["tool_calls"][0]["function"]["arguments"].startswith('{"1')
     assert chat(server, [*ASK, choice["message"], *ASK], tools=TOOLS, max_tokens=1)
-    assert chat(server, tools=TOOLS, stop="11", **fields)["finish_reason"] == "stop"
+    whole = chat(server, tools=TOOLS, stop="11", **fields)
+    assert whole["finish_reason"] == "stop"
+    assert whole["message"]["tool_calls"][0]["function"]["arguments"].endswith("1" * 99)
 
 
 def test_the_older_functions_make_the_round_trip(server):

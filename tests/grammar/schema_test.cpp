@@ -5,10 +5,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "grammar/grammar.h"
-#include "grammar/grammar_check.h"
-#include "model/vocabulary.h"
-#include "support/testing.h"
+#include "support/grammars.h"
 
 namespace baton {
 namespace {
@@ -16,29 +13,16 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-const llama_vocab& schema_vocabulary() {
-  static const Vocabulary vocabulary{ModelFile(zoo_model("llama"))};
-  return *vocabulary.get();
-}
-
 struct CompiledSchema {
   explicit CompiledSchema(const Json& schema) {
     GrammarRules rules;
     const SchemaRule rule = add_schema(rules, schema, schema);
     grammar = rules.finish(rule.name);
     unenforced = rule.unenforced;
-    check_grammar(grammar, schema_vocabulary());
+    zoo_grammar(grammar);
   }
 
-  /// By libllama's matcher.
-  bool accepts(std::string_view text) const {
-    Grammar matcher(schema_vocabulary(), grammar);
-    for (const unsigned char byte : text) {
-      if (!matcher.allows(5 + byte)) return false;
-      matcher.accept(5 + byte);
-    }
-    return matcher.allows(llama_vocab_eos(&schema_vocabulary()));
-  }
+  bool accepts(std::string_view text) const { return grammar_accepts(grammar, text); }
 
   std::string grammar;
   std::vector<std::string> unenforced;
@@ -222,7 +206,7 @@ TEST(Schema, HundredsOfToolsFitInOneGrammar) {
     EXPECT_THAT(rule.unenforced, IsEmpty());
     root += fmt::format(" | {} {}", gbnf_literal(std::to_string(i)), rule.name);
   }
-  EXPECT_NO_THROW(check_grammar(rules.finish(root), schema_vocabulary()));
+  EXPECT_NO_THROW(zoo_grammar(rules.finish(root)));
 }
 
 TEST(Schema, APartResolvesAgainstItsDocumentAndAFailureLeavesTheRulesUsable) {
@@ -234,7 +218,7 @@ TEST(Schema, APartResolvesAgainstItsDocumentAndAFailureLeavesTheRulesUsable) {
               fails_with(ErrorKind::kInvalidArgument, "at #/properties/bad/items"));
   const SchemaRule rule = add_schema(rules, document["properties"]["good"], document);
   EXPECT_THAT(rule.unenforced, ElementsAre("format at #/$defs/a"));
-  EXPECT_NO_THROW(check_grammar(rules.finish(rule.name), schema_vocabulary()));
+  EXPECT_NO_THROW(zoo_grammar(rules.finish(rule.name)));
 }
 
 TEST(GrammarRules, GivesEachBodyOneNameAndLeavesOutWhatIsNotUsed) {
@@ -292,7 +276,7 @@ TEST(Schema, ADamagedSchemaGivesAnErrorOrAGoodGrammar) {
       ASSERT_EQ(error.kind(), ErrorKind::kInvalidArgument) << schema;
       continue;
     }
-    ASSERT_NO_THROW(Grammar(schema_vocabulary(), rules.finish(name))) << schema;
+    ASSERT_NO_THROW(zoo_grammar(rules.finish(name))) << schema;
     ++accepted;
   }
   EXPECT_GT(accepted, rounds / 10);

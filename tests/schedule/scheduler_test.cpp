@@ -48,6 +48,77 @@ Prompt with_media(MediaSpan span, int count) {
   return made;
 }
 
+void add_for(Scheduler& scheduler, std::uint64_t id, const char* client, const char* call,
+             std::vector<float> scales = {}) {
+  Prompt made = prompt(static_cast<Token>(100 * id), 1);
+  made.client = client;
+  made.call = call;
+  made.adapter_scales = std::move(scales);
+  scheduler.add(RequestId{id}, std::move(made));
+}
+
+/// Runs steps that take a millisecond for each row, and the loop 50 more for a token of `costly`.
+/// Returns each request's tokens.
+std::map<std::uint64_t, int> decode_for(Scheduler& scheduler, std::chrono::milliseconds time,
+                                        RequestId costly = RequestId{999}) {
+  using namespace std::chrono_literals;
+  std::map<std::uint64_t, int> tokens;
+  while (time > 0ms) {
+    const ScheduledStep scheduled = scheduler.next().value_or(ScheduledStep());
+    const std::chrono::milliseconds trip = 1ms * std::max<int>(1, scheduled.step.rows.size());
+    scheduler.step_done(scheduled.step, trip);
+    time -= trip;
+    for (const auto& sample : scheduled.sampled) {
+      ++tokens[raw(sample.id)];
+      scheduler.append(sample.id, 5);
+      if (sample.id != costly) continue;
+      scheduler.charge(costly, 50ms);
+      time -= 50ms;
+    }
+  }
+  return tokens;
+}
+
+TEST(Scheduler, PlacesAreSharedBetweenClientsAndThenBetweenTheirCalls) {
+  using namespace std::chrono_literals;
+  Scheduler scheduler(limits(8, 64));
+  for (std::uint64_t id = 0; id < 8; ++id) add_for(scheduler, id, "a", "many");
+  EXPECT_EQ(decode_for(scheduler, 20ms).size(), 8U);
+  add_for(scheduler, 10, "a", "one");
+  for (std::uint64_t id = 20; id < 28; ++id) add_for(scheduler, id, "b", "");
+  decode_for(scheduler, 50ms);
+  const std::uint64_t preemptions = scheduler.preemptions();
+  using testing::Key;
+  EXPECT_THAT(decode_for(scheduler, 200ms),
+              ElementsAre(Key(0), Key(1), Key(2), Key(10), Key(20), Key(21), Key(22), Key(23)));
+  EXPECT_EQ(scheduler.preemptions(), preemptions);
+}
+
+TEST(Scheduler, ACallWithManyChoicesOrCostlyTokensLeavesAnotherHalfTheTime) {
+  using namespace std::chrono_literals;
+  for (const std::uint64_t choices : {1, 15}) {
+    Scheduler scheduler(limits(16, 64));
+    for (std::uint64_t id = 0; id < choices; ++id) add_for(scheduler, id, "", "heavy");
+    add_for(scheduler, 20, "", "light");
+    auto tokens = decode_for(scheduler, 2000ms, RequestId{choices == 1 ? 0U : 999U});
+    EXPECT_GT(tokens[20], 1000);
+    EXPECT_GT(tokens[0], 10);
+  }
+}
+
+TEST(Scheduler, RequestsWithOtherAdaptersTakeTurns) {
+  Scheduler scheduler(limits(4, 64));
+  add_for(scheduler, 0, "", "");
+  add_for(scheduler, 1, "", "", {0.5F});
+  add_for(scheduler, 2, "", "");
+  for (int step = 0; step < 6; ++step) {
+    const ScheduledStep scheduled = round_trip(scheduler);
+    EXPECT_EQ(scheduled.step.adapter_scales.size(), step % 2);
+    EXPECT_EQ(scheduled.sampled.size(), 2 - (step % 2));
+    for (const auto& sample : scheduled.sampled) scheduler.append(sample.id, 5);
+  }
+}
+
 TEST(Scheduler, MediaWaitForTheirEmbeddingsAndTakeTurnsWithDecoding) {
   Scheduler scheduler(limits(2, 4));
   scheduler.add(RequestId{0}, prompt(100, 1));

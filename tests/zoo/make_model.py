@@ -9,6 +9,7 @@
     make_model.py bench out.gguf               1B parameters, Q4_0, Llama shape: for timing
     make_model.py bench-moe out.gguf           the same with 16 experts, of which 2 are used
     make_model.py quick out.gguf               a tiny Llama, for where the answer does not matter
+    make_model.py wordy out.gguf               the same with as many tokens as Qwen has
 
 The text that these models write is noise, but it is the same noise for every correct
 engine, so they test equality and speed. They say nothing about quality. Needs numpy.
@@ -190,7 +191,16 @@ def bench_moe_model() -> dict:
     return model
 
 
-OWN_MODELS = {"bench": bench_model, "bench-moe": bench_moe_model, "quick": quick_model}
+def wordy_model() -> dict:
+    return llama_model(width=64, hidden=128, heads=1, vocab=151936, layers=2)
+
+
+OWN_MODELS = {
+    "bench": bench_model,
+    "bench-moe": bench_moe_model,
+    "quick": quick_model,
+    "wordy": wordy_model,
+}
 
 
 def resized(per_layer: list, count: int) -> list:

@@ -11,7 +11,7 @@ std::string read_system(const Field& system, const ContentReader& reader) {
   constexpr std::string_view kBillingLine = "x-anthropic-billing-header:";
   std::string text;
   for (const Field& block : system.one_or_many()) {
-    std::string part = reader.text_of_part(block);
+    std::string part = reader.text_of_part(block, true);
     if (part.starts_with(kBillingLine)) part.erase(0, std::min(part.find('\n'), part.size()) + 1);
     add_line(text, part);
   }
@@ -20,12 +20,11 @@ std::string read_system(const Field& system, const ContentReader& reader) {
 
 /// Tools that Anthropic's servers run leave these in a conversation.
 bool is_hosted_block(std::string_view type) {
-  return type.ends_with("_tool_use") || type.ends_with("_tool_result") ||
-         type == "redacted_thinking";
+  return type.ends_with("_tool_use") || type.ends_with("_tool_result");
 }
 
 /// Tools' results become messages of their own, before the rest.
-void read_turn(const Field& given, const ContentReader& reader,
+void read_turn(const Field& given, const ContentReader& reader, bool is_last,
                std::vector<ChatMessage>& messages) {
   ChatMessage message{.role = given["role"].text()};
   if (message.role != "user" && message.role != "assistant" && message.role != "system")
@@ -44,12 +43,12 @@ void read_turn(const Field& given, const ContentReader& reader,
                           .content = content.present() ? reader.text_of(content, true) : "",
                           .tool_call_id = block["tool_use_id"].text()});
       has_results = true;
-    } else if (type == "thinking") {
-      add_line(message.reasoning, block["thinking"].text());
     } else if (!is_hosted_block(type)) {
-      add_line(message.content, reader.text_of_part(block));
+      add_line(message.content,
+               reader.text_of_part(block, !is_last || message.role == "assistant"));
     }
   }
+  message.reasoning = reader.reasoning_in(given["content"]);
   if (has_results && message.content.empty()) return;
   // The API takes a row of messages of one role as one turn.
   if (messages.empty() || messages.back().role != message.role || message.role == "system") {
@@ -79,23 +78,19 @@ void read_message_tools(const Field& body, Chat& chat) {
 }  // namespace
 
 Chat read_message_request(const Field& body, const Service& service, const Incoming& incoming) {
-  Chat chat{.ids = incoming.ids};
+  Chat chat{.ids = incoming.ids, .is_cancelled = incoming.client_gone};
   const ContentReader reader(chat, service.engine.model());
   if (std::string system = read_system(body["system"], reader); !system.empty())
     chat.messages.push_back({"system", std::move(system)});
   const std::vector<Field> turns = body["messages"].elements();
   if (turns.empty()) body["messages"].reject("must have at least one message");
-  for (const Field& turn : turns) read_turn(turn, reader, chat.messages);
+  for (const Field& turn : turns) read_turn(turn, reader, &turn == &turns.back(), chat.messages);
   read_message_tools(body, chat);
 
   const Field config = body["output_config"];
   chat.schema = read_output_format(
       body, config["format"].present() ? config["format"] : body["output_format"]);
   chat.reasoning_effort = config["effort"].text_or("");
-  const Field thinking = body["thinking"];
-  if (thinking.present()) chat.thinking = thinking["type"].text() != "disabled";
-  if (thinking["budget_tokens"].present())
-    chat.reasoning_budget = thinking["budget_tokens"].integer(0);
   read_chat_options(body, service.options.defaults, chat);
   if (!chat.thinking) {
     // In this API a model thinks only when asked to. One that has no switch is left to it.

@@ -135,7 +135,7 @@ class MessageWriter final : public ReplyWriter {
 }  // namespace
 
 Reply create_message(const Service& service, const Incoming& incoming) {
-  const Json json = parse_body(incoming.body);
+  const Json json = parse_request(service, incoming);
   const Field body(json);
   ChatTurn turn = service.engine.chat_turn(read_message_request(body, service, incoming));
   read_generation(body, service, incoming, turn);
@@ -145,7 +145,7 @@ Reply create_message(const Service& service, const Incoming& incoming) {
 }
 
 Reply count_message_tokens(const Service& service, const Incoming& incoming) {
-  const Json json = parse_body(incoming.body);
+  const Json json = parse_request(service, incoming);
   const Chat chat = read_message_request(Field(json), service, incoming);
   return {200, serialize({{"input_tokens", service.engine.chat_tokens(chat).size()}})};
 }

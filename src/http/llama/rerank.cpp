@@ -1,4 +1,5 @@
-// POST /v1/rerank, as Jina and Cohere have it; or, with `texts`, as Hugging Face's TEI does
+// POST /v1/rerank and /v2/rerank, as Jina and Cohere have them; or, with `texts`, as Hugging Face's
+// TEI does
 
 #include <algorithm>
 #include <numeric>
@@ -11,7 +12,7 @@ namespace baton::http {
 
 Reply rerank(const Service& service, const Incoming& incoming) {
   require_kind(service.engine.model(), ModelKind::kReranking);
-  const Json json = parse_body(incoming.body);
+  const Json json = parse_request(service, incoming);
   const Field body(json);
   const bool is_tei = body["texts"].present();
   std::vector<std::string> documents;
@@ -21,8 +22,11 @@ Reply rerank(const Service& service, const Incoming& incoming) {
   if (most < 0) body["top_n"].reject("must not be negative");
   const bool echoes = body[is_tei ? "return_text" : "return_documents"].flag(false);
 
-  const Relevances found =
-      service.engine.rerank(body["query"].text(), documents, batch_options(service, incoming));
+  BatchOptions options = batch_options(body, service, incoming);
+  // Cohere's second version always truncates.
+  if (incoming.path.starts_with("/v2/") && options.truncation == Truncation::kRefuse)
+    options.truncation = Truncation::kKeepStart;
+  const Relevances found = service.engine.rerank(body["query"].text(), documents, options);
   std::vector<std::size_t> order(documents.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return found.scores[i]; });
@@ -35,9 +39,11 @@ Reply rerank(const Service& service, const Incoming& incoming) {
   }
   if (is_tei) return {200, serialize(results)};
   return {200,
-          serialize({{"model", service.model_name()},
+          serialize({{"id", incoming.ids.request},
+                     {"model", service.model_name()},
                      {"object", "list"},
                      {"usage", {{"prompt_tokens", found.tokens}, {"total_tokens", found.tokens}}},
+                     {"meta", {{"tokens", {{"input_tokens", found.tokens}}}}},
                      {"results", std::move(results)}})};
 }
 

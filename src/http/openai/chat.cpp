@@ -34,7 +34,7 @@ class ChatWriter final : public CompletionWriter {
     if (!draft.logprobs.empty()) send_delta({{"content", ""}});
     if (!output.summary) return;
     const char* const called = is_legacy_ ? "function_call" : "tool_calls";
-    // A stop text may have cut a call short.
+    // The output may have ended in the middle of a call.
     const std::vector<ToolCall>& calls = draft.message.tool_calls;
     const bool is_whole = !calls.empty() && parse_object(calls.back().arguments);
     finish(choice, *output.summary, is_whole ? called : "stop");
@@ -107,9 +107,10 @@ class ChatWriter final : public CompletionWriter {
   std::vector<Draft> drafts_;
 };
 
-std::optional<int> read_chat_logprobs(const Field& body) {
+std::optional<int> read_chat_logprobs(const Field& body, ChatTurn& turn) {
   const int top = body["top_logprobs"].integer(0);
-  if (body["logprobs"].flag(false)) return top;
+  if (body["logprobs"].flag(false)) return top_logprobs(top, turn);
+  if (const int own = body["n_probs"].integer(0); own > 0) return top_logprobs(own, turn);
   if (top != 0) body["top_logprobs"].reject("needs logprobs to be true");
   return std::nullopt;
 }
@@ -117,21 +118,28 @@ std::optional<int> read_chat_logprobs(const Field& body) {
 }  // namespace
 
 Reply chat_completion(const Service& service, const Incoming& incoming) {
-  const Json json = parse_body(incoming.body);
+  const Json json = parse_request(service, incoming);
   const Field body(json);
   refuse_unless(body["modalities"], R"([["text"]])");
   refuse_unless(body["echo"], "[false]");
   const int samples = read_samples(body);
   ChatTurn turn = service.engine.chat_turn(read_chat(body, service, incoming));
   read_generation(body, service, incoming, turn);
-  turn.request.logprobs = read_chat_logprobs(body);
+  turn.request.logprobs = read_chat_logprobs(body, turn);
   const auto writer = std::make_shared<ChatWriter>(body, service.model_name(), samples,
                                                    turn.request.logprobs.has_value());
   return generate({std::move(turn)}, samples, writer, service, incoming);
 }
 
+Reply count_chat_tokens(const Service& service, const Incoming& incoming) {
+  const Json json = parse_request(service, incoming);
+  const Chat chat = read_chat(Field(json), service, incoming);
+  return {200, serialize({{"object", "response.input_tokens"},
+                          {"input_tokens", service.engine.chat_tokens(chat).size()}})};
+}
+
 Reply apply_template(const Service& service, const Incoming& incoming) {
-  const Json json = parse_body(incoming.body);
+  const Json json = parse_request(service, incoming);
   const Chat chat = read_chat(Field(json), service, incoming);
   return {200, serialize({{"prompt", service.engine.chat_prompt(chat)}})};
 }

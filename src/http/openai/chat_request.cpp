@@ -11,14 +11,15 @@ ToolCall read_call(std::string id, const Field& function) {
           arguments.json().is_object() ? serialize(arguments.json()) : arguments.text_or("{}")};
 }
 
-ChatMessage read_chat_message(const Field& given, const ContentReader& reader) {
+ChatMessage read_chat_message(const Field& given, const ContentReader& reader, bool is_last) {
   ChatMessage message{.role = given["role"].text(), .name = given["name"].text_or("")};
   if (message.role == "developer") message.role = "system";
   if (message.role == "function") message.role = "tool";
   const bool is_result = message.role == "tool";
   if (is_result) message.tool_call_id = given["tool_call_id"].text_or("");
   if (given["content"].present() || (message.role != "assistant" && !is_result))
-    message.content = reader.text_of(given["content"], is_result);
+    message.content =
+        reader.text_of(given["content"], !is_last || is_result || message.role == "assistant");
   if (message.role != "assistant") return message;
 
   if (message.content.empty()) message.content = given["refusal"].text_or("");
@@ -26,6 +27,7 @@ ChatMessage read_chat_message(const Field& given, const ContentReader& reader) {
     if (message.reasoning.empty() && given[name].json().is_string())
       message.reasoning = given[name].text();
   }
+  if (message.reasoning.empty()) message.reasoning = reader.reasoning_in(given["content"]);
   for (const Field& call : given["tool_calls"].any_elements())
     message.tool_calls.push_back(read_call(call["id"].text_or(""), call["function"]));
   if (given["function_call"].present())
@@ -60,15 +62,17 @@ void read_chat_tools(const Field& body, Chat& chat) {
 bool uses_functions(const Field& body) { return !body["functions"].json().empty(); }
 
 Chat read_chat(const Field& body, const Service& service, const Incoming& incoming) {
-  Chat chat{.ids = incoming.ids};
+  Chat chat{.ids = incoming.ids, .is_cancelled = incoming.client_gone};
   const ContentReader reader(chat, service.engine.model());
-  for (const Field& message : body["messages"].elements())
-    chat.messages.push_back(read_chat_message(message, reader));
+  const std::vector<Field> messages = body["messages"].elements();
+  for (const Field& message : messages)
+    chat.messages.push_back(read_chat_message(message, reader, &message == &messages.back()));
   read_chat_tools(body, chat);
   chat.schema = read_output_format(body, body["response_format"]);
-  chat.reasoning_effort = body["reasoning_effort"].text_or("");
   read_chat_options(body, service.options.defaults, chat);
-  if (body["continue_final_message"].flag(false)) {
+  // llama-server also takes the name of the part to continue.
+  if (const Field goes_on = body["continue_final_message"];
+      goes_on.json().is_string() || goes_on.flag(false)) {
     chat.ending = ChatEnding::kPrefill;
   } else if (!body["add_generation_prompt"].flag(true)) {
     chat.ending = ChatEnding::kClosed;

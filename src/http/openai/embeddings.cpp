@@ -1,4 +1,4 @@
-// POST /v1/embeddings
+// POST /v1/embeddings, and llama-server's /embedding
 
 #include <fmt/ranges.h>
 
@@ -8,6 +8,7 @@
 
 #include "base/base64.h"
 #include "base/fail.h"
+#include "base/text.h"
 #include "engine/served_model.h"
 #include "http/apis.h"
 #include "http/request_fields.h"
@@ -15,24 +16,40 @@
 namespace baton::http {
 namespace {
 
-EmbeddingInput read_input(const Field& input) {
-  if (input.json().is_array()) return input.tokens();
-  return input.text();
+/// BERT's inputs start with a token of their own, so ids without it are another tokenizer's.
+EmbeddingInput read_input(const Field& input, const Engine& engine) {
+  if (!input.json().is_array()) return input.text();
+  const std::vector<Token> tokens = input.tokens();
+  const std::vector<Token> frame = engine.tokenize("");
+  if (contains(engine.model().architecture, "bert") && !tokens.empty() && !frame.empty() &&
+      tokens.front() != frame.front()) {
+    input.reject(fmt::format(
+        "has token ids that are not this model's, since they do not start with {}; send text, as "
+        "LangChain's OpenAIEmbeddings does with check_embedding_ctx_length=False",
+        frame.front()));
+  }
+  return tokens;
 }
 
-std::vector<EmbeddingInput> read_inputs(const Field& given) {
+std::vector<EmbeddingInput> read_inputs(const Field& given, const Engine& engine) {
   const Json& json = given.json();
-  if (!json.is_array() || (!json.empty() && json.front().is_number())) return {read_input(given)};
+  if (!json.is_array() || (!json.empty() && json.front().is_number()))
+    return {read_input(given, engine)};
   std::vector<EmbeddingInput> inputs;
-  for (const Field& input : given.elements()) inputs.push_back(read_input(input));
+  for (const Field& input : given.elements()) inputs.push_back(read_input(input, engine));
   return inputs;
 }
 
-void normalize(std::vector<float>& vector) {
-  double squares = 0;
-  for (const float value : vector) squares += static_cast<double>(value) * value;
-  const auto scale = static_cast<float>(squares > 0 ? 1 / std::sqrt(squares) : 0);
-  for (float& value : vector) value *= scale;
+/// As llama-server does: by the p-norm, to the range of 16-bit integers for 0, and not for less.
+void normalize(std::vector<float>& vector, int p) {
+  if (p < 0) return;
+  double largest = 0;
+  for (const float value : vector) largest = std::max<double>(largest, std::abs(value));
+  if (largest == 0) return;
+  double sum = 0;
+  for (const float value : vector) sum += std::pow(std::abs(value) / largest, p);
+  const double norm = largest * (p == 0 ? 1.0 / 32760 : std::pow(sum, 1.0 / p));
+  for (float& value : vector) value = static_cast<float>(value / norm);
 }
 
 /// Written directly: as JSON values the floats would become doubles, with twice the digits.
@@ -49,26 +66,32 @@ std::string spell_vector(const std::vector<float>& vector, bool as_base64) {
 Reply create_embeddings(const Service& service, const Incoming& incoming) {
   const ModelInfo& model = service.engine.model();
   require_kind(model, ModelKind::kEmbedding);
-  const Json json = parse_body(incoming.body);
+  const Json json = parse_request(service, incoming);
   const Field body(json);
   const std::string format = body["encoding_format"].text_or("float");
   if (format != "float" && format != "base64")
     body["encoding_format"].reject("must be float or base64");
   const int dimensions = body["dimensions"].integer(model.embedding_size);
   check_range("dimensions", dimensions, 1, model.embedding_size);
-  // llama-server's: -1 leaves the vectors as they are.
   const int norm = body["embd_normalize"].integer(2);
-  if (norm != 2 && norm != -1) body["embd_normalize"].reject("must be 2 or -1");
+  const bool has_content = body["content"].present() && !body["input"].present();
+  const bool is_native =
+      incoming.path == "/embedding" || (has_content && incoming.path == "/embeddings");
 
   Embeddings embeddings =
-      service.engine.embed(read_inputs(body["input"]), batch_options(service, incoming));
+      service.engine.embed(read_inputs(body[has_content ? "content" : "input"], service.engine),
+                           batch_options(body, service, incoming));
   std::vector<std::string> entries;
   for (std::vector<float>& vector : embeddings.vectors) {
     vector.resize(dimensions);
-    if (norm == 2) normalize(vector);
-    entries.push_back(fmt::format(R"({{"object":"embedding","index":{},"embedding":{}}})",
-                                  entries.size(), spell_vector(vector, format == "base64")));
+    normalize(vector, norm);
+    entries.push_back(is_native
+                          ? fmt::format(R"({{"index":{},"embedding":[{}]}})", entries.size(),
+                                        spell_vector(vector, false))
+                          : fmt::format(R"({{"object":"embedding","index":{},"embedding":{}}})",
+                                        entries.size(), spell_vector(vector, format == "base64")));
   }
+  if (is_native) return {200, fmt::format("[{}]", fmt::join(entries, ","))};
   const Json usage = {{"prompt_tokens", embeddings.tokens}, {"total_tokens", embeddings.tokens}};
   return {200,
           fmt::format(R"({{"object":"list","model":{},"usage":{},"data":[{}]}})",

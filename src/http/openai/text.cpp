@@ -74,9 +74,8 @@ class TextWriter final : public CompletionWriter {
 }  // namespace
 
 Reply text_completion(const Service& service, const Incoming& incoming) {
-  const Json json = parse_body(incoming.body);
+  const Json json = parse_request(service, incoming);
   const Field body(json);
-  refuse_unless(body["suffix"], R"([""])");
   const int samples = read_samples(body);
   const bool echoes = body["echo"].flag(false);
   std::optional<int> logprobs;
@@ -84,13 +83,15 @@ Reply text_completion(const Service& service, const Incoming& incoming) {
     logprobs = count.integer(0);
   } else if (count.flag(false)) {
     logprobs = body["top_logprobs"].integer(0);
+  } else if (const int own = body["n_probs"].integer(0); own > 0) {
+    logprobs = own;
   }
 
   Prompts prompts = read_prompts(body, service, incoming);
   std::vector<std::string> starts(prompts.turns.size());
   for (std::size_t i = 0; i < starts.size(); ++i) {
     Request& request = prompts.turns[i].request;
-    request.logprobs = logprobs;
+    if (logprobs) request.logprobs = top_logprobs(*logprobs, prompts.turns[i]);
     request.score_prompt = echoes && logprobs;
     const std::optional<std::string>& text = prompts.texts[i];
     if (echoes) starts[i] = text ? *text : service.engine.detokenize(request.prompt);

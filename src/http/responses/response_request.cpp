@@ -60,7 +60,8 @@ std::string reasoning_of(const Field& item, const ContentReader& reader) {
 }
 
 /// An assistant's items in a row make one message, until reasoning or text follows its calls.
-void read_item(const Field& item, const ContentReader& reader, std::vector<ChatMessage>& messages) {
+void read_item(const Field& item, const ContentReader& reader, bool is_last,
+               std::vector<ChatMessage>& messages) {
   const auto assistant = [&](bool may_follow_calls) -> ChatMessage& {
     if (messages.empty() || messages.back().role != "assistant" ||
         (!may_follow_calls && !messages.back().tool_calls.empty())) {
@@ -72,12 +73,14 @@ void read_item(const Field& item, const ContentReader& reader, std::vector<ChatM
   if (type == "message") {
     const std::string role = item["role"].text();
     if (role == "assistant") {
-      add_line(assistant(true).content, reader.text_of(item["content"]));
+      add_line(assistant(true).content, reader.text_of(item["content"], true));
+      add_line(messages.back().reasoning, reader.reasoning_in(item["content"]));
     } else if (role == "user" && !messages.empty() && messages.back().role == role) {
       // Codex sends several in a row, which templates that want roles to alternate would refuse.
-      messages.back().content += "\n\n" + reader.text_of(item["content"]);
+      messages.back().content += "\n\n" + reader.text_of(item["content"], !is_last);
     } else {
-      messages.push_back({role == "developer" ? "system" : role, reader.text_of(item["content"])});
+      messages.push_back(
+          {role == "developer" ? "system" : role, reader.text_of(item["content"], !is_last)});
     }
   } else if (type == "reasoning") {
     if (const std::string text = reasoning_of(item, reader); !text.empty())
@@ -151,12 +154,13 @@ ResponseRequest read_response_request(const Field& body, const Service& service,
   ResponseRequest request;
   Chat& chat = request.chat;
   chat.ids = incoming.ids;
+  chat.is_cancelled = incoming.client_gone;
   const ContentReader reader(chat, service.engine.model());
   request.items = gather_items(body, service.responses, incoming.api_key);
   if (const std::string instructions = body["instructions"].text_or(""); !instructions.empty())
     chat.messages.push_back({"system", instructions});
-  for (const Field& item : Field(request.items, "input").elements())
-    read_item(item, reader, chat.messages);
+  const std::vector<Field> items = Field(request.items, "input").elements();
+  for (const Field& item : items) read_item(item, reader, &item == &items.back(), chat.messages);
 
   for (const Field& tool : body["tools"].any_elements()) {
     if (add_tool(tool, "", request)) request.declared_tools.push_back(tool.json());
@@ -164,7 +168,6 @@ ResponseRequest read_response_request(const Field& body, const Service& service,
   chat.parallel_tool_calls = body["parallel_tool_calls"].flag(true);
   read_response_choice(body["tool_choice"], request);
   chat.schema = read_output_format(body, body["text"]["format"]);
-  chat.reasoning_effort = body["reasoning"]["effort"].text_or("");
   read_chat_options(body, service.options.defaults, chat);
   chat.ending = ChatEnding::kNewReply;
   return request;

@@ -27,14 +27,14 @@ std::string id_in(const Incoming& incoming) {
 }  // namespace
 
 Reply create_response(const Service& service, const Incoming& incoming) {
-  const Json json = parse_body(incoming.body);
+  const Json json = parse_request(service, incoming);
   const Field body(json);
   ResponseRequest request = read_response_request(body, service, incoming);
   ChatTurn turn = service.engine.chat_turn(request.chat);
   read_generation(body, service, incoming, turn);
   if (const int top = body["top_logprobs"].integer(0);
       top != 0 || includes(body, "message.output_text.logprobs")) {
-    turn.request.logprobs = top;
+    turn.request.logprobs = top_logprobs(top, turn);
   }
   auto on_done = [store = body["store"].flag(true) ? &service.responses : nullptr,
                   tenant = incoming.api_key,
@@ -47,7 +47,7 @@ Reply create_response(const Service& service, const Incoming& incoming) {
 }
 
 Reply count_response_tokens(const Service& service, const Incoming& incoming) {
-  const Json json = parse_body(incoming.body);
+  const Json json = parse_request(service, incoming);
   const Chat chat = read_response_request(Field(json), service, incoming).chat;
   return {200, serialize({{"object", "response.input_tokens"},
                           {"input_tokens", service.engine.chat_tokens(chat).size()}})};

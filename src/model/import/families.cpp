@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "model/import/encoder_families.h"
+#include "model/overrides.h"
 
 namespace baton {
 namespace {
@@ -36,6 +37,31 @@ const SortedJson& rope_of(const SortedJson& config) {
   return parameters.is_null() ? member(config, "rope_scaling") : parameters;
 }
 
+void describe_yarn(const std::string& architecture, const SortedJson& config,
+                   const SortedJson& rope, const GgufHeader& header) {
+  require(rope, "truncate", true);
+  const std::int64_t length = count(config, "max_position_embeddings");
+  const std::int64_t original = count(rope, "original_max_position_embeddings", length);
+  const double factor =
+      member_or(rope, "factor", static_cast<double>(length) / static_cast<double>(original));
+  ModelChanges changes;
+  changes.rope = {.scaling = "yarn",
+                  .scale = factor,
+                  .original_context = original,
+                  .yarn_beta_fast = member_or(rope, "beta_fast", 32.0F),
+                  .yarn_beta_slow = member_or(rope, "beta_slow", 1.0F)};
+  apply_changes(changes, header.get());
+  // libllama's attention factor multiplies the usual one, which transformers' replaces.
+  const auto usual = [&](double weight) {
+    return 1 + (0.1 * weight * std::log(std::max(factor, 1.0)));
+  };
+  const double own = member_or(rope, "mscale", 0.0);
+  const double all = member_or(rope, "mscale_all_dim", 0.0);
+  const double attention = member_or(rope, "attention_factor",
+                                     own != 0 && all != 0 ? usual(own) / usual(all) : usual(1));
+  header.set_real(architecture + ".rope.scaling.attn_factor", attention / usual(1));
+}
+
 void describe_rope(const std::string& architecture, const SortedJson& config,
                    const SortedJson& rope, const GgufHeader& header, Description& description) {
   for (const SortedJson* part : {&config, &rope}) require(*part, "partial_rotary_factor", 1);
@@ -50,6 +76,8 @@ void describe_rope(const std::string& architecture, const SortedJson& config,
   } else if (type == "linear") {
     header.set_text(architecture + ".rope.scaling.type", "linear");
     header.set_real(architecture + ".rope.scaling.factor", member_or(rope, "factor", 1.0));
+  } else if (type == "yarn") {
+    describe_yarn(architecture, config, rope, header);
   } else if (type != "default") {
     fail(ErrorKind::kBadModel, "the RoPE scaling '{}' in config.json is not supported", type);
   }
@@ -89,8 +117,8 @@ Description describe_llama(const SortedJson& config, const GgufHeader& header) {
   describe_rope("llama", config, rope_of(config), header, description);
   // libllama's graph has no window, and so is right only until the window would slide.
   const std::int64_t length = count(config, "max_position_embeddings");
-  header.set_integer("llama.context_length",
-                     std::min(length, count(config, "sliding_window", length)));
+  if (const std::int64_t window = count(config, "sliding_window", length); window < length)
+    header.set_integer("llama.context_length", window);
   return description;
 }
 

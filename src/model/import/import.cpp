@@ -198,6 +198,27 @@ SortedJson read_config(const std::filesystem::path& folder) {
   return config;
 }
 
+std::map<std::string, double> read_sampling(const std::filesystem::path& folder) {
+  const bool has_own = std::filesystem::exists(folder / "generation_config.json");
+  const SortedJson settings =
+      read_json_object(folder / (has_own ? "generation_config.json" : "config.json"));
+  // An older config.json lists transformers' own defaults, which its authors did not choose.
+  if (!has_own && member(settings, "do_sample") != true) return {};
+  std::map<std::string, double> values;
+  for (const auto& [theirs, ours] : {std::pair("temperature", "temp"),
+                                     {"top_k", "top_k"},
+                                     {"top_p", "top_p"},
+                                     {"min_p", "min_p"},
+                                     {"typical_p", "typical_p"},
+                                     {"repetition_penalty", "penalty_repeat"},
+                                     {"presence_penalty", "penalty_present"},
+                                     {"frequency_penalty", "penalty_freq"}}) {
+    if (const SortedJson& value = member(settings, theirs); value.is_number()) values[ours] = value;
+  }
+  if (member(settings, "do_sample") == false) values["temp"] = 0;
+  return values;
+}
+
 void convert(const std::filesystem::path& folder, const std::string& name, ggml_type type,
              const File& out, const ProgressCallback& on_progress) {
   const SortedJson config = read_config(folder);
@@ -205,6 +226,12 @@ void convert(const std::filesystem::path& folder, const std::string& name, ggml_
   GgufHeader header;
   const Description description = family.describe(config, header);
   header.set_text("general.name", name);
+  for (const auto& [key, value] : read_sampling(folder)) {
+    const std::string full = "general.sampling." + key;
+    key == "top_k" ? gguf_set_val_i32(header.get(), full.c_str(),
+                                      static_cast<int>(std::clamp(value, 0.0, 1e9)))
+                   : header.set_real(full, value);
+  }
 
   const Safetensors sources(folder);
   const std::vector<Planned> plan = plan_tensors(family, description, sources, type);
@@ -271,6 +298,12 @@ ggml_type check_importable(const std::filesystem::path& folder) {
       fail(ErrorKind::kBadModel, "it embeds, but is not a BERT model; use a GGUF file of it");
   });
   return family->usual_type;
+}
+
+std::map<std::string, double> recommended_sampling(const std::filesystem::path& folder) {
+  std::map<std::string, double> values;
+  naming_folder(folder, [&] { values = read_sampling(folder); });
+  return values;
 }
 
 void import_safetensors(const std::filesystem::path& folder, const std::string& name,

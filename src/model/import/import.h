@@ -4,6 +4,7 @@
 
 #include <array>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -15,8 +16,9 @@ namespace baton {
 /// The files beside the weights that an import reads, where they exist.
 inline constexpr auto kImportFiles = std::to_array<std::string_view>(
     {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-     "chat_template.jinja", "model.safetensors.index.json", "modules.json",
-     "1_Pooling/config.json"});
+     "chat_template.jinja", "model.safetensors.index.json", "modules.json", "1_Pooling/config.json",
+     "chat_template.json", "additional_chat_templates/default.jinja",
+     "additional_chat_templates/tool_use.jinja"});
 
 /// The type that a name such as "Q8_0" stands for. Throws for any other.
 ggml_type import_type(std::string_view name);
@@ -24,6 +26,10 @@ ggml_type import_type(std::string_view name);
 /// Throws unless the folder's config.json is of a family that can be imported. Returns the type
 /// that suits that family.
 ggml_type check_importable(const std::filesystem::path& folder);
+
+/// What the folder recommends for sampling, by the keys that follow "general.sampling." in a GGUF
+/// file.
+std::map<std::string, double> recommended_sampling(const std::filesystem::path& folder);
 
 /// Appends a Hugging Face model folder to `out` as a GGUF model called `name`. Matrices become
 /// `type` where their width allows.

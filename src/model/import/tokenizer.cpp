@@ -313,19 +313,29 @@ class TokenizerImport {
     header_.set_flag("tokenizer.ggml.add_eos_token", after == ends[0]);
   }
 
+  /// Each place overrules those before it, as in transformers.
   void write_chat_template() const {
-    const SortedJson& given = member(settings_, "chat_template");
-    std::string text = given.is_string() ? given.get<std::string>() : "";
-    for (const SortedJson& named : given) {
-      if (member(named, "name") == "default") text = named.at("template").get<std::string>();
-      if (member(named, "name") == "tool_use") {
-        header_.set_text("tokenizer.chat_template.tool_use",
-                         named.at("template").get<std::string>());
+    std::map<std::string, std::string> templates;
+    const auto add = [&](const SortedJson& settings) {
+      const SortedJson& given = member(settings, "chat_template");
+      if (given.is_string()) templates["default"] = given;
+      for (const SortedJson& named : given) {
+        if (named.is_object()) templates[named.at("name")] = named.at("template");
       }
+    };
+    add(settings_);
+    if (const auto file = folder_ / "chat_template.json"; std::filesystem::exists(file))
+      add(read_json_object(file));
+    for (const auto& [name, file] : {std::pair("default", "chat_template.jinja"),
+                                     {"default", "additional_chat_templates/default.jinja"},
+                                     {"tool_use", "additional_chat_templates/tool_use.jinja"}}) {
+      if (std::filesystem::exists(folder_ / file))
+        templates[name] = read_edited_text(folder_ / file);
     }
-    if (const auto file = folder_ / "chat_template.jinja"; std::filesystem::exists(file))
-      text = read_edited_text(file);
-    if (!text.empty()) header_.set_text("tokenizer.chat_template", text);
+    if (!templates["tool_use"].empty())
+      header_.set_text("tokenizer.chat_template.tool_use", templates["tool_use"]);
+    if (!templates["default"].empty())
+      header_.set_text("tokenizer.chat_template", templates["default"]);
   }
 
   const std::filesystem::path& folder_;
