@@ -1,7 +1,8 @@
 """Compare the kernels' perplexity with llama-perplexity's, on the default model in low-bit types.
 
 The text is the prose of Python's language reference. Its end gives the importance matrix, and its
-start is scored as llama-perplexity does it: the second half of each chunk.
+start is scored as llama-perplexity does it: the second half of each chunk. Both round a product's
+inputs, so a third figure has the same weights as F32, where nothing is rounded.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 from pydoc_data.topics import topics
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from models import ROOT
@@ -50,6 +52,19 @@ def quantized(tools: Path, kind: str) -> Path:
     return partial.rename(path)
 
 
+def their_perplexity(tools: Path, model: Path, text: Path, chunks: int) -> float:
+    flags: list[str | Path | int] = ["-m", model, "-f", text, "-c", CHUNK, "-b", CHUNK]
+    report = output_of(tools / "llama-perplexity", *flags, "-ngl", 0, "--chunks", chunks)
+    return float(re.findall(r"Final estimate: PPL = ([\d.]+)", report)[0])
+
+
+def unrounded_perplexity(tools: Path, model: Path, text: Path, chunks: int) -> float:
+    with TemporaryDirectory(dir=FOLDER) as folder:
+        floats = Path(folder) / "F32.gguf"
+        output_of(tools / "llama-quantize", "--allow-requantize", model, floats, "F32")
+        return their_perplexity(tools, floats, text, chunks)
+
+
 def our_perplexity(model: Path, text: str, chunks: int) -> float:
     with Server([BATON, "serve", "-m", model, "-c", CHUNK, "-ngl", 0]) as server:
         tokens = server.post("/tokenize", {"content": text})["tokens"]
@@ -75,14 +90,17 @@ def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     text = FOLDER / "scored.txt"
     text.write_text("\n\n".join(prose()[:-100]))
-    print("| Type | Baton | llama-perplexity | Difference |\n" + "| --- " * 4 + "|", flush=True)
+    print(
+        "| Type | Baton | llama-perplexity | Difference | As F32 |\n" + "| --- " * 5 + "|",
+        flush=True,
+    )
     for kind in args.types:
         model = quantized(tools, kind)
-        flags: list[str | Path | int] = ["-m", model, "-f", text, "-c", CHUNK, "-b", CHUNK]
-        report = output_of(tools / "llama-perplexity", *flags, "-ngl", 0, "--chunks", args.chunks)
-        theirs = float(re.findall(r"Final estimate: PPL = ([\d.]+)", report)[0])
+        theirs = their_perplexity(tools, model, text, args.chunks)
+        exact = unrounded_perplexity(tools, model, text, args.chunks)
         ours = our_perplexity(model, text.read_text(), args.chunks)
-        print(f"| {kind} | {ours:.2f} | {theirs:.2f} | {ours / theirs - 1:+.2%} |", flush=True)
+        cells = f"{ours:.2f} | {theirs:.2f} | {ours / theirs - 1:+.2%} | {exact:.2f}"
+        print(f"| {kind} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
