@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <type_traits>
 
 namespace baton {
@@ -42,6 +43,13 @@ constexpr Integer divide_up(Integer a, std::type_identity_t<Integer> b) {
 template <typename Integer>
 constexpr Integer round_up(Integer a, std::type_identity_t<Integer> b) {
   return divide_up(a, b) * b;
+}
+
+/// The value of an optional that an invariant says is there. If it is not, one request fails.
+template <typename Optional>
+auto& present(Optional& optional) {
+  if (!optional) throw std::bad_optional_access();
+  return *optional;
 }
 
 }  // namespace baton

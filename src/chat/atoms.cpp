@@ -50,7 +50,8 @@ std::size_t common_start(Atoms one, Atoms other) {
 }
 
 std::size_t common_end(Atoms one, Atoms other) {
-  return std::mismatch(one.rbegin(), one.rend(), other.rbegin(), other.rend()).first - one.rbegin();
+  return std::ranges::mismatch(one.rbegin(), one.rend(), other.rbegin(), other.rend()).in1 -
+         one.rbegin();
 }
 
 Atoms trimmed(Atoms atoms) {

@@ -144,7 +144,7 @@ class ChatModel::Parts {
   }
 
   Reasoning reasoning(const Chat& chat, const ReplyShape& shape) const {
-    const Framing& framing = *shape.framing;
+    const Framing& framing = present(shape.framing);
     // A template with no switch has its reasoning closed as soon as it is open.
     const std::optional<int> budget = chat.thinking == false ? 0 : chat.reasoning_budget;
     // Only the model can choose between content and a call.

@@ -133,7 +133,7 @@ MarkedText ChatTemplate::render_as_is(Json given, std::span<const ToolSchema> to
 }
 
 const CallFormat& ChatTemplate::call_format() const {
-  return emulates_tools() ? emulated_format() : *dialect_.format;
+  return dialect_.format ? *dialect_.format : emulated_format();
 }
 
 std::string ChatTemplate::probe(const std::vector<ChatMessage>& messages, bool has_tools,

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "chat/pattern.h"
 #include "grammar/free_text.h"
 #include "grammar/schema.h"
@@ -26,7 +27,7 @@ class ReplyGrammarWriter {
     // Without a marker, nothing tells a call from content until it is under way.
     if (is_free && (!shape_.format || !shape_.format->leading_heads.empty())) return {};
     if (!shape_.tools.empty()) {
-      const schema::Notation notation = notation_of(*shape_.format);
+      const schema::Notation notation = notation_of(present(shape_.format));
       for (const ToolSchema& tool : shape_.tools) arguments_.push_back(arguments(tool, notation));
     }
     std::string answer;
@@ -150,8 +151,9 @@ class ReplyGrammarWriter {
       tools.push_back(
           fmt::format("{} {} {}", gbnf_literal(shape_.tools[i].name), after_name, arguments_[i]));
     }
-    return rules_.add("call", fmt::format("{} {} {}", pattern(head.substr(0, name)),
-                                          any_of_these(tools), pattern(shape_.format->tail)));
+    return rules_.add("call",
+                      fmt::format("{} {} {}", pattern(head.substr(0, name)), any_of_these(tools),
+                                  pattern(present(shape_.format).tail)));
   }
 
   std::string any_call(std::string_view before, std::span<const std::string> heads) {
@@ -162,7 +164,7 @@ class ReplyGrammarWriter {
   }
 
   std::string after_first_call() {
-    const CallFormat& format = *shape_.format;
+    const CallFormat& format = present(shape_.format);
     const std::string close = pattern((format.close.empty() ? "~" : "~" + format.close + "~") +
                                       "(" + literal_pattern(format.stop) + ")");
     if (shape_.has_one_call) return rules_.add("close", close);
@@ -171,7 +173,7 @@ class ReplyGrammarWriter {
   }
 
   std::string calls() {
-    const CallFormat& format = *shape_.format;
+    const CallFormat& format = present(shape_.format);
     const std::string first =
         any_call(format.open, format.leading_heads.empty() ? format.heads : format.leading_heads);
     // Where content has an end marker, calls may follow an empty content.
@@ -182,8 +184,8 @@ class ReplyGrammarWriter {
 
   std::string content_or_calls() {
     Exits exits;
-    for (const std::string_view head : shape_.format->heads) {
-      const std::string whole = std::string(shape_.format->open).append(head);
+    for (const std::string_view head : present(shape_.format).heads) {
+      const std::string whole = std::string(present(shape_.format).open).append(head);
       std::string_view rest = whole;
       if (rest.starts_with('(')) rest.remove_prefix(rest.find(')') + 1);
       std::optional<std::string>& then = exits[take_literal(rest)];
@@ -210,7 +212,7 @@ class ReplyGrammarWriter {
 
   std::string with_reasoning(const std::string& answer, bool is_free) {
     if (!shape_.starts_in_reasoning && !shape_.may_reason) return answer;
-    const Framing& framing = *shape_.framing;
+    const Framing& framing = present(shape_.framing);
     const std::string then =
         is_free ? answer
                 : rules_.add("after",

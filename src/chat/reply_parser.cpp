@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "base/types.h"
 #include "chat/argument_reader.h"
 #include "chat/text_stream.h"
 
@@ -130,8 +131,8 @@ class ReplyParser::State {
 
   /// A stop text that ends in white space does not wait for more.
   void stop_if_in_blanks() {
-    constexpr std::size_t kMostBlanks = 1024;
-    if (blanks_.size() > kMostBlanks) return;
+    constexpr std::size_t kMostTriedBlanks = 1024;
+    if (blanks_.size() > kMostTriedBlanks) return;
     TextStream trial = answer_;
     trial.push(blanks_);
     if (trial.stopped() && !follows_marker_) emit_blanks(Kind::kContent);
@@ -189,7 +190,7 @@ class ReplyParser::State {
   }
 
   bool read_reasoning() {
-    const PatternMatch found = match(shape_->framing->end);
+    const PatternMatch found = match(present(shape_->framing).end);
     if (found.fit == Fit::kYes) {
       pass_marker(found.length, !shape_->separates_reasoning);
       phase_ = Phase::kContent;
@@ -202,7 +203,7 @@ class ReplyParser::State {
   bool begin_call(const PatternMatch& found) {
     const auto tool = std::ranges::find(shape_->tools, found.name, &ToolSchema::name);
     if (tool == shape_->tools.end()) return false;
-    arguments_.emplace(*shape_->format, *tool);
+    arguments_.emplace(present(shape_->format), *tool);
     ++calls_;
     has_begun_ = true;
     follows_call_ = true;
@@ -213,15 +214,15 @@ class ReplyParser::State {
   }
 
   bool read_arguments() {
-    emit(Kind::kArguments, arguments_->read(rest_, is_last_));
-    if (!arguments_->is_done()) return false;
+    emit(Kind::kArguments, present(arguments_).read(rest_, is_last_));
+    if (!present(arguments_).is_done()) return false;
     phase_ = Phase::kTail;
     return true;
   }
 
   /// Takes as much of the tail as the model wrote.
   bool read_tail() {
-    PatternMatch found = match(shape_->format->tail);
+    PatternMatch found = match(present(shape_->format).tail);
     if (found.fit == Fit::kMaybe) return false;
     while (is_inside_character(found.length)) --found.length;
     take(found.length);
@@ -230,7 +231,7 @@ class ReplyParser::State {
   }
 
   void end() {
-    if (phase_ == Phase::kArguments) emit(Kind::kArguments, arguments_->finish());
+    if (phase_ == Phase::kArguments) emit(Kind::kArguments, present(arguments_).finish());
     if (phase_ == Phase::kContent || !shape_->separates_reasoning) emit_blanks(Kind::kContent);
     add(Kind::kContent, answer_.finish());
   }

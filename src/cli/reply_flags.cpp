@@ -67,7 +67,8 @@ Json to_logit_bias(const std::string& text) {
           lower_case(bias) == "-inf" ? Json(false) : Json(to_number(bias))};
 }
 
-Json known_samplers(std::vector<std::string> samplers, const std::vector<std::string>& unknown) {
+Json known_samplers(const std::vector<std::string>& samplers,
+                    const std::vector<std::string>& unknown) {
   for (const std::string& name : unknown) log::warning("there is no sampler '{:.40}'", name);
   check_sampling({.samplers = samplers});
   return samplers;

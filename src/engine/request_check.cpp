@@ -32,9 +32,10 @@ JobRules job_rules(const ServedModel& model, const StageLimits& limits, Projecto
 }
 
 void check_adapter_scales(std::span<const float> scales, std::size_t adapters) {
-  if (scales.size() != adapters)
+  if (scales.size() != adapters) {
     fail(ErrorKind::kInvalidArgument, "there are {} scales for {} adapters", scales.size(),
          adapters);
+  }
   for (const float scale : scales) check_range("an adapter's scale", scale, -1000, 1000);
 }
 

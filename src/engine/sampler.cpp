@@ -90,9 +90,10 @@ llama_sampler* Sampler::make_filter(std::string_view name, int context_tokens, i
   if (name == "typ_p") return llama_sampler_init_typical(given.typical_p, least);
   if (name == "xtc")
     return llama_sampler_init_xtc(given.xtc_probability, given.xtc_threshold, least, seed);
-  if (name == "temperature")
+  if (name == "temperature") {
     return llama_sampler_init_temp_ext(given.temperature, given.dynatemp_range,
                                        given.dynatemp_exponent);
+  }
   if (name == "adaptive_p")
     return llama_sampler_init_adaptive_p(given.adaptive_target, given.adaptive_decay, seed);
   if (name == "mirostat") {

@@ -139,7 +139,7 @@ void GbnfBuilder::rank_from(std::uint32_t first, std::vector<bool>& is_open,
     rule.is_nullable |= grammar_.ends_rule(place);
     // A rule that goes straight back to its start, as `("a"?)*` does, matches nothing more by that.
     const bool calls = symbol.kind == Gbnf::Kind::kRule &&
-                       !(symbol.id == visit.rule && grammar_.ends_rule(place + 1));
+                       (symbol.id != visit.rule || !grammar_.ends_rule(place + 1));
     if (calls && grammar_.rules[symbol.id].rank == 0) {
       if (is_open[symbol.id]) refuse(symbol.id, "is left-recursive: it can start with itself");
       path.push_back({symbol.id});

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <map>
 #include <optional>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/text.h"
@@ -103,12 +104,12 @@ class GbnfParser {
       const std::size_t which = std::string_view("trn\\\"[]-").find(peek());
       expect(which != std::string_view::npos, "a known escape");
       ++at_;
-      return U"\t\r\n\\\"[]-"[which];
+      return std::u32string_view(U"\t\r\n\\\"[]-").at(which);
     }
     const std::string_view hex = text_.substr(at_, digits);
     std::uint32_t value = 0;
     const auto read = std::from_chars(hex.data(), hex.data() + hex.size(), value, 16);
-    expect(static_cast<std::size_t>(read.ptr - hex.data()) == digits, "a hexadecimal digit");
+    expect(std::cmp_equal(read.ptr - hex.data(), digits), "a hexadecimal digit");
     at_ += digits;
     return value;
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "base/types.h"
 #include "grammar/exclusions.h"
 #include "grammar/plans.h"
 #include "grammar/scalars.h"
@@ -17,9 +18,10 @@ namespace {
 Json schema_of_container(const Json& value) {
   Json parts = value;
   for (Json& part : parts) part = {{"const", Json(part)}};
-  if (value.is_array())
+  if (value.is_array()) {
     return {
         {"type", "array"}, {"prefixItems", parts}, {"items", false}, {"minItems", value.size()}};
+  }
   Json names = Json::array();
   for (const auto& item : value.items()) names.push_back(item.key());
   return {{"type", "object"},
@@ -120,7 +122,7 @@ class Compiler {
     for (const Json* literal : literals) {
       if (literal->is_string() && value.role == Role::kTagged) {
         plain.push_back(literal->get<std::string>());
-        if (notation_.tags->takes_json_strings) texts.push_back(serialize(*literal));
+        if (present(notation_.tags).takes_json_strings) texts.push_back(serialize(*literal));
       } else if (literal->is_structured() && notation_.is_call) {
         plan_types(value, shapes_.of({&made_.emplace_back(schema_of_container(*literal))}).front());
       } else {
@@ -132,8 +134,8 @@ class Compiler {
     if (!scalars || !tagged) return false;
     if (!scalars->empty()) value.scalars.push_back(*scalars);
     if (!tagged->empty()) {
-      value.tagged_texts.push_back(
-          in_turn({notation_.tags->before_text, *tagged, notation_.tags->after_text}));
+      value.tagged_texts.push_back(in_turn(
+          {present(notation_.tags).before_text, *tagged, present(notation_.tags).after_text}));
     }
     return true;
   }
@@ -164,8 +166,8 @@ class Compiler {
     if (has(kNumber)) value.scalars.push_back(numbers_of(document_, shape));
     if (has(kString) && value.role == Role::kTagged) {
       name_string_keywords(document_, shape);
-      value.tagged_texts.push_back(notation_.tags->any_text);
-      if (notation_.tags->takes_json_strings)
+      value.tagged_texts.push_back(present(notation_.tags).any_text);
+      if (present(notation_.tags).takes_json_strings)
         value.scalars.push_back(strings_of(document_, shape, false));
     } else if (has(kString)) {
       value.scalars.push_back(spelling.strings(shape));
@@ -230,14 +232,15 @@ class Compiler {
     for (const std::string& scalar : value.scalars) alternatives.push_back({scalar});
     const bool has_tags = spelling_of(value).has_tags();
     for (const ArrayPlan& plan : value.arrays) {
-      alternatives.push_back({has_tags
-                                  ? write_tagged_array(rules_, plan, *notation_.tags, name_if_met)
-                                  : write_array(rules_, plan, name_if_met)});
+      alternatives.push_back(
+          {has_tags ? write_tagged_array(rules_, plan, present(notation_.tags), name_if_met)
+                    : write_array(rules_, plan, name_if_met)});
       document_.spend(1);
     }
     for (const ObjectPlan& plan : value.objects) {
       if (has_tags) {
-        alternatives.push_back({write_tagged_object(rules_, plan, *notation_.tags, name_if_met)});
+        alternatives.push_back(
+            {write_tagged_object(rules_, plan, present(notation_.tags), name_if_met)});
       } else if (notation_.is_call) {
         alternatives.push_back({write_permuted_object(rules_, plan, name_if_met)});
       } else {
@@ -250,8 +253,9 @@ class Compiler {
     if (value.role != Role::kTagged) return body;
     std::vector<std::string> kinds = value.tagged_texts;
     if (has_others) {
-      kinds.push_back(in_turn({notation_.tags->before_other, named(rules_, "v", std::move(body)),
-                               notation_.tags->after_other}));
+      kinds.push_back(
+          in_turn({present(notation_.tags).before_other, named(rules_, "v", std::move(body)),
+                   present(notation_.tags).after_other}));
     }
     return either(kinds);
   }

@@ -14,7 +14,10 @@ std::string with_single_quotes(std::string_view json) {
   std::string text = "'";
   for (std::size_t i = 1; i + 1 < json.size(); ++i) {
     if (json[i] == '\'') text += '\\';
-    if (json[i] == '\\' && json[++i] != '"') text += '\\';
+    if (json[i] == '\\') {
+      ++i;
+      if (json[i] != '"') text += '\\';
+    }
     text += json[i];
   }
   return text + "'";

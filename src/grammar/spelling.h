@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/types.h"
 #include "grammar/notation.h"
 #include "grammar/shapes.h"
 
@@ -19,7 +20,7 @@ class Spelling {
   /// The containers here have tags around their members.
   bool has_tags() const {
     return role_ == Role::kArguments ||
-           (role_ == Role::kTagged && !notation_.tags->item_key.empty());
+           (role_ == Role::kTagged && !present(notation_.tags).item_key.empty());
   }
   /// The role of the values in the containers here.
   Role inner_role() const { return has_tags() ? Role::kTagged : Role::kInline; }

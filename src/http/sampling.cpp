@@ -93,9 +93,10 @@ std::vector<float> read_adapter_scales(const Field& list, const Engine& engine) 
   std::vector<float> scales(engine.adapters().size());
   for (const Field& entry : list.elements()) {
     const int id = entry["id"].integer(-1);
-    if (id < 0 || id >= std::ssize(scales))
+    if (id < 0 || id >= std::ssize(scales)) {
       entry["id"].reject(
           fmt::format("names no adapter; --lora has given the server {}", scales.size()));
+    }
     scales[id] = entry["scale"].real(0);
   }
   return scales;

@@ -109,7 +109,7 @@ class TileRun {
 
   /// Also finds the cells whose mask is 0 for all of the tokens.
   std::span<const std::uint32_t> seen_cells() {
-    const std::size_t words = divide_up<std::size_t>(node_.src[1]->ne[1], 64);
+    const auto words = divide_up<std::size_t>(node_.src[1]->ne[1], 64);
     thread_local std::vector<std::uint64_t> bits;
     thread_local std::vector<std::uint32_t> cells;
     bits.assign(tile_.seen, tile_.seen + words);

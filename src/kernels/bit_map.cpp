@@ -25,6 +25,7 @@ std::uint64_t BitMap::map(std::uint64_t bits) const {
 BitMap BitMap::inverse() const {
   // Gauss-Jordan elimination on pairs of a result and its source, until result i is bit i alone.
   std::vector<std::pair<std::uint64_t, std::uint64_t>> pairs;
+  pairs.reserve(8 * tables_.size());
   for (std::size_t i = 0; i < 8 * tables_.size(); ++i)
     pairs.emplace_back(map(1ULL << i), 1ULL << i);
   for (auto own = pairs.begin(); own != pairs.end(); ++own) {

@@ -25,9 +25,10 @@ void copy_rows(Strided from, std::size_t rows, std::size_t length, float* to, st
   }
   std::size_t done = 0;
   for (; from.row_stride == 1 && rows % kLanes == 0 && done + kLanes <= length; done += kLanes) {
-    for (std::size_t row = 0; row < rows; row += kLanes)
+    for (std::size_t row = 0; row < rows; row += kLanes) {
       transpose_square(from.data + (done * from.column_stride) + row, from.column_stride,
                        to + (row * stride) + done, stride);
+    }
   }
   for (; done < length; ++done) {
     const float* const column = from.data + (done * from.column_stride);
@@ -100,9 +101,10 @@ Kernel copy_kernel_here(const ggml_tensor& node) {
                : Kernel();
   }
   if (!ggml_is_contiguous(&node)) return {};
-  if (node.op == GGML_OP_CONCAT)
+  if (node.op == GGML_OP_CONCAT) {
     return node.type == GGML_TYPE_F32 && parameter<std::int32_t>(node, 0) == 0 ? concatenate
                                                                                : Kernel();
+  }
   if (node.op != GGML_OP_CPY && node.op != GGML_OP_CONT) return {};
   if (node.type == GGML_TYPE_F32) return ggml_is_contiguous(&from) ? Kernel() : copy_strided;
   return node.type == GGML_TYPE_F16 && has_float_rows(from) && ggml_are_same_shape(&from, &node)

@@ -138,9 +138,10 @@ void multiply_unpacked(Tile<kStrips> tile, std::span<const Column> columns,
   const std::size_t unpacked_bytes = tile.length / U::kValues * U::kBytes * kPanelRows;
   std::uint8_t* const memory = own_memory(kStrips * unpacked_bytes);
   std::array<Strip, kStrips> unpacked{};
-  for (std::size_t r = 0; r < kStrips; ++r)
+  for (std::size_t r = 0; r < kStrips; ++r) {
     unpacked[r] = {memory + (r * kLanes / kPanelRows * unpacked_bytes), r * kLanes % kPanelRows,
                    nullptr};
+  }
   unpack_strips<F>(std::exchange(tile.strips, unpacked), tile.length, unpacked);
   multiply_in_passes<U, kWidest, 192>(tile, columns, panel_bytes);
 }
@@ -150,7 +151,7 @@ void multiply_as(const Rows& rows, std::span<const Column> columns) {
   const std::size_t panel_bytes = kPanelRows * rows.row_bytes;
   for_each_tile(rows, [&](const Tile<kStrips>& tile) {
     // Nobody waits for an x86 without AVX2, and the tiles of every format take long to compile.
-    if constexpr (HWY_ARCH_X86 && kLanes == 4) {
+    if constexpr (HWY_ARCH_X86 && kLanes == 4) {  // NOLINT(bugprone-branch-clone)
       multiply_unpacked<F>(tile, columns, panel_bytes);
     } else if constexpr (F::kUnpacking == Unpacking::kCheap) {
       multiply_in_passes<F, kWidest, kSpanBytes<F>>(tile, columns, panel_bytes);

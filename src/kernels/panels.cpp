@@ -182,9 +182,10 @@ void unpack_row(const ggml_tensor& weights, std::size_t row, std::uint8_t* out) 
   for_each_field(
       layouts().at(weights.type), row_bytes, [&](const Field& field, std::size_t offset) {
         const std::size_t bytes = field.unit * field.count;
-        for (std::size_t at = offset; at < offset + bytes; at += field.unit)
+        for (std::size_t at = offset; at < offset + bytes; at += field.unit) {
           std::memcpy(out + at, panel + (at * kPanelRows) + (row % kPanelRows * field.unit),
                       field.unit);
+        }
         if (field.recoding != nullptr) field.recoding->unpack.apply(out + offset, bytes);
       });
 }

@@ -114,9 +114,10 @@ void advance_head_here(const ggml_tensor& node, std::size_t head, std::size_t se
   std::array<HeadInputs, kTokensAtOnce> inputs{};
   for (std::size_t done = 0; done < tokens; done += kTokensAtOnce) {
     const std::size_t count = std::min(kTokensAtOnce, tokens - done);
-    for (std::size_t i = 0; i < count; ++i)
+    for (std::size_t i = 0; i < count; ++i) {
       inputs[i] =
           read_inputs(node, head, done + i, sequence, &memory[i * HeadInputs::kRows * size]);
+    }
     for (std::size_t first = 0; first < size; first += kLanes) {
       const std::size_t at = ((head * size) + first) * size;
       for (std::size_t i = 0; i < count; ++i) {

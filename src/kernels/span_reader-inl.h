@@ -110,7 +110,7 @@ class SpanReader {
       hwy::UnsignedFromSize<4 * sizeof(Index)> four = 0;
       std::memcpy(&four, indexes + first, sizeof four);
       BATON_UNROLL for (std::size_t half = 0; half < 2; ++half) {
-        const auto two = static_cast<std::uint32_t>(four >> (2 * kBits * half));
+        const auto two = static_cast<std::uint32_t>(four >> (half * 2 * kBits));
         std::uint32_t& pair = entries[(half * kLanes) + row];
         pair = book[static_cast<Index>(two)] |
                (std::uint32_t{book[static_cast<Index>(two >> kBits)]} << 16);

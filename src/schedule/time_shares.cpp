@@ -9,9 +9,10 @@ void TimeShares::step_done(const Calls& served, Seconds trip) {
   constexpr double kPaidByWaiting = 2.0 / 3;
   constexpr double kPaidWhileServed = 0.1;
   last_trip_ = trip;
-  for (auto& [call, debt] : debts_)
+  for (auto& [call, debt] : debts_) {
     debt = std::max(Seconds(),
                     debt - (trip * (served.contains(call) ? kPaidWhileServed : kPaidByWaiting)));
+  }
 }
 
 void TimeShares::settle(const Calls& running) {

@@ -93,6 +93,7 @@ TEST(ChatTemplate, ABuiltInOneRendersAsLibllamaDoes) {
   const std::vector<llama_chat_message> turns = {
       {"user", "a"}, {"assistant", "b"}, {"user", "c"}, {"assistant", "d"}, {"user", "e"}};
   std::vector<ChatMessage> messages;
+  messages.reserve(turns.size());
   for (const auto& [role, content] : turns) messages.push_back({role, content});
   for (const char* name : names) {
     std::string expected(4096, '\0');

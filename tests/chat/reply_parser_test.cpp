@@ -1,4 +1,5 @@
 #include "chat/reply_parser.h"
+#include "base/types.h"
 
 #include <cstdlib>
 #include <random>
@@ -153,8 +154,8 @@ TEST(ReplyParser, AClientsStopTextsCountOnlyInTheAnswer) {
 
 /// Whole markers, broken ones, JSON and broken characters, mostly in an order that makes calls.
 std::string random_reply(const ReplyShape& shape, std::mt19937& random) {
-  const CallFormat& format = *shape.format;
-  const Framing& framing = *shape.framing;
+  const CallFormat& format = present(shape.format);
+  const Framing& framing = present(shape.framing);
   const auto pick = [&](const auto& list) { return list[random() % list.size()]; };
   std::vector<std::string> heads = format.heads;
   for (const auto& more : {format.leading_heads, format.sloppy_heads})

@@ -212,13 +212,14 @@ TEST(Calls, ThatBreakTheirSchemaPassInNoTemplate) {
             {.format = source.call_format(), .tools = tools, .must_call = !has_marker},
             std::nullopt)
             .text;
-    const auto passes = [&](const char* arguments) {
-      return grammar_accepts(grammar, written(source, {{"call00001", "set", arguments}}, tools));
-    };
-    EXPECT_TRUE(passes(R"({"n": 3, "s": "a"})")) << name;
+    const std::string valid =
+        written(source, {{"call00001", "set", R"({"n": 3, "s": "a"})"}}, tools);
+    EXPECT_TRUE(grammar_accepts(grammar, valid)) << name;
     for (const char* arguments :
-         {R"({"n": 4})", R"({"s": "a"})", R"({"s": "a", "n": 4})", R"({"n": "x"})"})
-      EXPECT_FALSE(passes(arguments)) << name << arguments;
+         {R"({"n": 4})", R"({"s": "a"})", R"({"s": "a", "n": 4})", R"({"n": "x"})"}) {
+      const std::string text = written(source, {{"call00001", "set", arguments}}, tools);
+      EXPECT_FALSE(grammar_accepts(grammar, text)) << name << arguments;
+    }
   }
 }
 

@@ -25,9 +25,10 @@ std::string random_expression(Dice& dice, int depth) {
 
 std::string random_grammar(Dice& dice) {
   std::string text = "root ::= " + random_expression(dice, 2) + "\n";
-  for (int rule = 0; rule < 3; ++rule)
+  for (int rule = 0; rule < 3; ++rule) {
     text += fmt::format("r{} ::= {} {}\n", rule, dice.one_in(4) ? "" : "[et]",
                         random_expression(dice, 1));
+  }
   return text;
 }
 
@@ -86,9 +87,10 @@ TEST(Grammar, ADamagedGrammarGivesAnErrorOrAMaskThatAgreesWithEachToken) {
     std::string text = random_grammar(dice);
     if (dice.one_in(3)) text.insert(8, " &(r0 r1? r2* r0 {1,4})");
     if (dice.one_in(3)) text = replaced(text, R"("t")", dice.one_in(2) ? "<[263]>" : "!<[263]>");
-    for (int changes = dice.between(0, 2); changes > 0; --changes)
+    for (int changes = dice.between(0, 2); changes > 0; --changes) {
       text[dice.between(0, text.size() - 1)] =
           dice.pick(std::string_view("()[]{}<>&!|*+?\"\\-,.0#\n \xC3"));
+    }
     try {
       Grammar matcher = zoo_grammar(text);
       for (int step = 0; step < 12; ++step, ++followed) {

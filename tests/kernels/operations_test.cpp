@@ -205,10 +205,11 @@ TEST_P(Operations, AgreeWithGgmlOnRandomShapesWhateverTheThreadsAndTheInstructio
       SCOPED_TRACE(testing::Message() << operation.name << ", seed " << seed);
       const std::vector<float> expected = result_of(operation, seed, 0);
       const std::vector<float> actual = result_of(operation, seed, 1);
-      for (std::size_t i = 0; i < expected.size(); ++i)
+      for (std::size_t i = 0; i < expected.size(); ++i) {
         ASSERT_NEAR(actual[i], expected[i],
                     operation.allowed * std::max(1.0F, std::abs(expected[i])))
             << i;
+      }
       ASSERT_EQ(result_of(operation, seed, 3), actual);
       ASSERT_TRUE(is_as_on_best_target(actual, [&] { return result_of(operation, seed, 1); }));
     }

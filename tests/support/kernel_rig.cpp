@@ -59,9 +59,10 @@ KernelRig::Filled KernelRig::add(ggml_type type, std::initializer_list<std::int6
 
 KernelRig::Filled KernelRig::add_random(ggml_type type, std::initializer_list<std::int64_t> shape,
                                         Dice& dice) {
-  if (!ggml_is_quantized(type))
+  if (!ggml_is_quantized(type)) {
     return add(type, shape,
                normal_values(dice, std::reduce(shape.begin(), shape.end(), 1L, std::multiplies())));
+  }
   ggml_tensor* const tensor = allocate(type, shape);
   std::vector<float> values(ggml_blck_size(type));
   const auto is_moderate = [](float value) { return std::abs(value) < 4; };

@@ -99,9 +99,10 @@ class NativeWriter final : public ReplyWriter {
                    {"tokens", with_tokens ? output.tokens : std::vector<Token>()},
                    {"stop", false},
                    {"id_slot", -1}};
-    for (const Json& entry : logprob_entries(output.logprobs, true))
+    for (const Json& entry : logprob_entries(output.logprobs, true)) {
       result["completion_probabilities"].push_back(gives_probabilities_ ? as_probabilities(entry)
                                                                         : entry);
+    }
     return result;
   }
 

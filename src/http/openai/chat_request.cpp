@@ -17,9 +17,10 @@ ChatMessage read_chat_message(const Field& given, const ContentReader& reader, b
   if (message.role == "function") message.role = "tool";
   const bool is_result = message.role == "tool";
   if (is_result) message.tool_call_id = given["tool_call_id"].text_or("");
-  if (given["content"].present() || (message.role != "assistant" && !is_result))
+  if (given["content"].present() || (message.role != "assistant" && !is_result)) {
     message.content =
         reader.text_of(given["content"], !is_last || is_result || message.role == "assistant");
+  }
   if (message.role != "assistant") return message;
 
   if (message.content.empty()) message.content = given["refusal"].text_or("");

@@ -19,7 +19,7 @@ namespace {
 /// BERT's inputs start with a token of their own, so ids without it are another tokenizer's.
 EmbeddingInput read_input(const Field& input, const Engine& engine) {
   if (!input.json().is_array()) return input.text();
-  const std::vector<Token> tokens = input.tokens();
+  std::vector<Token> tokens = input.tokens();
   const std::vector<Token> frame = engine.tokenize("");
   if (contains(engine.model().architecture, "bert") && !tokens.empty() && !frame.empty() &&
       tokens.front() != frame.front()) {
