@@ -34,6 +34,7 @@ PERSON = {"name": {"type": "string", "maxLength": 30}, "age": {"type": "integer"
 PERSON |= {"role": {"enum": ["admin", "user"]}, "active": {"type": "boolean"}}
 PEOPLE = {"items": {"properties": PERSON, "required": list(PERSON)}, "minItems": 500}
 PLAIN = {"prompt": "a", "ignore_eos": True, "cache_prompt": False}
+SORTING = {"samplers": ["typ_p", "top_p"] * 16, "typical_p": 0.999, "top_p": 0.9999}
 
 
 def favouring(server: Server, text: str) -> Body:
@@ -55,6 +56,8 @@ def stalls(server: Server) -> dict[str, Body]:
             "max_tokens": 0,
         },
         "n: 16": PLAIN | {"n": 16, "max_tokens": 60},
+        "the infill sampler": long | {"samplers": ["infill"]},
+        "32 samplers that sort, n: 16": PLAIN | SORTING | {"n": 16, "max_tokens": 4},
     }
 
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <random>
+#include <set>
 
 #include "base/fail.h"
 #include "llama/versions.h"
@@ -55,7 +56,12 @@ Sampler::Sampler(const SamplingOptions& options, std::span<const Token> history,
     temperature_ = options.temperature;
     names.pop_back();
   }
+  std::set<std::string_view> seen;
   for (const std::string_view name : names) {
+    // The infill sampler compares every pair of candidates, and each repeat may sort them all.
+    constexpr int kFewCandidates = 256;
+    if (name == "infill" || !seen.insert(name).second)
+      llama_sampler_chain_add(filters_.get(), llama_sampler_init_top_k(kFewCandidates));
     if (llama_sampler* const filter =
             make_filter(name, context_tokens, vocabulary_size, vocabulary))
       llama_sampler_chain_add(filters_.get(), filter);
