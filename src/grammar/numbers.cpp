@@ -135,22 +135,69 @@ class Magnitudes {
   int scale_ = 0;
 };
 
-std::string magnitude_in(GrammarRules& rules, const Interval& interval, bool is_integer,
-                         double step, Effort& effort) {
+std::string plain_magnitude_in(GrammarRules& rules, const Interval& interval, bool is_integer,
+                               double step, Effort& effort) {
   if (interval.is_empty()) return "";
   const Automaton automaton = Magnitudes(interval, is_integer, step).automaton(effort);
   if (automaton.empty()) return "";
   if (step > 0 && !has_room(rules, bytes_of(automaton))) throw Infeasible();
-  std::vector<std::string> forms{add_automaton(rules, automaton, &CharSet::gbnf)};
-  // An exponent may have a sign if every number that it can then give is in the interval.
-  const auto allow = [&](long double least, long double most, std::string_view sign) {
-    if (is_integer || step > 0 || !interval.has(least) || !interval.has(most)) return;
-    forms.push_back(rules.add(
-        "scientific",
-        fmt::format(R"([1-9] ("." [0-9]{{1,15}})? [eE] {} ("0"? [1-9] | [1-9] [0-9]))", sign)));
+  return add_automaton(rules, automaton, &CharSet::gbnf);
+}
+
+struct Scientific {
+  double mantissa;
+  int exponent;
+};
+
+/// A bound in as many digits as a double holds exactly. If that does not meet it, it is moved
+/// `inward`, which is 1 or -1.
+Scientific scientific_of(const Bound& bound, int inward) {
+  const auto value = static_cast<double>(bound.value);
+  const auto digits_of = [](double number) { return fmt::format("{:.14e}", number); };
+  std::string text = digits_of(value);
+  const long double margin = (std::stod(text) - bound.value) * inward;
+  if (margin < 0 || (margin == 0 && bound.is_exclusive))
+    text = digits_of(value * (1 + (inward * 2e-14)));
+  const std::size_t mark = text.find('e');
+  return {std::stod(text.substr(0, mark)), std::stoi(text.substr(mark + 1))};
+}
+
+/// The numbers in an interval that have one digit before the point, and an exponent.
+std::vector<std::string> scientific_forms(GrammarRules& rules, Interval interval, Effort& effort) {
+  interval = interval & Interval{{1e-99}, {1e100, true}};
+  if (interval.is_empty()) return {};
+  std::vector<std::string> forms;
+  const auto add = [&](const std::string& mantissa, long double least, long double most) {
+    for (const auto& [sign, range] :
+         {std::pair(R"("+"?)", Interval{{std::max(least, 0.0L)}, {most}}),
+          {R"("-")", {{std::max(-most, 1.0L)}, {-least}}}}) {
+      const std::string digits = plain_magnitude_in(rules, range, true, 0, effort);
+      if (!mantissa.empty() && !digits.empty())
+        forms.push_back(fmt::format(R"({} [eE] {} "0"? {})", mantissa, sign, digits));
+    }
   };
-  allow(1e-100L, 0x1.fffffffffffffp-1L, R"("-")");
-  allow(10, 1e101L, R"("+"?)");
+  const auto add_part = [&](const Interval& mantissas, int exponent) {
+    add(plain_magnitude_in(rules, mantissas, false, 0, effort), exponent, exponent);
+  };
+  const Scientific low = scientific_of(interval.low, 1);
+  const Scientific high = scientific_of(interval.high, -1);
+  if (low.exponent == high.exponent) {
+    add_part({{low.mantissa}, {high.mantissa}}, low.exponent);
+  } else if (low.exponent < high.exponent) {
+    const bool is_whole = low.mantissa == 1;
+    if (!is_whole) add_part({{low.mantissa}, {10, true}}, low.exponent);
+    add(R"([1-9] ("." [0-9]{1,16})?)", low.exponent + (is_whole ? 0 : 1), high.exponent - 1);
+    add_part({{1}, {high.mantissa}}, high.exponent);
+  }
+  return forms;
+}
+
+std::string magnitude_in(GrammarRules& rules, const Interval& interval, bool is_integer,
+                         double step, Effort& effort) {
+  std::string plain = plain_magnitude_in(rules, interval, is_integer, step, effort);
+  if (plain.empty() || is_integer || step > 0) return plain;
+  std::vector<std::string> forms = scientific_forms(rules, interval, effort);
+  forms.push_back(plain);
   return named(rules, "number", either(forms));
 }
 

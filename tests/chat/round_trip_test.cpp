@@ -55,6 +55,9 @@ class ExampleMaker {
                 dice_.pick(std::vector<std::int64_t>{0, -7, 42, 9007199254740993})};
       case 1:
         return {{{"type", "number"}}, dice_.pick(std::vector<Json>{1.5, -0.25, 3, 1e-7, 1e21})};
+      case 5:
+        return {{{"type", "number"}, {"minimum", 1e-6}, {"maximum", 1}},
+                dice_.pick(std::vector<Json>{1e-6, 2.5e-5, 0.001, 1})};
       case 2:
         return {{{"type", "boolean"}}, dice_.one_in(2)};
       case 3: {

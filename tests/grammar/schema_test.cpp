@@ -54,6 +54,30 @@ TEST(Schema, NumbersAreEnforcedToTheLastDigit) {
     EXPECT_FALSE(open.accepts(text)) << text;
 }
 
+TEST(Schema, ABoundedNumberMayHaveAnExponent) {
+  const std::vector<const char*> texts = {"1e-07",    "9.9e-7", "1e-06",    "2.5e-06",
+                                          "2.6E-6",   "1e-05",  "9.999e-1", "1e0",
+                                          "1.01e+00", "3e+16",  "3.1e16",   "1e99"};
+  Dice dice(1);
+  for (int round = 0; round < 60; ++round) {
+    const std::string sign = dice.one_in(4) ? "-" : "";
+    const double one = std::stod(sign + dice.pick(texts));
+    const double other = dice.one_in(4) ? 0 : std::stod(sign + dice.pick(texts));
+    if (one == other) continue;
+    const auto [low, high] = std::minmax(one, other);
+    const bool is_open = dice.one_in(2);
+    const CompiledSchema schema(Json{{"type", "number"},
+                                     {is_open ? "exclusiveMinimum" : "minimum", low},
+                                     {is_open ? "exclusiveMaximum" : "maximum", high}});
+    for (const char* text : texts) {
+      const double value = std::stod(sign + text);
+      EXPECT_EQ(schema.accepts(sign + text),
+                is_open ? low < value && value < high : low <= value && value <= high)
+          << sign << text << " between " << low << " and " << high;
+    }
+  }
+}
+
 TEST(Schema, EverySmallIntegerIsJudgedRightly) {
   const auto schema = compiled_schema(R"({"minimum":-37,"maximum":141.5,"multipleOf":7})");
   for (int i = -120; i < 220; ++i)
