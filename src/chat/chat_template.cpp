@@ -266,6 +266,8 @@ void ChatTemplate::probe_tools() {
   dialect_.has_system_after_tool = contains(probe(messages, true), "@0");
   messages.push_back({"user", "@2"});
   dialect_.has_user_after_tool = contains(probe(messages, true), "@2");
+  dialect_.has_stray_results = contains(
+      probe({{"user", "@1"}, {"assistant", "@2"}, {"tool", "@3"}, {"user", "@4"}}, true), "@3");
 }
 
 }  // namespace baton

@@ -136,13 +136,20 @@ Messages folded(Messages messages, const Dialect& dialect) {
   return kept;
 }
 
-Messages joined(Messages messages) {
-  Messages kept;
+/// The user reports each result that answers no call.
+void report_stray_results(Messages& messages) {
   bool follows_calls = false;
   for (ChatMessage& message : messages) {
     if (message.role == "tool" && !follows_calls)
       message = {"user", emulated_result(message.content)};
     follows_calls = message.role == "tool" || !message.tool_calls.empty();
+  }
+}
+
+Messages joined(Messages messages) {
+  report_stray_results(messages);
+  Messages kept;
+  for (ChatMessage& message : messages) {
     if (kept.empty() || kept.back().role != message.role || message.role == "tool") {
       kept.push_back(std::move(message));
       continue;
@@ -150,7 +157,6 @@ Messages joined(Messages messages) {
     add_paragraph(kept.back().content, message.content);
     add_paragraph(kept.back().reasoning, message.reasoning);
     std::ranges::move(message.tool_calls, std::back_inserter(kept.back().tool_calls));
-    follows_calls = !kept.back().tool_calls.empty();
   }
   return kept;
 }
@@ -210,7 +216,8 @@ Json template_messages(std::span<const ChatMessage> messages, std::span<const To
   link_calls(list, dialect.ids);
   if (!dialect.has_parallel_calls) list = with_single_calls(std::move(list));
   list = folded(std::move(list), dialect);
-  if (list.back().role == "tool" && !dialect.has_system_after_tool)
+  if (!dialect.has_stray_results) report_stray_results(list);
+  if (list.back().role != "user" && !dialect.has_system_after_tool)
     list = folded(std::move(list), {.has_system = false, .format = dialect.format});
   Json json = Json::array();
   for (ChatMessage& message : repaired(std::move(list), dialect, repair))

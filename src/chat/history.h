@@ -30,7 +30,9 @@ struct Dialect {
   bool needs_null_content = false;
   bool has_parallel_calls = true;
   bool has_user_after_tool = true;
-  /// The template still shows the system message when the last message is a tool's.
+  /// The template shows a result that answers no call.
+  bool has_stray_results = true;
+  /// The template still shows the system message when the last message is not the user's.
   bool has_system_after_tool = true;
   CallIds ids = CallIds::kAsGiven;
   bool excludes_content = false;

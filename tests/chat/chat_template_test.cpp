@@ -87,6 +87,17 @@ TEST(ChatTemplate, EveryTemplateTakesTheRolesInAnyOrder) {
   }
 }
 
+TEST(ChatTemplate, NoTemplateDropsAStrayResultOrALoneSystemMessage) {
+  const std::vector<ChatMessage> stray = {
+      {"user", "@1"}, {"assistant", "@2"}, {"tool", "@kept"}, {"user", "@3"}};
+  for (const auto& [name, one] : sample_templates()) {
+    for (const std::vector<ChatMessage>& messages : {stray, {{"system", "@kept"}}}) {
+      EXPECT_THAT(one.render(messages, {}, Json::object(), true).text, testing::HasSubstr("@kept"))
+          << name;
+    }
+  }
+}
+
 TEST(ChatTemplate, ABuiltInOneRendersAsLibllamaDoes) {
   std::vector<const char*> names(llama_chat_builtin_templates(nullptr, 0));
   llama_chat_builtin_templates(names.data(), names.size());

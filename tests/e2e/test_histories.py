@@ -22,6 +22,15 @@ def test_roles_that_a_template_refuses_are_repaired(name):
         assert prompt_of(server, [said("assistant", "It is")]).endswith("It is")
 
 
+def test_other_clients_spellings_of_a_past_are_read(server):
+    call = {"id": "a", "type": "custom", "custom": {"name": "shell", "input": "ls"}}
+    past = [said("human", "List."), said("model", "Well.", tool_calls=[call])]
+    past += [said("tool", {"files": 2}, tool_call_id="a"), {"role": "user"}, *ASK]
+    prompt = prompt_of(server, past)
+    for part in "user\nList.", "assistant\nWell.", '"shell"', '"ls"', '"files"':
+        assert part in prompt
+
+
 def test_a_schema_after_the_assistants_message_begins_a_new_turn(server):
     output = {"type": "json_schema", "json_schema": {"name": "w", "schema": WEATHER_SCHEMA}}
     history = [*ASK, said("assistant", "Mild.")]

@@ -6,6 +6,8 @@ namespace baton::http {
 namespace {
 
 ToolCall read_call(std::string id, const Field& function) {
+  if (const Field input = function["input"]; input.present())
+    return {std::move(id), function["name"].text(), serialize(Json{{"input", input.json()}})};
   const Field arguments = function["arguments"];
   return {std::move(id), function["name"].text(),
           arguments.json().is_object() ? serialize(arguments.json()) : arguments.text_or("{}")};
@@ -13,11 +15,17 @@ ToolCall read_call(std::string id, const Field& function) {
 
 ChatMessage read_chat_message(const Field& given, const ContentReader& reader, bool is_last) {
   ChatMessage message{.role = given["role"].text(), .name = given["name"].text_or("")};
-  if (message.role == "developer") message.role = "system";
-  if (message.role == "function") message.role = "tool";
+  for (const auto& [theirs, ours] : {std::pair("developer", "system"),
+                                     {"function", "tool"},
+                                     {"model", "assistant"},
+                                     {"human", "user"}}) {
+    if (message.role == theirs) message.role = ours;
+  }
   const bool is_result = message.role == "tool";
   if (is_result) message.tool_call_id = given["tool_call_id"].text_or("");
-  if (given["content"].present() || (message.role != "assistant" && !is_result)) {
+  if (is_result && given["content"].json().is_object()) {
+    message.content = serialize(given["content"].json());
+  } else if (given["content"].present() || (is_last && message.role != "assistant" && !is_result)) {
     message.content =
         reader.text_of(given["content"], !is_last || is_result || message.role == "assistant");
   }
@@ -29,8 +37,10 @@ ChatMessage read_chat_message(const Field& given, const ContentReader& reader, b
       message.reasoning = given[name].text();
   }
   if (message.reasoning.empty()) message.reasoning = reader.reasoning_in(given["content"]);
-  for (const Field& call : given["tool_calls"].any_elements())
-    message.tool_calls.push_back(read_call(call["id"].text_or(""), call["function"]));
+  for (const Field& call : given["tool_calls"].any_elements()) {
+    const Field function = call[call["custom"].present() ? "custom" : "function"];
+    message.tool_calls.push_back(read_call(call["id"].text_or(""), function));
+  }
   if (given["function_call"].present())
     message.tool_calls.push_back(read_call("", given["function_call"]));
   return message;
