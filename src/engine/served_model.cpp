@@ -80,6 +80,13 @@ void fit_to_streams(const ModelFile& model, EngineOptions& options) {
       kParallel, model.architecture());
 }
 
+/// llama.cpp's graph for PLaMo 2 gives wrong logits when a step has several sequences.
+void keep_requests_apart(const ModelFile& model, EngineOptions& options) {
+  if (model.architecture() != "plamo2" || options.parallel == 1) return;
+  options.queue = options.queue.value_or(0) + std::exchange(options.parallel, 1) - 1;
+  log::info("one request runs at a time, since llama.cpp cannot batch a plamo2 model's");
+}
+
 }  // namespace
 
 ServedModel::ServedModel(EngineOptions given)
@@ -91,6 +98,7 @@ ServedModel::ServedModel(EngineOptions given)
   if (std::string& projector = options.images.projector; !projector.empty())
     projector = resolve_projector(projector, options.on_progress);
   draft = open_draft_model(options, file, vocabulary);
+  keep_requests_apart(file, options);
   if (file.kind() == ModelKind::kDecoder) fit_to_streams(file, options);
 }
 

@@ -25,6 +25,15 @@ def test_a_layout_splits_exactly_in_two_and_three(name):
     assert not result.faults and len(result.splits(2)) == 11 and len(result.splits(3)) == 10
 
 
+def test_a_model_that_libllama_cannot_batch_answers_several_prompts_as_each_alone(tmp_path):
+    prompts = [list(range(start, start + 30)) for start in (10, 50, 90, 130)]
+    body = {"max_tokens": 6, "temperature": 0, "logprobs": 1, "ignore_eos": True}
+    with Server("-m", make_model("plamo2", tmp_path / "a.gguf"), "-c", 1024) as server:
+        alone = [server.complete(prompt=one, **body)["choices"][0] for one in prompts]
+        together = server.complete(prompt=prompts, cache_prompt=False, **body)["choices"]
+    assert [one["logprobs"] for one in together] == [one["logprobs"] for one in alone]
+
+
 def test_the_models_that_llama_cpp_generates_split_exactly_or_are_refused(tmp_path):
     if not shutil.which("test-llama-archs"):
         pytest.skip(f"llama.cpp {llama_build()} comes without test-llama-archs")
