@@ -38,7 +38,7 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
      "Baton's own dashboard is always served"},
     {"--slots,!--no-slots --slot-save-path= -sps,--slot-prompt-similarity= --cache-reuse= "
      "-cram,--cache-ram= --cache-idle-slots,!--no-cache-idle-slots",
-     "a prefix cache in the KV pool takes the place of slots"},
+     "a prefix cache in the KV pool takes the place of slots, and /slots shows no text"},
     {"-ctxcp,--ctx-checkpoints,--swa-checkpoints= -cpent,--checkpoint-every-n-tokens= "
      "-cms,--checkpoint-min-step=",
      "--checkpoint-memory limits checkpoints"},

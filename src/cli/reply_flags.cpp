@@ -215,14 +215,16 @@ void add_template_flags(Flags& flags, std::string& source, std::string& argument
           [&source](const std::string& path) { source = checked_template(read_edited_text(path)); },
           "The same, from a file")
       .instead_of("chat-template");
-  flags.add_with(
-      "--chat-template-kwargs", ValueKind::kJson,
-      [&arguments](const std::string& text) {
-        if (!parse_model_json(text, "the value").is_object())
-          fail(ErrorKind::kInvalidArgument, R"(must be a JSON object, such as {{"a": 1}})");
-        arguments = text;
-      },
-      "Variables for the template");
+  flags
+      .add_with(
+          "--chat-template-kwargs", ValueKind::kJson,
+          [&arguments](const std::string& text) {
+            if (!parse_model_json(text, "the value").is_object())
+              fail(ErrorKind::kInvalidArgument, R"(must be a JSON object, such as {{"a": 1}})");
+            arguments = text;
+          },
+          "Variables for the template")
+      .other_variable = "LLAMA_CHAT_TEMPLATE_KWARGS";
 }
 
 }  // namespace

@@ -177,12 +177,14 @@ Flag& add_model_flags(Flags& flags, ModelOptions& model) {
           [](const std::string& token) { ::setenv("HF_TOKEN", token.c_str(), 1); },
           "A Hugging Face token (default: HF_TOKEN)")
       .secret();
-  flags.add_with(
-      "--offline", ValueKind::kBare,
-      [](const std::string& text) {
-        if (to_bool(text)) ::setenv("HF_HUB_OFFLINE", "1", 1);
-      },
-      "Use only models that have been downloaded");
+  flags
+      .add_with(
+          "--offline", ValueKind::kBare,
+          [](const std::string& text) {
+            if (to_bool(text)) ::setenv("HF_HUB_OFFLINE", "1", 1);
+          },
+          "Use only models that have been downloaded")
+      .other_variable = "LLAMA_OFFLINE";
   flags.add("--quant", model.quantization,
             "What safetensors become: Q8_0 (default), Q4_0, F16, BF16 or F32");
   flags.add("--cache-dir", model.cache_dir,

@@ -41,12 +41,24 @@ def test_generation_config_is_followed(tmp_path, given, expected):
         assert (used["temperature"], used["top_k"], used["repeat_penalty"]) == expected
 
 
+def test_a_recommendation_that_is_not_followed_is_named(tmp_path):
+    folder = write_tiny_llama(tmp_path / "model")
+    given = {"no_repeat_ngram_size": 3, "eta_cutoff": 0.0, "suppress_tokens": []}
+    (folder / "generation_config.json").write_text(json.dumps(given))
+    with Server("-m", folder, "--cache-dir", tmp_path) as server:
+        assert [key for key in given if key in server.log] == ["no_repeat_ngram_size"]
+
+
 def test_templates_are_found_wherever_transformers_looks(tmp_path):
     folder = write_tiny_llama(tmp_path / "model")
     with Server("-m", folder, "--cache-dir", tmp_path) as server:
         assert "--chat-template-file" in server.log
 
     text = "{{ messages[-1].content }}"
+    (folder / "processor_config.json").write_text(json.dumps({"chat_template": "older " + text}))
+    with Server("-m", folder, "--cache-dir", tmp_path) as server:
+        assert prompt_of(server, ASK).startswith("older ")
+
     (folder / "chat_template.json").write_text(json.dumps({"chat_template": "plain " + text}))
     (folder / "additional_chat_templates").mkdir()
     (folder / "additional_chat_templates/tool_use.jinja").write_text("tools " + text)

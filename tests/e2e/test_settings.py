@@ -140,6 +140,10 @@ def test_stray_variables():
     assert "did you mean BATON_API_KEY?" in printed("serve", env={"BATON_APIKEY": "a"}).stderr
     assert "LLAMA_ARG_PROT is ignored" in printed("serve", env={"LLAMA_ARG_PROT": "1"}).stderr
     assert "came from LLAMA_API_KEY" in printed("serve", env={"LLAMA_API_KEY": "a"}).stdout
+    others = {"LLAMA_OFFLINE": "1", "LLAMA_CHAT_TEMPLATE_KWARGS": "{}"}
+    assert {"offline", "chat-template-kwargs"} <= set(
+        tomllib.loads(printed("serve", env=others).stdout)
+    )
     assert "BATON_PORT: must be" in refusal("serve", env={"BATON_PORT": "http"})
 
 

@@ -39,6 +39,7 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 GEMMA = {"num_hidden_layers": 7, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 24}
 GRANITE = {"attention_multiplier": 0.1, "embedding_multiplier": 3.0, "residual_multiplier": 0.5}
 GRANITE |= {"logits_scaling": 2.0}
@@ -63,6 +64,7 @@ LAYOUTS = [
     {"model_type": "qwen3", "head_dim": 32, "tie_word_embeddings": True},
     {"model_type": "gemma3_text", **GEMMA},
     {"model_type": "gemma3", **GEMMA, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+    {"model_type": "qwen2", "rope_scaling": YARN},
 ]
 
 

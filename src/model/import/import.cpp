@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/types.h"
 #include "llama/runtime.h"
@@ -216,6 +217,12 @@ std::map<std::string, double> read_sampling(const std::filesystem::path& folder)
     if (const SortedJson& value = member(settings, theirs); value.is_number()) values[ours] = value;
   }
   if (member(settings, "do_sample") == false) values["temp"] = 0;
+  for (const char* key : {"max_new_tokens", "min_new_tokens", "no_repeat_ngram_size",
+                          "suppress_tokens", "begin_suppress_tokens", "bad_words_ids",
+                          "sequence_bias", "stop_strings", "epsilon_cutoff", "eta_cutoff"}) {
+    if (const SortedJson& value = member(settings, key); !value.empty() && value != 0)
+      log::warning("the model recommends {} = {:.80}, which is not followed", key, value.dump());
+  }
   return values;
 }
 

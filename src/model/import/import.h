@@ -17,7 +17,7 @@ namespace baton {
 inline constexpr auto kImportFiles = std::to_array<std::string_view>(
     {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
      "chat_template.jinja", "model.safetensors.index.json", "modules.json", "1_Pooling/config.json",
-     "chat_template.json", "additional_chat_templates/default.jinja",
+     "processor_config.json", "chat_template.json", "additional_chat_templates/default.jinja",
      "additional_chat_templates/tool_use.jinja"});
 
 /// The type that a name such as "Q8_0" stands for. Throws for any other.

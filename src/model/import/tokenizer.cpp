@@ -324,8 +324,9 @@ class TokenizerImport {
       }
     };
     add(settings_);
-    if (const auto file = folder_ / "chat_template.json"; std::filesystem::exists(file))
-      add(read_json_object(file));
+    for (const char* file : {"processor_config.json", "chat_template.json"}) {
+      if (std::filesystem::exists(folder_ / file)) add(read_json_object(folder_ / file));
+    }
     for (const auto& [name, file] : {std::pair("default", "chat_template.jinja"),
                                      {"default", "additional_chat_templates/default.jinja"},
                                      {"tool_use", "additional_chat_templates/tool_use.jinja"}}) {
