@@ -178,3 +178,8 @@ def test_the_default_model_fills_a_gap_as_under_llama_server():
         assert own["content"].strip() == "return a + b"
         text = ours.text(prompt=gap["input_prefix"], suffix=gap["input_suffix"], **greedy)
         assert text == own["content"]
+        # On the whole vocabulary, this sampler would take minutes for a token.
+        body = gap | greedy | {"ignore_eos": True, "top_k": 256}
+        own = ours.post("/infill", samplers=["infill", "temperature"], **body)
+        other = theirs.post("/infill", samplers=["top_k", "infill", "temperature"], **body)
+        assert own["content"] == other["content"] != ""

@@ -5,7 +5,6 @@ import socket
 from contextlib import ExitStack
 
 import psutil
-import pytest
 from faults import Stream
 from harness import Server, byte_token, wait_until, zoo
 
@@ -38,15 +37,14 @@ def test_an_enum_of_thousands_is_followed(server):
     assert json.loads(server.text(prompt="a", json_schema={"enum": values})) in values
 
 
-@pytest.mark.parametrize("costly", [["infill"], ["typ_p", "typ_p"]], ids=str)
-def test_samplers_that_could_take_minutes_get_only_the_likeliest_tokens(server, costly):
+def test_a_samplers_second_turn_gets_only_the_likeliest_tokens(server):
     def drawn(samplers):
         body = {"prompt": "a", "n_predict": 1, "ignore_eos": True, "samplers": samplers, "seed": 1}
         body |= {"temperature": 1000, "top_k": 256, "n_probs": 5, "post_sampling_probs": True}
         (step,) = server.post("/completion", **body)["completion_probabilities"]
         return step["top_probs"]
 
-    assert drawn([*costly, "temperature"]) == drawn(["top_k", *costly, "temperature"])
+    assert drawn(["typ_p", "typ_p", "temperature"]) == drawn(["top_k", "temperature"])
     assert drawn(["temperature"]) != drawn(["top_k", "temperature"])
 
 
