@@ -29,7 +29,9 @@ def random_requests(dice, longest):
         {
             "prompt": dice.choice(starts) + phrase(longest // 4),
             "max_tokens": dice.randint(4, 24),
-            "temperature": dice.choice([0, 0, 0.8]),
+            # At the last, the noise decides, so even a random prediction layer is often right.
+            "temperature": dice.choice([0, 0.8, 50]),
+            "top_k": 0,
             "seed": dice.randrange(2**31),
             "ignore_eos": True,
             "logprobs": 5,
@@ -70,7 +72,7 @@ def test_no_load_split_cache_hit_speculation_or_kill_changes_a_bit(name):
     model = pull(f"hf:{DEFAULT_MODEL}") if name == "default" else zoo(name)
     drafting = {
         "default": ["--speculate", "lookup"],
-        "qwen35moe+mtp": ["--speculate", "mtp"],
+        "qwen35moe+mtp": ["--speculate", "mtp", "--speculate-window", 2],
     }.get(name, ["-md", zoo(f"{name}+draft")])
     dice, seen = random.Random(name), Counter()
     plain = ["-c", 512, "-np", 1, "--prefix-cache", "off", "--speculate", "off"]
