@@ -38,9 +38,10 @@ def memory_limits(model: Path, threads: int) -> Iterator[Iterator[tuple[float, f
         yield measurements()
 
 
-def command_for(program: str | Path, flags: list[Any]) -> list[Any]:
+def command_for(program: str | Path, flags: list[Any], is_cached: bool = False) -> list[Any]:
     if Path(program).name == "baton":
-        return [program, "serve", *flags, "--prefix-cache", "off", "--speculate", "off"]
+        cache = "on" if is_cached else "off"
+        return [program, "serve", *flags, "--prefix-cache", cache, "--speculate", "off"]
     return [program, *flags, "--cache-ram", 0]
 
 
@@ -51,7 +52,10 @@ def compare(model: str, name: str, args: argparse.Namespace) -> tuple[Result, in
     flags += ["-ngl", 0]
     result = Result(Path(model).stem, workload.title)
     repeats = args.repeats * workload.weight
-    with Server(command_for(BATON, flags)) as ours, Server(command_for(args.peer, flags)) as theirs:
+    with (
+        Server(command_for(BATON, flags, workload.is_cached)) as ours,
+        Server(command_for(args.peer, flags)) as theirs,
+    ):
         for server in ours, theirs:
             server.complete(fresh_tokens(8), 4)
         if name != "decode":

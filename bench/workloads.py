@@ -23,6 +23,13 @@ def decode(server: Server, after: int) -> float:
     return DECODED_TOKENS * 1000 / float(timings["predicted_ms"])
 
 
+def decode_again(server: Server, prompt: list[int]) -> float:
+    """The prompt is computed only the first time, so the server's cache must be on."""
+    # Another last token each time, or Baton would remember the whole reply.
+    timings = server.complete(prompt + fresh_tokens(1), DECODED_TOKENS + 1, cache=True)
+    return DECODED_TOKENS * 1000 / float(timings["predicted_ms"])
+
+
 def decode_together(server: Server, clients: int) -> float:
     with ThreadPoolExecutor(clients) as pool:
         start = time.perf_counter()
@@ -38,6 +45,7 @@ class Workload:
     # Short, noisy measures are repeated this many times more often.
     weight: int = 1
     context: int = 8192
+    is_cached: bool = False
 
 
 WORKLOADS = {
@@ -47,5 +55,11 @@ WORKLOADS = {
         "decode, 8 clients", partial(decode_together, clients=8), clients=8, weight=2
     ),
     "long": Workload("decode after 4,096 tokens", partial(decode, after=4096)),
-    "longest": Workload("decode after 32,768 tokens", partial(decode, after=32768), context=33024),
+    "longest": Workload(
+        "decode after 32,768 tokens",
+        partial(decode_again, prompt=fresh_tokens(32768)),
+        weight=5,
+        context=33024,
+        is_cached=True,
+    ),
 }
