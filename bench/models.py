@@ -7,10 +7,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FROM_ZOO = {"Q4_0": ["bench"], "MoE": ["bench-moe"], "Deep": ["bench", "--layers", "120"]}
 FROM_ZOO["Wordy"] = ["wordy"]
+FROM_ZOO["Windows"] = ["gemma3+27b", "--set", "attention.sliding_window=1024"]
+FROM_ZOO["Windows"] += ["--set", "context_length=131072"]
 
 
 def model_path(name: str) -> Path:
-    """A GGUF file's path, `MoE`, `Deep`, `Wordy`, or a type such as `Q4_K_M` for the 1B model.
+    """A GGUF file's path, a name in `FROM_ZOO`, or a type such as `Q4_K_M` for the 1B model.
 
     In `dense-TYPE` and `hybrid-TYPE`, only the feed-forward weights have the type.
     """

@@ -1,8 +1,8 @@
-"""Measure the pause that clients see when a worker is killed, on the zoo's 1B model.
+"""Measure the pause that clients see when a worker is killed.
 
-Two workers and the head, of one thread each, stream to several clients, and one worker is killed.
-The pause is compared with what cannot be avoided: a fresh server on the same two stages loads them
-from warm caches, and then computes as many tokens as were live.
+Two workers and the head, of one thread each, stream to some clients, and one worker is killed. The
+bound is the time until the head had noticed that and loaded the new slices, by its log; a twentieth
+of what the prompts took to compute; and a second.
 """
 
 import argparse
@@ -17,13 +17,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from tempfile import TemporaryDirectory
 
 from models import ROOT, model_path
 from servers import BATON, DIRECT, free_port, fresh_tokens
 
 CACHE = ROOT / "build" / "models" / "recovery-cache"
-BEFORE_KILL, GENERATED = 6, 16
+# Just before a block and a checkpoint would be saved, which is the worst moment.
+BEFORE_KILL, GENERATED = 124, 140
 # The zoo's token for "a", so that each token is one chunk of text.
 LETTER = 5 + ord("a")
 
@@ -64,15 +65,10 @@ class Head:
     def __init__(self, stack: ExitStack, model: str, *flags: object) -> None:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
-        flags += ("--port", port, "--cache-dir", CACHE / "head", "--speculate", "off", "-c", 8192)
-        head = Process(stack, "serve", "-m", model_path(model), *flags)
-        start = head.time_of("Loading the model")
-        self.load_seconds = head.time_of("has layers") - start
-        head.time_of("serving")
-
-    def cluster(self) -> dict[str, Any]:
-        with DIRECT.open(self.url + "/v1/cluster") as reply:
-            return dict(json.load(reply))
+        flags += ("--port", port, "--cache-dir", CACHE / "head", "--speculate", "off")
+        flags += ("--kv-store-dir", stack.enter_context(TemporaryDirectory(dir=BATON.parent)))
+        self.log = Process(stack, "serve", "-m", model_path(model), *flags)
+        self.log.time_of("serving")
 
     def stream(self, prompt_tokens: int, tokens: int, times: list[float]) -> None:
         """Notes when each token comes."""
@@ -90,23 +86,25 @@ class Head:
 @dataclass
 class Loss:
     pause_seconds: float
-    live_tokens: list[int]
-    cut: int
-    bytes_sent: int
+    ring_seconds: float
+    prefill_seconds: float
+    live_tokens: int
 
 
-def kill_one(args: argparse.Namespace) -> Loss:
-    with ExitStack() as stack, ThreadPoolExecutor(args.clients) as pool:
+def kill_one(model: str, clients: int, prompt: int) -> Loss:
+    with ExitStack() as stack, ThreadPoolExecutor(clients) as pool:
         (victim, first), (_, second) = start_worker(stack, "first"), start_worker(stack, "second")
-        head = Head(stack, args.model, "--workers", f"{first},{second}")
-        sent = head.cluster()["stages"][1]["bytes_received"]
         # Long enough that none ends while the last prompt is computed.
-        tokens = GENERATED + args.clients * args.prompt // 16
-        times: list[list[float]] = [[] for _ in range(args.clients)]
-        streams = [pool.submit(head.stream, args.prompt, tokens, own) for own in times]
+        tokens = GENERATED + (clients - 1) * prompt // 16
+        context = clients * (prompt + tokens + 16)
+        head = Head(stack, model, "--workers", f"{first},{second}", "-c", context)
+        times: list[list[float]] = [[] for _ in range(clients)]
+        start = time.perf_counter()
+        streams = [pool.submit(head.stream, prompt, tokens, own) for own in times]
         while min(map(len, times)) < BEFORE_KILL and not any(one.done() for one in streams):
             time.sleep(0.002)
         victim.process.kill()
+        killed = time.perf_counter()
         counts = [len(own) for own in times]
         for stream in streams:
             stream.result()
@@ -115,42 +113,29 @@ def kill_one(args: argparse.Namespace) -> Loss:
         gaps = (
             b - a for own, n in zip(times, counts, strict=True) for a, b in pairwise(own[n - 1 :])
         )
-        left = head.cluster()["stages"][0]
-        live = [args.prompt + count for count in counts]
-        return Loss(max(gaps), live, left["layers"][1], left["bytes_received"] - sent)
-
-
-def start_afresh(model: str, loss: Loss) -> tuple[float, float]:
-    """The seconds to load the stages that were left, and to compute the tokens that were live."""
-    with ExitStack() as stack, ThreadPoolExecutor(len(loss.live_tokens)) as pool:
-        head = Head(
-            stack, model, "--workers", start_worker(stack, "second")[1], "--split", loss.cut
-        )
-        start = time.perf_counter()
-        list(pool.map(lambda tokens: head.stream(tokens, 1, []), loss.live_tokens))
-        return head.load_seconds, time.perf_counter() - start
+        ring = head.log.time_of("the ring of epoch 2 is ready") - killed
+        prefill = max(own[0] for own in times) - start
+        return Loss(max(gaps), ring, prefill, clients * prompt + sum(counts))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench recovery", description=__doc__)
     parser.add_argument("--model", default="Q4_0", help="a type or a GGUF file (default: Q4_0)")
-    parser.add_argument("--clients", type=int, default=4, help="streams at once (default: 4)")
-    parser.add_argument("--prompt", type=int, default=256, help="tokens in each (default: 256)")
+    parser.add_argument("--clients", type=int, default=1, help="streams at once (default: 1)")
+    parser.add_argument("--prompt", type=int, default=8065, help="tokens in each (default: 8065)")
     parser.add_argument("--repeats", type=int, default=3, help="kills (default: 3)")
     args = parser.parse_args()
     if min(args.clients, args.prompt, args.repeats) < 1:
         parser.error("the counts must be at least 1")
 
-    print("| Live tokens | Pause, s | Load, s | Prefill, s | Pause over both | Bound, s |")
-    print("| --- " * 6 + "|")
+    # This warms the workers' layer caches.
+    kill_one(args.model, 1, 8)
+    print("| Live tokens | Pause, s | New ring, s | Prefill, s | Bound, s |\n" + "| --- " * 5 + "|")
     for _ in range(args.repeats):
-        # The first kill may only warm the caches.
-        if (loss := kill_one(args)).bytes_sent > 0 and (loss := kill_one(args)).bytes_sent > 0:
-            sys.exit("error: the worker's layer cache does not keep its layers")
-        load, prefill = start_afresh(args.model, loss)
-        pause, least = loss.pause_seconds, load + prefill
-        cells = [f"{value:.2f}" for value in (pause, load, prefill, pause / least, 1.3 * least + 1)]
-        print(f"| {sum(loss.live_tokens):,} | {' | '.join(cells)} |", flush=True)
+        loss = kill_one(args.model, args.clients, args.prompt)
+        bound = loss.ring_seconds + loss.prefill_seconds / 20 + 1
+        times = loss.pause_seconds, loss.ring_seconds, loss.prefill_seconds, bound
+        print(f"| {loss.live_tokens:,} | {' | '.join(f'{one:.2f}' for one in times)} |", flush=True)
 
 
 if __name__ == "__main__":

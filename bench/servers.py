@@ -63,8 +63,11 @@ class Server:
         self.peak_bytes = 0
 
     def __enter__(self) -> Self:
+        # Random tokens must not push the user's conversations out of the KV store.
+        self.store = tempfile.TemporaryDirectory(dir=BATON.parent)
+        env = os.environ | {"BATON_KV_STORE_DIR": self.store.name}
         with tempfile.TemporaryFile("w+", errors="replace") as log:
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log)
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=env)
             while not self.is_ready():
                 if self.process.poll() is not None:
                     log.seek(0)
@@ -74,6 +77,7 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.peak_bytes = stop_and_weigh(self.process)
+        self.store.cleanup()
 
     def is_ready(self) -> bool:
         try:
@@ -81,6 +85,10 @@ class Server:
         except OSError:
             return False
         return True
+
+    def get(self, path: str) -> dict[str, Any]:
+        with DIRECT.open(self.url + path) as reply:
+            return dict(json.load(reply))
 
     def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         request = urllib.request.Request(

@@ -48,11 +48,12 @@ if(BATON_SANITIZE)
 endif()
 
 baton_library(schedule GROUPS 1 USES base)
+baton_library(store GROUPS 1 USES schedule PRIVATE ${XXHASH})
 baton_library(stage GROUPS 2 USES model kernels schedule)
 baton_library(placement GROUPS 1 USES stage)
 baton_library(rpc GROUPS 1 USES stage PRIVATE baton_proto)
 baton_library(worker GROUPS 1 USES placement rpc PRIVATE baton_proto ${XXHASH})
-baton_library(head GROUPS 1 USES placement rpc PRIVATE baton_proto)
+baton_library(head GROUPS 1 USES placement rpc store PRIVATE baton_proto)
 baton_library(chat GROUPS 1 USES jinja grammar model)
 baton_library(telemetry GROUPS 1 USES base
   PRIVATE opentelemetry-cpp::trace opentelemetry-cpp::otlp_grpc_exporter opentelemetry-cpp::otlp_http_exporter)

@@ -111,6 +111,14 @@ struct ModelChanges {
   std::optional<int> last_controlled_layer;
 };
 
+/// Keeps what has been computed on the head's disk, through evictions, restarts and new plans.
+struct KvStoreOptions {
+  /// For all the models that share the folder. 0: there is no store.
+  std::uint64_t most_bytes = std::uint64_t{16} << 30;
+  /// Empty: `kv` in the model's `cache_dir`.
+  std::filesystem::path folder;
+};
+
 struct EngineOptions {
   ModelOptions model;
   ComputeOptions compute;
@@ -140,7 +148,8 @@ struct EngineOptions {
   std::optional<std::chrono::milliseconds> admission_timeout;
   /// False keeps nothing of a request once it has ended.
   bool prefix_cache = true;
-  /// The memory, over all stages, for the checkpoints of a recurrent or hybrid model.
+  /// The memory, over all stages, for the checkpoints of a recurrent or hybrid model. A model with
+  /// sliding windows takes a quarter of it.
   std::uint64_t checkpoint_bytes = std::uint64_t{1} << 30;
   /// The types of the KV cache's keys and values: f16, bf16, f32, q8_0, q5_1, q5_0, q4_1, q4_0 or
   /// iq4_nl.
@@ -163,6 +172,8 @@ struct EngineOptions {
   ImageOptions images;
   ObserverOptions observers;
   ModelChanges changes;
+  /// Only with `prefix_cache`.
+  KvStoreOptions kv_store;
 };
 
 }  // namespace baton

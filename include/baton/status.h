@@ -89,7 +89,7 @@ struct EngineStatus {
   std::vector<StageStatus> stages;
   /// Every worker that is known, whether it is a stage or not.
   std::vector<WorkerStatus> workers;
-  /// Counts the rings that there have been. Each starts with empty KV caches.
+  /// Counts the rings that there have been.
   int epoch = 0;
   int running_requests = 0;
   int queued_requests = 0;
@@ -118,6 +118,14 @@ struct EngineStatus {
   /// Requests whose end did not reach the sink or the file, since that was slow or failed.
   std::uint64_t receipts_dropped = 0;
   RequestStatistics requests;
+
+  /// What the KV store's folder holds, and the most that it may. Both are 0 without a store.
+  std::uint64_t kv_store_bytes = 0;
+  std::uint64_t kv_store_limit_bytes = 0;
+  /// The store has blocks to write.
+  bool kv_store_is_saving = false;
+  /// Tokens that have come from it since the start.
+  std::uint64_t tokens_restored = 0;
 };
 
 }  // namespace baton

@@ -36,6 +36,10 @@ File File::append_to(const std::filesystem::path& path) {
   return {::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0644), path, "create"};
 }
 
+File File::create_private(const std::filesystem::path& path) {
+  return {::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600), path, "create"};
+}
+
 File::File(int descriptor, std::filesystem::path path, const char* action)
     : descriptor_(descriptor), path_(std::move(path)) {
   if (descriptor_ < 0) fail_to(action);

@@ -22,6 +22,8 @@ class File final : public ByteSource {
   static File open(const std::filesystem::path& path);
   /// Opens a file for appending, creating it and its folder if need be.
   static File append_to(const std::filesystem::path& path);
+  /// Makes a new file that only its owner can read, for appending.
+  static File create_private(const std::filesystem::path& path);
 
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;

@@ -195,6 +195,18 @@ Flag& Flags::add_size(std::string_view names, std::uint64_t& value, std::string 
       .by_default(value == 0 ? "" : size_text(value));
 }
 
+Flag& Flags::add_size_or_off(std::string_view names, std::uint64_t& value, std::string help) {
+  Flag& flag = add_size(names, value, std::move(help));
+  flag.store = [&value](const std::string& text) {
+    // A settings file may have the boolean.
+    const bool is_off = lower_case(text) == "off" || text == "false";
+    const std::optional<std::uint64_t> bytes = is_off ? 0 : parse_bytes(text);
+    if (!bytes) reject_value("a size, such as 512M or 1.5GiB, or off", text);
+    value = *bytes;
+  };
+  return flag;
+}
+
 Flag& Flags::add_seconds(std::string_view names, std::chrono::milliseconds& value,
                          std::string help) {
   const auto store = [&value](const std::string& text) { value = to_duration(text); };

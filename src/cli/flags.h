@@ -94,6 +94,8 @@ class Flags {
   Flag& add_switch(std::string_view names, bool& value, std::string help);
   /// Takes a size such as `8G`.
   Flag& add_size(std::string_view names, std::uint64_t& value, std::string help);
+  /// The same, or `off` for 0.
+  Flag& add_size_or_off(std::string_view names, std::uint64_t& value, std::string help);
   Flag& add_seconds(std::string_view names, std::chrono::milliseconds& value, std::string help);
   /// 0 means none.
   Flag& add_seconds(std::string_view names, std::optional<std::chrono::milliseconds>& value,

@@ -151,6 +151,10 @@ void add_scheduling_flags(Flags& flags, ServeSettings& serve) {
       .hidden();
   flags.add_size("--checkpoint-memory", engine.checkpoint_bytes,
                  "Memory for a recurrent model's checkpoints, over all stages");
+  flags.add_size_or_off("--kv-store", engine.kv_store.most_bytes,
+                        "The most disk space for conversations that outlast a restart, or off");
+  flags.add("--kv-store-dir", engine.kv_store.folder,
+            "Where they are kept (default: kv in --cache-dir)");
   flags.add("-ctk,--cache-type-k", engine.cache_type_k,
             "The type of cached keys: f16, bf16, f32, q8_0, q5_1, q5_0, q4_1, q4_0 or iq4_nl");
   flags.add("-ctv,--cache-type-v", engine.cache_type_v, "The type of cached values");

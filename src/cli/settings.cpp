@@ -48,6 +48,8 @@ void add_verify_flags(Flags& flags, VerifySettings& verify) {
   flags.add("--split", verify.split,
             "The cuts to verify (default: the legal one nearest the middle)");
   flags.add("--tokens", verify.tokens, "The prompt's length");
+  flags.add_bare("--restore", verify.restores,
+                 "Also save and restore the KV cache, as the store does");
   add_threads_flag(flags, verify.threads);
   add_log_flags(flags);
 }

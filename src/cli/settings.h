@@ -41,6 +41,7 @@ struct VerifySettings {
   std::vector<int> split;
   int tokens = 48;
   int threads = 0;
+  bool restores = false;
 };
 
 struct KeySettings {

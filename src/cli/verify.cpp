@@ -53,8 +53,13 @@ std::string verify_split(const VerifySettings& settings, const ProgressCallback&
          "use this split",
          fmt::join(cuts, ","), drift);
   }
-  return fmt::format("Split at {}, all {} logits equal the whole model's bit for bit.\n",
-                     fmt::join(cuts, ","), verifier.logits());
+  if (settings.restores && !verifier.restores_exactly(slices)) {
+    fail(ErrorKind::kInternal,
+         "the logits change when the KV cache is saved and restored; serve it with --kv-store off");
+  }
+  return fmt::format("Split at {}, all {} logits equal the whole model's bit for bit.\n{}",
+                     fmt::join(cuts, ","), verifier.logits(),
+                     settings.restores ? "Saving and restoring the KV cache changes none.\n" : "");
 }
 
 }  // namespace baton::cli

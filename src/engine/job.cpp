@@ -91,7 +91,13 @@ void Job::start_from_memory(CacheHit hit, Clock::time_point lookup_began) {
 }
 
 void Job::admit(int cached, Interval time) {
-  if (std::exchange(was_admitted_, true)) return;
+  if (std::exchange(was_admitted_, true)) {
+    // What it was to get from the store may have been damaged.
+    if (!output_.empty() || cached >= summary_.cached_tokens) return;
+    summary_.cached_tokens = cached;
+    if (cached == 0) summary_.cache_hit = CacheHit::kNone;
+    return;
+  }
   recorder_.admitted(time);
   summary_.cached_tokens = std::min(cached, summary_.prompt_tokens);
   if (started_) return;

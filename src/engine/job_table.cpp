@@ -25,7 +25,7 @@ SchedulerLimits scheduler_limits(const ServedModel& model, const ExecutorLimits&
 
 JobTable::JobTable(const ServedModel& model, Executor& executor, const Proposer::Reply& reply)
     : running_limit_(model.options.parallel),
-      scheduler_(scheduler_limits(model, executor.limits())),
+      scheduler_(scheduler_limits(model, executor.limits()), executor.kv_store()),
       speculator_(
           scheduler_,
           make_proposers(model.options, model.vocabulary, model.draft.get(), executor, reply),
@@ -123,6 +123,8 @@ EngineStatus JobTable::status() const {
   status.kv_tokens_idle = tree.cells() - tree.cells_in_use();
   status.busy_sequences = scheduler_.pool().busy_sequences();
   status.preemptions = scheduler_.preemptions();
+  status.tokens_restored = scheduler_.tokens_restored();
+  status.kv_store_is_saving = scheduler_.is_saving();
   return status;
 }
 

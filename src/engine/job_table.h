@@ -30,7 +30,7 @@ class JobTable {
   void end(RequestId id, const std::optional<Error>& error);
   /// Fails the jobs whose time is up, and returns when the next one's will be.
   Clock::time_point expire(const Deadlines& deadlines);
-  /// The KV caches are gone. Jobs keep their tokens, sampler and grammar, and wait to be
+  /// The epoch has ended. Jobs keep their tokens, sampler and grammar, and wait to be restored or
   /// recomputed.
   void restart(const Outage& outage);
   /// Fails every job, since the engine is going.

@@ -11,16 +11,15 @@ Loop::Loop(const ServedModel& model, Executor& executor, Observers& observers, P
       jobs_(model, executor, post_) {
   for (const ScaledFile& adapter : model.options.changes.adapters)
     adapter_scales_.push_back(adapter.scale);
-  handle(executor_.start({post_, post_, post_}));
-  thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+  handle(executor_.start({post_, post_, post_, [this] { post_(StoreNews{}); }}));
+  thread_ = std::jthread([this] { run(); });
 }
 
 Loop::~Loop() {
-  thread_.request_stop();
+  post_(Closing{});
   // Jobs fail as they are destroyed, which calls a hook, so the thread must end first.
-  std::deque<Event> unseen = events_->close();
   thread_ = {};
-  unseen.clear();
+  events_->close();
   jobs_.abandon();
   // Close the executor before the members go: its thread runs tasks that use the proposers.
   executor_.close();
@@ -41,9 +40,20 @@ Generation Loop::submit(Request request, int second_text) {
   return Generation(std::move(reader));
 }
 
-void Loop::run(const std::stop_token& stop) {
-  for (Clock::time_point wake = Clock::now(); !stop.stop_requested();) {
-    for (Event& event : events_->pop_all(wake))
+/// The conversations that have just ended still get to the KV store, unless requests are cut off.
+bool Loop::is_closed() {
+  return closing_ &&
+         (Clock::now() >= *closing_ || !epoch_ || !jobs_.empty() || !jobs_.scheduler().is_saving());
+}
+
+void Loop::handle(Closing /*closing*/) {
+  constexpr std::chrono::seconds kPatienceWithSaves{5};
+  closing_ = Clock::now() + kPatienceWithSaves;
+}
+
+void Loop::run() {
+  for (Clock::time_point wake = Clock::now(); !is_closed();) {
+    for (Event& event : events_->pop_all(std::min(wake, closing_.value_or(wake))))
       std::visit([this](auto& which) { handle(which); }, event);
     wake = jobs_.expire(deadlines_);
     if (epoch_) {
@@ -87,7 +97,7 @@ void Loop::handle(const Outage& outage) {
 
 void Loop::handle(const std::shared_ptr<Epoch>& epoch) {
   epoch_ = epoch;
-  jobs_.scheduler().set_stages(epoch->stages());
+  jobs_.scheduler().begin_epoch(epoch->traits());
   deadlines_.note_progress();
 }
 

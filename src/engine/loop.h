@@ -44,11 +44,14 @@ class Loop {
   struct Cancellation {
     RequestId id;
   };
+  struct StoreNews {};
+  struct Closing {};
   /// A `Step` has come back with its logits. After an `Outage`, a new `Epoch` begins.
   using Event = std::variant<Arrival, Cancellation, Step, DraftReply, EncodedTile, Outage,
-                             std::shared_ptr<Epoch>>;
+                             std::shared_ptr<Epoch>, StoreNews, Closing>;
 
-  void run(const std::stop_token& stop);
+  void run();
+  bool is_closed();
   /// Submits steps until the executor is full. If a proposer must be waited for, returns until
   /// when.
   Clock::time_point submit_steps();
@@ -59,6 +62,8 @@ class Loop {
   void handle(EncodedTile& encoded) { tiles_.take(std::move(encoded)); }
   void handle(const Outage& outage);
   void handle(const std::shared_ptr<Epoch>& epoch);
+  void handle(StoreNews /*news*/) {}
+  void handle(Closing /*closing*/);
   void publish_status();
 
   /// Shared with generations, which may outlive the loop.
@@ -77,6 +82,8 @@ class Loop {
   TileEncoder tiles_{jobs_, executor_.compute_thread(), post_};
   /// Null during an outage.
   std::shared_ptr<Epoch> epoch_;
+  /// When the loop ends at the latest, once it has been told to.
+  std::optional<Clock::time_point> closing_;
 
   /// Guards the next two.
   mutable std::mutex mutex_;

@@ -16,6 +16,8 @@ void StepTracker::prepare(ScheduledStep& scheduled, Clock::time_point began) {
     jobs_.at(id).introduce(step);
     if (cached > 0) sent.restored.push_back(id);
   }
+  if (scheduled.restores && std::ranges::count(sent.restored, *scheduled.restores) == 0)
+    sent.restored.push_back(*scheduled.restores);
   for (const ScheduledStep::Sample& sample : sent.sampled) {
     Job& job = jobs_.at(sample.id);
     if (raw(sample.position) >= jobs_.scheduler().state(sample.id).size()) job.count_draft_token();
@@ -25,7 +27,7 @@ void StepTracker::prepare(ScheduledStep& scheduled, Clock::time_point began) {
     const PlacedTile& tile = jobs_.at(media->request).tiles()[media->index];
     step.values = tile.rows_from(step.rows.front().position, step.rows.size());
   }
-  rows_submitted_ += step.rows.size();
+  if (!step.is_blank) rows_submitted_ += step.rows.size();
 }
 
 void StepTracker::complete(const Step& step) {

@@ -118,19 +118,20 @@ class GrpcSession final : public WorkerSession {
     return LinkSpeed{answer.link_seconds(), sane_speed(answer.link_bytes_per_second())};
   }
 
-  void load(const LoadOrder& order, std::uint64_t ticket, const ByteSource& slice,
+  bool load(const LoadOrder& order, std::uint64_t ticket, const ByteSource& slice,
             const std::function<void(std::uint64_t, std::uint64_t)>& on_transfer) override {
     const std::vector<Piece>& pieces = order.manifest.pieces;
     wire::Order message;
     encode(order, *message.mutable_load());
     message.mutable_load()->set_ticket(ticket);
     call_.write(message);
-    for (wire::Report report; (report = await_answer()).has_fetch();) {
+    wire::Report report;
+    while ((report = await_answer()).has_fetch()) {
       std::uint64_t wanted = 0;
       for (const std::uint32_t number : report.fetch().pieces()) {
         if (number >= pieces.size()) {
           hang_up({Disconnect::Kind::kFailed, "it asks for a piece that does not exist"});
-          return check_connected();
+          check_connected();
         }
         wanted += pieces[number].bytes;
       }
@@ -142,6 +143,7 @@ class GrpcSession final : public WorkerSession {
         on_transfer(std::exchange(wanted, 0), bytes.size());
       }
     }
+    return report.loaded().has_kept_cache();
   }
 
   bool forward(const std::optional<Address>& next, std::uint64_t next_ticket) override {

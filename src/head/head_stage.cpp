@@ -55,10 +55,10 @@ void HeadStage::fail(const std::exception& error) {
   changes_.notify();
 }
 
-void HeadStage::expect(const Step& step, bool awaits_verdicts) {
+void HeadStage::expect(const Step& step, std::vector<KvLoad> loads, bool awaits_verdicts) {
   const std::scoped_lock lock(mutex_);
   // The prediction layer works from the step that has just ended, before another changes it.
-  steps_.expect(step, awaits_verdicts || predictor() != nullptr);
+  steps_.expect(step, std::move(loads), awaits_verdicts || predictor() != nullptr);
 }
 
 void HeadStage::push(Step step) {

@@ -30,7 +30,7 @@ class HeadStage final : public ComputeThread {
   void fail(const std::exception& error);
 
   // See `StepQueue`.
-  void expect(const Step& step, bool awaits_verdicts);
+  void expect(const Step& step, std::vector<KvLoad> loads, bool awaits_verdicts);
   void push(Step step);
   void conclude(std::span<const NeedlessRow> needless, std::int64_t steps);
 

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "head/first_layout.h"
+#include "head/store_settings.h"
 
 namespace baton {
 
@@ -41,12 +42,7 @@ Pipeline::Pipeline(const ModelFile& model, const ModelFile* draft, EngineOptions
       pool_(pool),
       make_stage_(std::move(make_stage)),
       placer_(model, draft, options_, false),
-      head_(
-          [this](Step step) {
-            status_.count_step(step);
-            listener_.on_step(std::move(step));
-          },
-          pool.changes()) {
+      head_([this](Step step) { take_back(std::move(step)); }, pool.changes()) {
   for (int attempt = 1; !ring_; ++attempt) {
     try {
       const Layout layout = await_first_layout(placer_, pool_, options_, true);
@@ -64,6 +60,10 @@ Pipeline::Pipeline(const ModelFile& model, const ModelFile* draft, EngineOptions
 
 std::shared_ptr<Epoch> Pipeline::start(Listener listener) {
   listener_ = std::move(listener);
+  {
+    const std::scoped_lock lock(news_mutex_);
+    on_store_news_ = listener_.on_store_news;
+  }
   std::shared_ptr<Epoch> first = ring_;
   supervisor_ = std::jthread([this](const std::stop_token& stop) { supervise(stop); });
   return first;
@@ -73,6 +73,33 @@ void Pipeline::close() {
   supervisor_ = {};
   if (ring_) ring_->close();
   head_.close();
+  const std::scoped_lock lock(news_mutex_);
+  on_store_news_ = {};
+}
+
+void Pipeline::describe(EngineStatus& status) const {
+  status_.describe(pool_.membership(), status);
+  if (!store_) return;
+  status.kv_store_bytes = store_->bytes();
+  status.kv_store_limit_bytes = options_.kv_store.most_bytes;
+}
+
+/// On the thread of the head's stage, which has just run the step.
+void Pipeline::take_back(Step step) {
+  for (KvSaved& part : std::exchange(step.saved, {}))
+    store_->take(std::move(part), static_cast<int>(step.times.size()));
+  status_.count_step(step);
+  listener_.on_step(std::move(step));
+}
+
+void Pipeline::open_store(const Layout& layout) {
+  const std::optional<KvShape> shape = own_.stage->kv_shape();
+  if (!shape) return log::info("the KV store is off, since it cannot save this model's caches");
+  store_ =
+      std::make_unique<DiskStore>(store_settings(model_, options_, layout.limits, *shape), [this] {
+        const std::scoped_lock lock(news_mutex_);
+        if (on_store_news_) on_store_news_();
+      });
 }
 
 void Pipeline::note_load(bool is_idle, std::chrono::duration<double> recompute_time) {
@@ -155,10 +182,31 @@ bool Pipeline::begin_epoch(const Layout& layout, const std::stop_token& stop) {
   for (const Peer& worker : pool_.membership().present) {
     if (std::ranges::count(planned, worker.session, &Peer::session) == 0) worker.session->unload();
   }
-  auto workers = loader(layout, [&] { return stop.stop_requested(); }).load(own_, make_stage_);
+  // In lockstep, every stage must have each token in the same cell.
+  if (std::ranges::any_of(layout.slices, [](const CheckedSlice& slice) {
+        return slice.cuts.entry && slice.cuts.entry->in_lockstep;
+      })) {
+    earlier_tickets_.clear();
+    own_.has_kept_cache = false;
+  }
+  auto workers = loader(layout, [&] {
+                   return stop.stop_requested();
+                 }).load(own_, make_stage_, earlier_tickets_);
   if (!workers) return false;
-  auto ring = std::make_shared<Ring>(model_, head_, pool_.changes(), std::move(*workers),
-                                     layout.slices.back().cuts.entry);
+  const bool is_first = limits_.stage.sequences == 0;
+  if (is_first && layout.limits.stage.stores && !store_) open_store(layout);
+  EpochTraits traits = traits_of(layout);
+  for (std::size_t i = 0; i < workers->size(); ++i) {
+    if ((*workers)[i].has_kept_cache && !earlier_tickets_.empty())
+      traits.kept_layers.push_back(layout.slices[i].layers);
+  }
+  // The head also has the prediction layer's pieces, which are numbered after all others.
+  if (own_.has_kept_cache) traits.kept_layers.push_back({own_.layers.begin, 2 * kMaxLayers});
+  if (!traits.kept_layers.empty())
+    log::info("{} of {} stages have kept their KV caches", traits.kept_layers.size(),
+              traits.stages);
+  auto ring = std::make_shared<Ring>(model_, head_, pool_.changes(), store_.get(), layout,
+                                     std::move(*workers), std::move(traits));
   if (!ring->connect(placer_.unreachable(), stop)) return false;
   head_.begin(std::move(own_.stage), layout.link);
   status_.begin_epoch(layout, ring->workers());
@@ -170,10 +218,16 @@ bool Pipeline::begin_epoch(const Layout& layout, const std::stop_token& stop) {
 void Pipeline::end_epoch(Downtime downtime) {
   downtime_ = std::move(downtime);
   log::write(downtime_.lost.empty() ? log::Level::kInfo : log::Level::kWarning, downtime_.cause);
+  const bool can_keep = store_ && store_->shape().can_keep;
+  earlier_tickets_.clear();
+  for (const WorkerStage& stage : ring_->workers()) {
+    if (can_keep) earlier_tickets_.push_back(stage.ticket);
+  }
   std::exchange(ring_, nullptr)->close();
   status_.end_epoch(downtime_.lost);
   report({downtime_.cause + "; a new ring is being assembled"});
   own_.stage = head_.end();
+  own_.has_kept_cache = can_keep && own_.stage != nullptr;
 }
 
 /// Gives the ring the new session of each worker that has come back as the stage that it was. If

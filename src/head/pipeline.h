@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <thread>
 
 #include "head/pipeline_status.h"
@@ -22,11 +23,10 @@ class Pipeline final : public Executor {
 
   const ExecutorLimits& limits() const override { return limits_; }
   ComputeThread& compute_thread() override { return head_; }
+  KvStore* kv_store() override { return store_.get(); }
   std::shared_ptr<Epoch> start(Listener listener) override;
   void note_load(bool is_idle, std::chrono::duration<double> recompute_time) override;
-  void describe(EngineStatus& status) const override {
-    status_.describe(pool_.membership(), status);
-  }
+  void describe(EngineStatus& status) const override;
   void close() override;
 
  private:
@@ -58,6 +58,8 @@ class Pipeline final : public Executor {
   State next_state(State state, const Membership& members, const std::stop_token& stop);
 
   bool begin_epoch(const Layout& layout, const std::stop_token& stop);
+  void open_store(const Layout& layout);
+  void take_back(Step step);
   void end_epoch(Downtime downtime);
   std::optional<Downtime> replace_sessions(const Membership& members);
   bool reconnect(const std::stop_token& stop);
@@ -81,11 +83,18 @@ class Pipeline final : public Executor {
   PipelineStatus status_;
   /// `max()` while there are requests.
   std::atomic<Clock::time_point> idle_since_ = Clock::now();
+  /// The store outlives `close`, after which it has nobody to tell.
+  std::mutex news_mutex_;
+  std::function<void()> on_store_news_;
+  /// Null if there is none. It is made with the first ring.
+  std::unique_ptr<DiskStore> store_;
   HeadStage head_;
 
   // The supervisor's.
   OwnSlice own_;
   std::shared_ptr<Ring> ring_;
+  /// The workers' in the last epoch, if a stage can keep its KV cache.
+  std::vector<std::uint64_t> earlier_tickets_;
   Downtime downtime_;
   /// The workers that the latest plan, or the failure to make one, was for.
   std::optional<std::vector<std::shared_ptr<WorkerSession>>> planned_for_;

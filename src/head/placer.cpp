@@ -87,7 +87,11 @@ Layout Placer::place(std::vector<Peer> workers, const std::vector<int>& split) {
     layout.machines.push_back({worker.name, worker.session->greeting().capacity});
   layout.machines.push_back({"head", own_});
   // Where cuts were given by hand nobody has been measured, and a recovery has no time for it.
-  if (afresh_ || (!layout.workers.empty() && options_.split.empty())) meter_.measure(layout);
+  if (afresh_ || (!layout.workers.empty() && options_.split.empty())) {
+    meter_.measure(layout);
+  } else if (limits_.stage.stores) {
+    meter_.measure_links(layout, fixed_context_ == 0);
+  }
   even_out_shared_memory(layout.machines);
 
   layout.plan = make_plan(costs_, rules_,

@@ -12,6 +12,16 @@ namespace {
 /// A worker is given up once the links have broken this often without bringing a step round.
 constexpr int kMostStrikes = 5;
 
+/// Takes the pieces of the layers from `first` on out of the step.
+std::vector<KvLoad> take_loads_from(int first, Step& step) {
+  std::vector<KvLoad> taken = step.loads;
+  for (KvLoad& load : taken)
+    std::erase_if(load.pieces, [&](const KvPiece& piece) { return piece.layer < first; });
+  for (KvLoad& load : step.loads)
+    std::erase_if(load.pieces, [&](const KvPiece& piece) { return piece.layer >= first; });
+  return taken;
+}
+
 }  // namespace
 
 /// A part of the way that passes through the head: to the first worker, from the last, or between
@@ -32,14 +42,18 @@ struct Ring::Hop {
   std::jthread watcher;
 };
 
-Ring::Ring(const ModelFile& model, HeadStage& head, EventCount& changes,
-           std::vector<WorkerStage> workers, std::optional<Cut> last_cut)
+Ring::Ring(const ModelFile& model, HeadStage& head, EventCount& changes, DiskStore* store,
+           const Layout& layout, std::vector<WorkerStage> workers, EpochTraits traits)
     : input_(model),
-      last_cut_(std::move(last_cut)),
+      last_cut_(layout.slices.back().cuts.entry),
       head_(head),
       changes_(changes),
+      store_(store),
+      link_(layout.link),
       workers_(std::move(workers)),
-      stages_(static_cast<int>(workers_.size()) + 1) {}
+      traits_(std::move(traits)) {
+  for (std::size_t i = 0; i < workers_.size(); ++i) layers_.push_back(layout.slices[i].layers);
+}
 
 Ring::~Ring() { close(); }
 
@@ -47,7 +61,7 @@ void Ring::submit(Step step, bool awaits_verdicts) {
   const std::scoped_lock lock(mutex_);
   if (is_closed_) return;
   input_.follow(step);
-  head_.expect(step, awaits_verdicts);
+  head_.expect(step, take_loads_from(last_cut_ ? last_cut_->layer : 0, step), awaits_verdicts);
   step.returned = returned_;
   step.number = submitted_++;
   last_cut_ ? outbox_.push(std::move(step)) : head_.push(std::move(step));
@@ -72,6 +86,11 @@ bool Ring::connect(UnreachablePairs& unreachable, const std::stop_token& stop) {
         !worker.forward(tries ? std::optional(next) : std::nullopt, workers_[i + 1].ticket);
     if (tries && workers_[i].is_relayed) unreachable.add(worker.address(), next);
   }
+  for (std::size_t i = 0; i < workers_.size() && store_ != nullptr; ++i) {
+    if (!open_collector(i, stop)) return false;
+  }
+  // Their parts may have been on the links that broke.
+  if (store_ != nullptr) store_->abandon_saves();
   for (std::size_t to = 0; to <= workers_.size() && last_cut_; ++to) {
     const bool passes_head = to == 0 || to == workers_.size() || workers_[to - 1].is_relayed;
     if (passes_head && !open_hop(to, stop)) return false;
@@ -79,18 +98,53 @@ bool Ring::connect(UnreachablePairs& unreachable, const std::stop_token& stop) {
   return true;
 }
 
+/// The link is null only at a stop.
+OpenedLink Ring::open_link(std::size_t worker, LinkRole role, std::int64_t first_step,
+                           const std::stop_token& stop) {
+  const WorkerStage& stage = workers_[worker];
+  OpenedLink opened = stage.worker.session->open_link(role, stage.ticket, first_step, stop);
+  if (opened.link || stop.stop_requested()) return opened;
+  note_break(worker);
+  throw WorkerLost(fmt::format("the worker {} takes no steps", stage.worker.name),
+                   Disconnect::Kind::kUnreachable);
+}
+
+bool Ring::open_collector(std::size_t worker, const std::stop_token& stop) {
+  auto hop = std::make_unique<Hop>();
+  hop->from = open_link(worker, LinkRole::kCollect, 0, stop).link;
+  if (!hop->from) return false;
+  hop->carrier = std::jthread([this, worker, &link = *hop->from](const std::stop_token& stopped) {
+    collect(link, worker, stopped);
+  });
+  collectors_.push_back(std::move(hop));
+  return true;
+}
+
+void Ring::collect(Link& link, std::size_t worker, const std::stop_token& stop) {
+  try {
+    for (SlowLink slowed(link_); std::optional<Step> step = link.receive();) {
+      if (link_.bytes_per_second > 0)
+        sleep_for(slowed.arrival(*step) - link_.delay - Clock::now(), stop);
+      for (KvSaved& part : step->saved) {
+        for (const KvPiece& piece : part.pieces) {
+          if (!layers_[worker].contains(piece.layer))
+            fail(ErrorKind::kUnavailable, "it saved the KV of a layer that it does not hold");
+        }
+        store_->take(std::move(part), traits_.stages);
+      }
+    }
+  } catch (const std::exception& error) {
+    workers_[worker].worker.session->hang_up({Disconnect::Kind::kFailed, error.what()});
+  }
+  if (!stop.stop_requested()) note_break(worker);
+}
+
 /// The head counts as the stage before the first worker, and as that after the last.
 bool Ring::open_hop(std::size_t to, const std::stop_token& stop) {
   auto hop = std::make_unique<Hop>();
   hop->first_step = returned_;
   const auto open = [&](std::size_t i, LinkRole role) {
-    const auto& [worker, ticket, is_relayed] = workers_[i];
-    OpenedLink opened = worker.session->open_link(role, ticket, hop->first_step, stop);
-    if (!opened.link && !stop.stop_requested()) {
-      note_break(i);
-      throw WorkerLost(fmt::format("the worker {} takes no steps", worker.name),
-                       Disconnect::Kind::kUnreachable);
-    }
+    OpenedLink opened = open_link(i, role, hop->first_step, stop);
     if (role == LinkRole::kFeed) hop->first_step = opened.first_step;
     return std::move(opened.link);
   };
@@ -140,7 +194,8 @@ void Ring::carry(const Hop& hop, std::size_t worker, const std::stop_token& stop
 void Ring::finish(Step step) {
   const std::shared_ptr<const Step> sent = outbox_.find(returned_);
   // Otherwise only the head's graph tells how many values there must be.
-  const bool is_by_row = sent && !sent->media && last_cut_ && !last_cut_->in_lockstep;
+  const bool is_by_row =
+      sent && !sent->media && !sent->is_blank && last_cut_ && !last_cut_->in_lockstep;
   if (!sent || step.number != sent->number || step.times.size() != workers_.size() ||
       (is_by_row && step.values.size() != sent->rows.size() * last_cut_->width())) {
     fail(ErrorKind::kUnavailable, "it returned a step that it was not sent");
@@ -148,6 +203,9 @@ void Ring::finish(Step step) {
   step.ops = sent->ops;
   step.rows = sent->rows;
   step.media = sent->media;
+  step.is_blank = sent->is_blank;
+  step.bystanders = sent->bystanders;
+  step.saved.clear();
   ++returned_;
   head_.push(std::move(step));
 }
@@ -168,6 +226,7 @@ bool Ring::is_broken() const {
 void Ring::disconnect(UnreachablePairs& unreachable) {
   const bool was_connected = hops_.size() > 1 && !hops_.back()->to;
   hops_.clear();
+  collectors_.clear();
   std::size_t culprit = broken_at_.exchange(kNoWorker);
   for (std::size_t i = 0; i < workers_.size(); ++i) {
     const WorkerSession& worker = *workers_[i].worker.session;
@@ -192,6 +251,7 @@ void Ring::close() {
     if (std::exchange(is_closed_, true)) return;
   }
   hops_.clear();
+  collectors_.clear();
   outbox_.close();
   workers_.clear();
 }

@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "head/head_stage.h"
+#include "head/layout.h"
 #include "head/unreachable_pairs.h"
-#include "head/worker_pool.h"
 #include "rpc/outbox.h"
 #include "stage/input_rows.h"
+#include "store/disk_store.h"
 
 namespace baton {
 
@@ -20,19 +21,21 @@ struct WorkerStage {
   std::uint64_t ticket = 0;
   /// The head passes this worker's steps on to the next.
   bool is_relayed = false;
+  /// It began the epoch with the KV cache that it had in the last.
+  bool has_kept_cache = false;
 };
 
 /// Carries one epoch's steps through the workers to the head's own stage. Each link has a thread,
 /// so none can wait for another. Links can be made again without losing or repeating a step.
 class Ring final : public Epoch {
  public:
-  /// `last_cut` is the one before the head's stage, absent if that reads tokens. What is passed by
-  /// reference must outlive `close`. `changes` is notified when a link breaks.
-  Ring(const ModelFile& model, HeadStage& head, EventCount& changes,
-       std::vector<WorkerStage> workers, std::optional<Cut> last_cut);
+  /// The first three arguments, and `store` unless it is null, must outlive `close`. `changes` is
+  /// notified when a link breaks.
+  Ring(const ModelFile& model, HeadStage& head, EventCount& changes, DiskStore* store,
+       const Layout& layout, std::vector<WorkerStage> workers, EpochTraits traits);
   ~Ring() override;
 
-  int stages() const override { return stages_; }
+  const EpochTraits& traits() const override { return traits_; }
   void submit(Step step, bool awaits_verdicts) override;
   void conclude(std::span<const NeedlessRow> needless, std::int64_t steps) override;
 
@@ -49,17 +52,26 @@ class Ring final : public Epoch {
  private:
   struct Hop;
 
+  OpenedLink open_link(std::size_t worker, LinkRole role, std::int64_t first_step,
+                       const std::stop_token& stop);
+  bool open_collector(std::size_t worker, const std::stop_token& stop);
+  void collect(Link& link, std::size_t worker, const std::stop_token& stop);
   bool open_hop(std::size_t to, const std::stop_token& stop);
   void carry(const Hop& hop, std::size_t worker, const std::stop_token& stop);
   void finish(Step step);
   void note_break(std::size_t worker);
 
   InputRows input_;
+  /// The one before the head's stage, absent if that reads tokens.
   const std::optional<Cut> last_cut_;
   HeadStage& head_;
   EventCount& changes_;
+  DiskStore* const store_;
+  const LinkLimits link_;
+  /// Each worker's.
+  std::vector<LayerRange> layers_;
   std::vector<WorkerStage> workers_;
-  const int stages_;
+  const EpochTraits traits_;
 
   std::mutex mutex_;
   bool is_closed_ = false;
@@ -74,6 +86,8 @@ class Ring final : public Epoch {
   int strikes_ = 0;
   std::int64_t returned_at_break_ = -1;
   std::vector<std::unique_ptr<Hop>> hops_;
+  /// They bring what the workers save, apart from the steps, so that no step waits behind a block.
+  std::vector<std::unique_ptr<Hop>> collectors_;
 };
 
 }  // namespace baton

@@ -15,6 +15,15 @@ LinkSpeed slowed(LinkSpeed link, const LinkLimits& limits) {
 
 }  // namespace
 
+void SpeedMeter::measure_links(Layout& layout, bool may_wait) {
+  for (std::size_t i = 0; i < layout.workers.size(); ++i) {
+    WorkerSession& worker = *layout.workers[i].session;
+    LinkSpeed& link = measured_[worker.address()].from_head;
+    if (may_wait) link = worker.measure_link().value_or(link);
+    layout.machines[i].from_previous = layout.machines[i].from_head = slowed(link, layout.link);
+  }
+}
+
 /// One machine after another, since workers may share a machine or a network.
 void SpeedMeter::measure(Layout& layout) {
   constexpr LinkSpeed kTooSlowToTime{1, 5e4};

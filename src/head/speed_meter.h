@@ -16,6 +16,8 @@ class SpeedMeter {
 
   /// Fills in the speeds of the layout's machines. Throws `WorkerLost`.
   void measure(Layout& layout);
+  /// Only the links from the head, which is quick. Unless it `may_wait`, only those that are known.
+  void measure_links(Layout& layout, bool may_wait);
 
  private:
   struct Measured {

@@ -23,24 +23,28 @@ std::unique_ptr<Stage> load_llama_stage(const ModelFile& model, const Layout& la
   });
 }
 
-std::optional<std::vector<WorkerStage>> StageLoader::load(OwnSlice& own,
-                                                          const StageFactory& make_stage) {
+std::optional<std::vector<WorkerStage>> StageLoader::load(
+    OwnSlice& own, const StageFactory& make_stage,
+    const std::vector<std::uint64_t>& earlier_tickets) {
   std::vector<WorkerStage> workers;
   for (const Peer& worker : layout_.planned_workers()) workers.push_back({worker, draw_number()});
   const auto load_own = [&] {
     const LayerRange layers = layout_.slices.back().layers;
     const Offload offload = offload_of(workers.size());
-    if (own.stage && own.layers == layers && own.offload == offload) return own.stage->clear();
+    if (own.stage && own.layers == layers && own.offload == offload) {
+      if (!own.has_kept_cache) own.stage->clear();
+      return;
+    }
     own = {layers, offload};
     own.stage = make_stage(model_, layout_, offload.applied_to(options_.compute));
   };
-  return load_all(workers, load_own) ? std::optional(workers) : std::nullopt;
+  return load_all(workers, earlier_tickets, load_own) ? std::optional(workers) : std::nullopt;
 }
 
 bool StageLoader::prefetch() {
   std::vector<WorkerStage> workers;
   for (const Peer& worker : layout_.planned_workers()) workers.push_back({worker});
-  return load_all(workers, [] {});
+  return load_all(workers, {}, [] {});
 }
 
 void StageLoader::tell(const Progress& progress) const {
@@ -62,7 +66,8 @@ Offload StageLoader::offload_of(std::size_t stage) const {
           planned.fit.cpu_expert_layers};
 }
 
-bool StageLoader::load_all(const std::vector<WorkerStage>& workers,
+bool StageLoader::load_all(std::vector<WorkerStage>& workers,
+                           const std::vector<std::uint64_t>& earlier_tickets,
                            const std::function<void()>& load_own) {
   std::vector<const CompositeSource*> slices(workers.size());
   for (std::size_t i = 0; i < workers.size(); ++i) slices[i] = &layout_.slices[i].bytes;
@@ -84,9 +89,10 @@ bool StageLoader::load_all(const std::vector<WorkerStage>& workers,
   Progress transfer{"Sending layers to the workers"};
   const auto load_worker = [&](std::size_t i) {
     const CheckedSlice& slice = layout_.slices[i];
-    workers[i].worker.session->load(
+    workers[i].has_kept_cache = workers[i].worker.session->load(
         {slice.layers, (*manifests)[i], slice.cuts, layout_.limits.stage, offload_of(i),
-         layout_.link, model_.main_layers(), slice.fingerprint, std::string(llama_build())},
+         layout_.link, model_.main_layers(), slice.fingerprint, std::string(llama_build()),
+         earlier_tickets},
         workers[i].ticket, slice.bytes, [&](std::uint64_t wanted, std::uint64_t sent) {
           const std::scoped_lock lock(mutex);
           hooks_.on_sent(workers[i].worker, sent);

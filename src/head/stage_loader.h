@@ -15,6 +15,8 @@ struct OwnSlice {
   LayerRange layers;
   Offload offload;
   std::unique_ptr<Stage> stage;
+  /// The stage's KV cache is as the last epoch left it.
+  bool has_kept_cache = false;
 };
 
 /// Loads the last of the layout's slices.
@@ -39,9 +41,11 @@ class StageLoader {
               Hooks hooks)
       : model_(model), options_(options), layout_(layout), hooks_(std::move(hooks)) {}
 
-  /// A stage that already holds its slice, as `own` may, only empties its KV cache. Nothing if the
-  /// loading was cancelled.
-  std::optional<std::vector<WorkerStage>> load(OwnSlice& own, const StageFactory& make_stage);
+  /// A stage that already holds its slice, as `own` may, does not load it again. It empties its KV
+  /// cache, unless `own` says otherwise or it is a worker with one of the `earlier_tickets`.
+  /// Nothing if the loading was cancelled.
+  std::optional<std::vector<WorkerStage>> load(OwnSlice& own, const StageFactory& make_stage,
+                                               const std::vector<std::uint64_t>& earlier_tickets);
   /// Only fills the workers' layer caches, which disturbs no ring. False if cancelled.
   bool prefetch();
 
@@ -49,7 +53,9 @@ class StageLoader {
   void tell(const Progress& progress) const;
   bool may_go_on(const std::vector<WorkerStage>& workers) const;
   Offload offload_of(std::size_t stage) const;
-  bool load_all(const std::vector<WorkerStage>& workers, const std::function<void()>& load_own);
+  bool load_all(std::vector<WorkerStage>& workers,
+                const std::vector<std::uint64_t>& earlier_tickets,
+                const std::function<void()>& load_own);
 
   const ModelFile& model_;
   const EngineOptions& options_;

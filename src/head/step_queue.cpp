@@ -34,8 +34,9 @@ void StepQueue::Entry::run_on(Stage& stage) {
   step.is_partial = true;
 }
 
-void StepQueue::expect(const Step& step, bool awaits_verdicts) {
-  expected_.push_back({step.tokens, awaits_verdicts, std::vector<bool>(step.rows.size())});
+void StepQueue::expect(const Step& step, std::vector<KvLoad> loads, bool awaits_verdicts) {
+  expected_.push_back(
+      {step.tokens, std::move(loads), awaits_verdicts, std::vector<bool>(step.rows.size())});
 }
 
 void StepQueue::push(Step step) {
@@ -59,6 +60,7 @@ std::optional<Clock::time_point> StepQueue::next_arrival() const {
 StepQueue::Entry StepQueue::pop() {
   Entry entry{std::move(arrived_.front()), std::move(expected_.front().skipped)};
   entry.step.tokens = std::move(expected_.front().tokens);
+  entry.step.loads = std::move(expected_.front().loads);
   arrived_.pop_front();
   expected_.pop_front();
   ++started_;

@@ -22,8 +22,9 @@ class StepQueue {
 
   explicit StepQueue(LinkLimits link = {}) : link_(link) {}
 
-  /// Call for each step as it is submitted. For `awaits_verdicts`, see `Epoch::submit`.
-  void expect(const Step& step, bool awaits_verdicts);
+  /// Call for each step as it is submitted, with the loads for the head's own layers. For
+  /// `awaits_verdicts`, see `Epoch::submit`.
+  void expect(const Step& step, std::vector<KvLoad> loads, bool awaits_verdicts);
   /// The next expected step has come back from the workers.
   void push(Step step);
   /// See `Epoch::conclude`. True if that lets a step start.
@@ -40,8 +41,9 @@ class StepQueue {
 
  private:
   struct Expected {
-    /// Tokens never leave the head.
+    /// These two never leave the head.
     std::vector<Token> tokens;
+    std::vector<KvLoad> loads;
     bool awaits_verdicts = false;
     std::vector<bool> skipped;
   };

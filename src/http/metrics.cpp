@@ -65,6 +65,8 @@ void add_engine_metrics(const EngineStatus& status, MetricList& list) {
   list.add("kv_tokens", "The size of the KV pool.", status.kv_tokens);
   list.add("kv_tokens_used", "KV cells that running requests hold.", status.kv_tokens_used);
   list.add("kv_tokens_cached", "KV cells that hold only cached prefixes.", status.kv_tokens_idle);
+  list.add("kv_store_bytes", "What the KV store takes on disk.", status.kv_store_bytes);
+  list.add("tokens_restored_total", "Tokens that came from the KV store.", status.tokens_restored);
   list.add("sequences_busy", "Sequences in use, being cleaned up or retired.",
            status.busy_sequences);
   list.add("tokens_computed_total", "Tokens that have entered the ring.", status.tokens_computed);

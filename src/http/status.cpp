@@ -52,6 +52,11 @@ Reply describe_cluster(const Service& service, const Incoming& /*incoming*/) {
                       {{"total", status.kv_tokens},
                        {"used", status.kv_tokens_used},
                        {"cached", status.kv_tokens_idle}}},
+                     {"kv_store",
+                      {{"bytes", status.kv_store_bytes},
+                       {"limit_bytes", status.kv_store_limit_bytes},
+                       {"saving", status.kv_store_is_saving}}},
+                     {"tokens_restored", status.tokens_restored},
                      {"tokens_computed", status.tokens_computed},
                      {"tokens_generated", status.tokens_generated}})};
 }

@@ -23,8 +23,7 @@ std::size_t cell_at(const ggml_tensor& cache, const void* address) {
 }  // namespace
 
 void CellOrder::follow(const ggml_tensor& keys) {
-  if (const ggml_tensor* const view = cache_view(keys))
-    stamps_[view->view_src].resize(ggml_nrows(view->view_src));
+  if (const ggml_tensor* const view = cache_view(keys)) follow_cache(*view->view_src);
 }
 
 void CellOrder::record(const ggml_tensor& node) {
@@ -32,6 +31,17 @@ void CellOrder::record(const ggml_tensor& node) {
   if (found == stamps_.end()) return;
   for (std::int64_t row = 0; row < ggml_nrows(node.src[0]); ++row)
     found->second[cell_at(*node.view_src, row_to_set(node, row))] = ++writes_;
+}
+
+void CellOrder::record(const ggml_tensor& cache, std::span<const std::int64_t> cells) {
+  const auto found = stamps_.find(&cache);
+  if (found == stamps_.end()) return;
+  for (const std::int64_t cell : cells) found->second.at(cell) = ++writes_;
+}
+
+std::span<const std::uint64_t> CellOrder::of_cache(const ggml_tensor& cache) const {
+  const auto found = stamps_.find(&cache);
+  return found != stamps_.end() ? found->second : std::span<const std::uint64_t>();
 }
 
 void CellOrder::copy_stream(int from, int to) {

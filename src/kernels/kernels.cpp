@@ -216,6 +216,6 @@ Kernels::~Kernels() = default;
 
 void Kernels::adopt(ggml_tensor& node) { impl_->adopt(node); }
 
-void Kernels::note_copy(int from, int to) { impl_->cell_order().copy_stream(from, to); }
+CellOrder& Kernels::cell_order() { return impl_->cell_order(); }
 
 }  // namespace baton::kernels

@@ -6,6 +6,8 @@
 #include <set>
 #include <string>
 
+#include "kernels/cell_order.h"
+
 namespace baton::kernels {
 
 /// The instruction set that the kernels use on this CPU, such as "AVX2".
@@ -28,8 +30,9 @@ class Kernels {
   /// packed weight would reach ggml.
   void adopt(ggml_tensor& node);
 
-  /// Call it when libllama copies one sequence to another, between graphs.
-  void note_copy(int from, int to);
+  /// Must hear, between graphs, of each sequence that libllama copies, and of the cells that are
+  /// taken without being computed.
+  CellOrder& cell_order();
 
  private:
   class Impl;

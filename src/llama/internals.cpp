@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "llama/context.h"
 #include "llama/runtime.h"
 
 ggml_cgraph* llama_graph_reserve(llama_context* context, std::uint32_t tokens,
@@ -12,12 +13,6 @@ ggml_cgraph* llama_graph_reserve(llama_context* context, std::uint32_t tokens,
 
 const std::vector<std::pair<std::string, ggml_tensor*>>& llama_internal_get_tensor_map(
     const llama_model* model);
-
-/// Only the methods that Baton calls. Nothing here depends on the class's layout.
-struct llama_context {
-  void sched_reserve();
-  bool memory_update(bool optimize);
-};
 
 namespace baton {
 namespace {

@@ -7,10 +7,12 @@
 #include <span>
 
 #include "base/fail.h"
+#include "base/sha256.h"
 #include "base/text.h"
 #include "base/types.h"
 #include "llama/runtime.h"
 #include "model/file_sniffing.h"
+#include "model/gguf_header.h"
 #include "model/overrides.h"
 #include "model/shards.h"
 
@@ -290,6 +292,14 @@ void ModelFile::open_other_shards(int count) {
       shard.reject(fmt::format("it is not shard {} of this model; download it again", number + 1));
     }
   }
+}
+
+std::string ModelFile::identity() const {
+  const GgufHeader header;
+  gguf_set_kv(header.get(), parameters());
+  std::string text = header.serialize();
+  for (const Shard& shard : shards_) text += shard.file.identity() + '\n';
+  return sha256(text);
 }
 
 void ModelFile::reject(std::string_view problem) const { shards_.front().reject(problem); }

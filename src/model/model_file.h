@@ -86,6 +86,8 @@ class ModelFile {
 
   /// The file, or the first shard.
   const std::filesystem::path& path() const { return shards_.front().file.path(); }
+  /// A digest that changes whenever one of the files may have, or any change to the model does.
+  std::string identity() const;
   std::uint64_t weight_bytes() const;
   const gguf_context* metadata() const { return shards_.front().metadata.get(); }
   /// The metadata less the tokenizer, which is large, and less what describes the files.

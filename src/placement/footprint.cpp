@@ -23,10 +23,14 @@ constexpr double kProgramBytes = 96 * kMebibyte;
 constexpr double kStepCopies = 12;
 /// The head's remembered logits and replies, and its connections.
 constexpr double kHeadBytes = 48 * kMebibyte;
+/// Blocks on their way to the KV store and back.
+constexpr double kStoreBytes = 32 * kMebibyte;
 /// An allowance for an image's pixels and the projector's graph, which follow the image's size.
 constexpr double kImageBytes = 384 * kMebibyte;
 /// libllama's tokenizer, and the model's header.
 constexpr double kBytesPerToken = 600;
+/// libllama rounds a cache's cells up to a multiple of this.
+constexpr int kCellPadding = 256;
 
 /// What a context takes beside the weights: so much, and so much more for each cell of the pool.
 struct ContextSizes {
@@ -35,16 +39,27 @@ struct ContextSizes {
   Load compute;
   /// The recurrent states that libllama allocates even without weights.
   double allocated = 0;
+  int window_cells = 0;
+  /// For each layer, what one sequence's recurrent state takes.
+  std::vector<double> state_bytes = std::vector<double>(kMaxLayers);
 };
 
 /// From the graphs for two sizes of pool and few sequences, since each may allocate a state.
 ContextSizes size_context(llama_model& model, llama_context_params params, const Survey& survey) {
+  ContextSizes sizes;
+  const bool has_windows = params.kv_unified && !params.swa_full;
+  if (has_windows) {
+    sizes.window_cells = round_up(
+        (survey.window * static_cast<int>(params.n_seq_max)) + static_cast<int>(params.n_ubatch),
+        kCellPadding);
+  }
   // A compressed cache of a stream is no smaller than that for 32,768 cells.
-  const int cells = survey.has_streams ? 32768 : StageLimits::kMaxStepRows;
+  const int cells = std::max(survey.has_streams ? 32768 : StageLimits::kMaxStepRows,
+                             sizes.window_cells + kCellPadding);
   // A graph may also gather the cells of all the streams in a batch.
   const int built = survey.has_streams ? std::min(static_cast<int>(params.n_seq_max), 8) : 1;
-  const double more = static_cast<double>(std::exchange(params.n_seq_max, built)) / built;
-  ContextSizes sizes;
+  const double more = static_cast<double>(params.n_seq_max) / built;
+  if (!has_windows) params.n_seq_max = built;
   for (const int times : {1, 2}) {
     // The line through the two points.
     const auto add = [&](Load& load, double bytes) {
@@ -56,8 +71,16 @@ ContextSizes size_context(llama_model& model, llama_context_params params, const
     ggml_cgraph& graph = build_graph(*context, {static_cast<int>(params.n_ubatch), built, built});
     for (const ggml_tensor* cache : caches_used(graph)) {
       const bool is_shared = params.kv_unified && std::cmp_equal(cache->ne[1], params.n_ctx);
+      const int layer = layer_of(*cache).value_or(0);
+      if (has_windows && !is_shared) {
+        if (times == 1)
+          sizes.layers.at(layer).window_cell_bytes += static_cast<double>(cache->nb[1]);
+        continue;
+      }
       const double bytes = static_cast<double>(ggml_nbytes(cache)) * (is_shared ? 1 : more);
-      add(sizes.layers.at(layer_of(*cache).value_or(0)), bytes);
+      add(sizes.layers.at(layer), bytes);
+      if (times == 1 && params.kv_unified && !is_shared)
+        sizes.state_bytes.at(layer) += bytes / more;
       if (times == 1 && cache->data != nullptr) sizes.allocated += bytes;
     }
     const ggml_gallocr_ptr allocator(ggml_gallocr_new(ggml_backend_cpu_buffer_type()));
@@ -86,9 +109,16 @@ void add_caches(const ModelFile& model, const FootprintOptions& options, ModelCo
   costs.compute_bytes = sizes.compute.other_bytes;
   costs.compute_cell_bytes = sizes.compute.cell_bytes;
   costs.start_bytes = sizes.allocated;
+  costs.window_cells = sizes.window_cells;
   // A model that loops over its layers has caches beyond the last.
-  for (int layer = 0; layer < kMaxLayers; ++layer)
-    costs.layers[std::min(layer, model.main_layers() - 1)].add(sizes.layers[layer]);
+  for (int layer = 0; layer < kMaxLayers; ++layer) {
+    Load& load = costs.layers[std::min(layer, model.main_layers() - 1)].add(sizes.layers[layer]);
+    if (!limits.stores) continue;
+    // A tail is copied out all at once.
+    load.other_bytes += sizes.state_bytes[layer];
+    if (limits.windows > 0)
+      load.window_cell_bytes += sizes.layers[layer].window_cell_bytes / limits.windows;
+  }
   if (!options.predicts) return;
   if (const File* const assistant = model.assistant()) {
     // The predictor's graph has a small batch's logits, and attends to the cells as the last layers
@@ -164,12 +194,16 @@ ModelCosts measure_footprint(const ModelFile& model, const FootprintOptions& opt
   ModelCosts costs = own_costs(model, options);
   costs.process_bytes +=
       kProgramBytes + (kStepCopies * options.limits.step_rows * std::ranges::max(costs.row_bytes));
+  if (options.limits.stores) costs.process_bytes += kStoreBytes;
   costs.head_bytes += kHeadBytes + (kBytesPerToken * model.vocabulary_size());
   if (!options.projector.empty())
     costs.head_bytes += kImageBytes + static_cast<double>(File::open(options.projector).size());
   if (options.draft == nullptr) return costs;
 
-  const ModelCosts draft = own_costs(*options.draft, {options.limits, options.sampled_rows});
+  StageLimits limits = options.limits;
+  limits.windows = 0;
+  limits.stores = false;
+  const ModelCosts draft = own_costs(*options.draft, {limits, options.sampled_rows});
   Load all;
   for (const Load& layer : draft.layers) all.add(layer);
   costs.layers.back().add(
@@ -185,7 +219,9 @@ double least_stage_bytes(const ByteSource& slice, LayerRange layers, const Stage
   Load held;
   for (int layer = layers.begin; layer < layers.end; ++layer) held.add(sizes.layers.at(layer));
   // Below the sizes that were measured, the working memory may be less than their line says.
-  if (limits.context_tokens >= StageLimits::kMaxStepRows) held.add(sizes.compute);
+  if (limits.context_tokens >= std::max(StageLimits::kMaxStepRows, sizes.window_cells))
+    held.add(sizes.compute);
+  held.other_bytes += held.window_cell_bytes * std::min(limits.context_tokens, sizes.window_cells);
   return std::max(sizes.allocated, static_cast<double>(slice.size()) + held.other_bytes +
                                        (held.cell_bytes * limits.context_tokens));
 }

@@ -7,8 +7,9 @@
 namespace baton {
 
 Load& Load::add(const Load& other, double factor) {
-  for (double Load::* const part : {&Load::dense_bytes, &Load::dense_weights, &Load::expert_bytes,
-                                    &Load::expert_weights, &Load::cell_bytes, &Load::other_bytes}) {
+  for (double Load::* const part :
+       {&Load::dense_bytes, &Load::dense_weights, &Load::expert_bytes, &Load::expert_weights,
+        &Load::cell_bytes, &Load::window_cell_bytes, &Load::other_bytes}) {
     this->*part += factor * other.*part;
   }
   return *this;
@@ -36,7 +37,8 @@ Fit CostModel::place(const Capacity& machine, LayerRange range, int context, int
   fit.on_gpu = between(first_on_gpu, range.end).add(experts, -1);
 
   const auto bytes = [&](const Load& load) {
-    return load.dense_bytes + load.expert_bytes + load.other_bytes + (load.cell_bytes * context);
+    return load.dense_bytes + load.expert_bytes + load.other_bytes + (load.cell_bytes * context) +
+           (load.window_cell_bytes * std::min(context, costs_.window_cells));
   };
   const double compute = costs_.compute_bytes + (costs_.compute_cell_bytes * context);
   fit.ram_bytes = costs_.process_bytes + compute + bytes(fit.on_cpu);

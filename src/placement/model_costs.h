@@ -17,6 +17,8 @@ struct Load {
   double expert_weights = 0;
   /// For each token of the KV pool.
   double cell_bytes = 0;
+  /// For each cell of the windowed layers' cache, if that is smaller than the pool.
+  double window_cell_bytes = 0;
   /// Held but not read in every step: recurrent states, and a draft model.
   double other_bytes = 0;
 
@@ -45,6 +47,8 @@ struct ModelCosts {
   /// A step's working memory, and its growth with the KV pool.
   double compute_bytes = 0;
   double compute_cell_bytes = 0;
+  /// The most cells that the windowed layers' cache has.
+  int window_cells = 0;
 };
 
 /// How one machine would hold a range of layers.

@@ -58,6 +58,15 @@ int rows_in_step(const ModelFile& model, const EngineOptions& options) {
   return std::min(std::max(options.step_tokens, options.parallel + 1), model.vocabulary_size());
 }
 
+/// How many sequences' windows the stages have room for: those of the requests that run at once,
+/// and two more. The usual `parallel` is meant for short requests, which take less than a window.
+int count_windows(const Survey& survey, const EngineOptions& options, int sequences) {
+  const int running = options.parallel == EngineOptions().parallel ? 4 : options.parallel;
+  const std::uint64_t affordable = options.checkpoint_bytes / 4 / survey.window_bytes;
+  return static_cast<int>(
+      std::min<std::uint64_t>(std::max<std::uint64_t>(running + 2, affordable), sequences));
+}
+
 }  // namespace
 
 int longest_context(const ModelFile& model) {
@@ -94,13 +103,20 @@ ExecutorLimits choose_limits(const ModelFile& model, const EngineOptions& option
   // A step's inputs all end with it, and their ids are free only after the next.
   if (model.pools())
     limits.kv_pool.sequences = std::min(2 * options.parallel, StageLimits::kMaxSequences);
-  if (options.prefix_cache && limits.kv_pool.idle_sequences == 0) {
+  if (options.prefix_cache && options.kv_store.most_bytes == 0 &&
+      limits.kv_pool.idle_sequences == 0) {
     log::warning(
         "the prefix cache can keep nothing once a request ends; lower -np or raise "
         "--checkpoint-memory");
   }
   limits.stage = {options.context_tokens, limits.kv_pool.sequences, step_rows, options.cache_type_k,
                   options.cache_type_v};
+  limits.stage.stores = options.prefix_cache && options.kv_store.most_bytes > 0;
+  if (whole.window > 0) {
+    limits.stage.windows = count_windows(whole, options, limits.kv_pool.sequences);
+    limits.kv_pool.window = whole.window;
+    limits.kv_pool.window_cells = whole.window * limits.stage.windows;
+  }
   return limits;
 }
 

@@ -226,6 +226,13 @@ class Planner {
       plan.stages.push_back(
           {i, ranges[i], model_.fit(request_.machines[i].capacity, ranges[i], context)});
     }
+    for (const PlannedStage& stage : plan.stages) {
+      constexpr double kChunkRows = 256;
+      const Machine& machine = request_.machines[stage.machine];
+      plan.prompt_row_seconds =
+          std::max(plan.prompt_row_seconds,
+                   model_.step_seconds(machine.capacity, stage.fit, kChunkRows, 0) / kChunkRows);
+    }
     plan.one_client = tokens_per_second(plan, 1);
     plan.many_clients = tokens_per_second(plan, request_.clients);
     return plan;

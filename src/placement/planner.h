@@ -47,6 +47,8 @@ struct Plan {
   double many_clients = 0;
   /// Why a worker is left out, or that it only slows a single client down.
   std::vector<std::string> notes;
+  /// What a row of a long prompt takes at the slowest stage.
+  double prompt_row_seconds = 0;
 };
 
 /// Throws `kInvalidArgument` for a split that is not legal. If nothing fits it throws

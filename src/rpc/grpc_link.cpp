@@ -29,7 +29,8 @@ struct DialledLink final : Link {
   }
   std::optional<Step> receive() override {
     wire::LinkMessage message;
-    return call.read(message) ? std::optional(decode(message.step())) : std::nullopt;
+    return call.read(message) ? std::optional(decode(std::move(*message.mutable_step())))
+                              : std::nullopt;
   }
   void cancel() override { call.cancel(); }
 
@@ -46,8 +47,9 @@ OpenedLink open_grpc_link(const Address& address, const Dialer& dialer, LinkRole
   if (try_to_connect(*channel, patience, stop) != Reach::kConnected) return {};
   auto link = std::make_unique<DialledLink>(channel);
   auto& call = link->call;
-  call.start(role == LinkRole::kFeed ? link->stub.Feed(call.context())
-                                     : link->stub.Pull(call.context()));
+  call.start(role == LinkRole::kFeed   ? link->stub.Feed(call.context())
+             : role == LinkRole::kPull ? link->stub.Pull(call.context())
+                                       : link->stub.Collect(call.context()));
   const std::stop_callback on_stop(stop, [&call] { call.cancel(); });
   wire::LinkMessage answer;
   if (!call.write(message_of(ticket, first_step)) || !call.read(answer) ||
@@ -74,7 +76,8 @@ bool ServedLink::wait_until_broken() {
 
 std::optional<Step> ServedLink::receive() {
   wire::LinkMessage message;
-  return stream_.Read(&message) ? std::optional(decode(message.step())) : std::nullopt;
+  return stream_.Read(&message) ? std::optional(decode(std::move(*message.mutable_step())))
+                                : std::nullopt;
 }
 
 }  // namespace baton

@@ -23,8 +23,9 @@ class Link {
   virtual void cancel() = 0;
 };
 
-/// Whoever opens a link to a worker either feeds it steps, or pulls those that it has finished.
-enum class LinkRole { kFeed, kPull };
+/// Whoever opens a link to a worker feeds it steps, pulls those that it has finished, or collects
+/// what it saves for the KV store.
+enum class LinkRole { kFeed, kPull, kCollect };
 
 struct OpenedLink {
   /// Null if the worker cannot be reached, or does not have the ticket.

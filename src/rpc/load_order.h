@@ -21,6 +21,8 @@ struct LoadOrder {
   int main_layers = 0;
   std::string fingerprint;
   std::string llama_build;
+  /// A worker that holds this very slice under one of these keeps its KV cache.
+  std::vector<std::uint64_t> earlier_tickets;
 };
 
 }  // namespace baton

@@ -23,7 +23,7 @@ class SlowLink {
   Clock::time_point arrival(const Step& step) {
     wire_free_ = std::max(wire_free_, Clock::now());
     if (limits_.bytes_per_second > 0) {
-      const auto bytes = static_cast<double>(step.values.size() * sizeof(float));
+      const auto bytes = static_cast<double>(step.bytes());
       wire_free_ += std::chrono::duration_cast<Clock::duration>(
           std::chrono::duration<double>(bytes / limits_.bytes_per_second));
     }

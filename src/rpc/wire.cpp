@@ -13,7 +13,7 @@ namespace baton {
 namespace {
 
 /// Raise it with any change to worker.proto, or to what a stage does with a step.
-constexpr std::uint32_t kProtocol = 9;
+constexpr std::uint32_t kProtocol = 10;
 
 static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
 
@@ -51,6 +51,70 @@ Cut decode_cut(const wire::Cut& message) {
   return cut;
 }
 
+using PieceMessages = google::protobuf::RepeatedPtrField<wire::KvPiece>;
+
+void encode_pieces(std::span<const KvPiece> pieces, PieceMessages& messages) {
+  for (const KvPiece& piece : pieces) {
+    wire::KvPiece& out = *messages.Add();
+    out.set_layer(piece.layer);
+    out.set_cache(piece.cache);
+    out.set_bytes(*piece.bytes);
+  }
+}
+
+std::vector<KvPiece> decode_pieces(PieceMessages& messages) {
+  check_range("the number of KV pieces", messages.size(), 0, kMaxCacheOps);
+  std::vector<KvPiece> pieces;
+  for (wire::KvPiece& piece : messages) {
+    check_range("a KV piece's layer", piece.layer(), 0, 2 * kMaxLayers);
+    pieces.push_back({piece.layer(), piece.cache(),
+                      std::make_shared<std::string>(std::move(*piece.mutable_bytes()))});
+  }
+  return pieces;
+}
+
+void encode_storing(const Step& step, wire::Step& message) {
+  message.set_is_blank(step.is_blank);
+  for (const LayerRange& layers : step.bystanders) {
+    wire::LayerRange& out = *message.add_bystanders();
+    out.set_begin(layers.begin);
+    out.set_end(layers.end);
+  }
+  for (const KvLoad& load : step.loads) {
+    wire::KvLoad& out = *message.add_loads();
+    out.set_sequence(raw(load.sequence));
+    out.set_begin(load.begin);
+    out.set_end(load.end);
+    out.set_from(load.from);
+    out.set_to(load.to);
+    encode_pieces(load.pieces, *out.mutable_pieces());
+  }
+  for (const KvSaved& part : step.saved) {
+    wire::KvSaved& out = *message.add_saved();
+    out.set_save(part.save);
+    out.set_is_last(part.is_last);
+    out.set_has_failed(part.has_failed);
+    encode_pieces(part.pieces, *out.mutable_pieces());
+  }
+}
+
+void decode_storing(wire::Step& message, Step& step) {
+  check_range("a step's number of bystanders", message.bystanders_size(), 0, kMaxLayers);
+  check_range("a step's number of blocks", message.loads_size() + message.saved_size(), 0,
+              kMaxCacheOps);
+  step.is_blank = message.is_blank();
+  for (const wire::LayerRange& layers : message.bystanders())
+    step.bystanders.push_back({layers.begin(), layers.end()});
+  for (wire::KvLoad& load : *message.mutable_loads()) {
+    step.loads.push_back({SequenceId{load.sequence()}, load.begin(), load.end(), load.from(),
+                          load.to(), decode_pieces(*load.mutable_pieces())});
+  }
+  for (wire::KvSaved& part : *message.mutable_saved()) {
+    step.saved.push_back(
+        {part.save(), decode_pieces(*part.mutable_pieces()), part.is_last(), part.has_failed()});
+  }
+}
+
 }  // namespace
 
 wire::Version this_version() {
@@ -81,7 +145,11 @@ void encode(const Step& step, wire::Step& message) {
     out.set_sequence(raw(op.sequence));
     out.set_source(raw(op.source));
     out.set_length(op.length);
+    out.set_begin(op.begin);
+    out.set_with_state(op.with_state);
+    out.set_save(op.save);
   }
+  encode_storing(step, message);
   for (const StageTime& time : step.times) {
     wire::StageTime& out = *message.add_times();
     out.set_waiting_ns(time.waiting.count());
@@ -98,7 +166,7 @@ void encode(const Step& step, wire::Step& message) {
                                       step.values.size() * sizeof(float)));
 }
 
-Step decode(const wire::Step& message) {
+Step decode(wire::Step message) {
   const int rows = message.sequences_size();
   if (message.positions_size() != rows || message.sampled_size() != rows ||
       message.values().size() % sizeof(float) != 0) {
@@ -118,8 +186,10 @@ Step decode(const wire::Step& message) {
       fail(ErrorKind::kInvalidArgument, "a step has an unknown cache operation");
     }
     step.ops.push_back({static_cast<CacheOp::Kind>(op.kind()), SequenceId{op.sequence()},
-                        SequenceId{op.source()}, op.length()});
+                        SequenceId{op.source()}, op.length(), op.begin(), op.with_state(),
+                        op.save()});
   }
+  decode_storing(message, step);
   for (const wire::StageTime& time : message.times()) {
     step.times.push_back(
         {decode_time(time.waiting_ns()), decode_time(time.ops_ns()), decode_time(time.rows_ns())});
@@ -175,6 +245,10 @@ void encode(const LoadOrder& order, wire::Load& message) {
   message.set_step_rows(order.limits.step_rows);
   message.set_cache_type_k(order.limits.cache_type_k);
   message.set_cache_type_v(order.limits.cache_type_v);
+  message.set_windows(order.limits.windows);
+  message.set_stores(order.limits.stores);
+  message.mutable_earlier_tickets()->Add(order.earlier_tickets.begin(),
+                                         order.earlier_tickets.end());
   message.set_gpu_layers(order.offload.gpu_layers);
   message.set_cpu_expert_layers(order.offload.cpu_expert_layers);
   message.set_link_delay_ns(order.link.delay.count());
@@ -197,12 +271,13 @@ LoadOrder decode(const wire::Load& message) {
       {std::string(message.header()), message.slice_bytes()},
       {decode_cut(message.entry()), decode_cut(message.exit())},
       {message.context_tokens(), message.sequences(), message.step_rows(), message.cache_type_k(),
-       message.cache_type_v()},
+       message.cache_type_v(), true, message.windows(), message.stores()},
       {message.gpu_layers(), message.cpu_expert_layers()},
       {std::chrono::nanoseconds(message.link_delay_ns()), message.link_bytes_per_second()},
       message.main_layers(),
       std::string(message.fingerprint()),
-      printable(std::string_view(message.llama_build()).substr(0, 100))};
+      printable(std::string_view(message.llama_build()).substr(0, 100)),
+      {message.earlier_tickets().begin(), message.earlier_tickets().end()}};
   for (const wire::Piece& piece : message.pieces())
     order.manifest.pieces.push_back({piece.offset(), piece.bytes(), std::string(piece.sha256())});
   order.manifest.check();

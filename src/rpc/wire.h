@@ -19,7 +19,7 @@ std::string describe(const wire::Version& version);
 /// Leaves the tokens out.
 void encode(const Step& step, wire::Step& message);
 /// Throws `kInvalidArgument` if the message's parts do not agree, or are too many.
-Step decode(const wire::Step& message);
+Step decode(wire::Step message);
 
 void encode(const Capacity& capacity, wire::Welcome& message);
 Capacity decode(const wire::Welcome& message);

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <deque>
+#include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "schedule/kv_saver.h"
 #include "schedule/prefix_tree.h"
 #include "schedule/step.h"
 
@@ -20,6 +23,10 @@ struct KvPoolLimits {
   bool can_truncate = true;
   /// How many ids such a model may have lent out, for undoing draft tokens.
   int copies = 0;
+  /// If not 0, the windowed layers keep only a sequence's last `window` tokens, in a cache with
+  /// room for `window_cells` of those and one step's rows.
+  int window = 0;
+  int window_cells = 0;
 };
 
 /// Hands out sequence ids and cells, evicts idle sequences to make room, and writes the cache
@@ -28,12 +35,15 @@ struct KvPoolLimits {
 /// A checkpoint is an idle sequence: a fork that stays as it is while its source goes on.
 class KvPool {
  public:
-  explicit KvPool(KvPoolLimits limits);
+  /// Sequences are saved to `store`, unless that is null. It must outlive the pool.
+  explicit KvPool(KvPoolLimits limits, KvStore* store = nullptr);
 
   const KvPoolLimits& limits() const { return limits_; }
   const PrefixTree& tree() const { return tree_; }
   bool can_truncate() const { return limits_.can_truncate; }
-  bool needs_checkpoints() const { return !limits_.can_truncate && limits_.idle_sequences > 0; }
+  bool needs_checkpoints() const {
+    return !limits_.can_truncate && (limits_.idle_sequences > 0 || saver_);
+  }
   int cells_in_use() const { return tree_.cells_in_use() + unsettled_; }
   /// The cells that are free, or that eviction could free.
   int room() const { return limits_.cells - cells_in_use(); }
@@ -51,6 +61,23 @@ class KvPool {
   void checkpoint(SequenceId sequence);
   /// Keeps the sequence as a prefix for later requests, if it could be of use to any.
   void close(SequenceId sequence);
+  /// Drops the idle sequence that is worth least. False if there is none.
+  bool evict_by_worth();
+
+  // For the store. Without one, the first three do nothing.
+  /// See `KvSaver::mark`.
+  void save_tail(SequenceId sequence, int length, int gap);
+  void save_all();
+  /// Drops the sequences that have been idle since the last call, if they have been saved and their
+  /// length `is_quick_to_restore`.
+  void shed(const std::function<bool(int)>& is_quick_to_restore);
+  /// From then until `settle`, the sequence is being restored up to `length`.
+  void begin_restore(SequenceId sequence, int length);
+
+  // For the start of an epoch in which some stages have kept their caches.
+  /// The next `open` gets this id, of which those stages keep `length` tokens.
+  void keep(SequenceId sequence, int length);
+  void clear_free_sequences();
 
   // For undoing draft tokens.
   /// Cuts a sequence back to what the tree has of it.
@@ -74,11 +101,14 @@ class KvPool {
  private:
   SequenceId take_id();
   void drop(SequenceId sequence);
-  void evict_one();
+  void evict_for_cells();
   void trim();
 
   KvPoolLimits limits_;
   PrefixTree tree_;
+  std::optional<KvSaver> saver_;
+  /// The tree's count of uses at the last `shed`.
+  std::uint64_t shed_at_ = 0;
   std::vector<SequenceId> free_;
   std::vector<CacheOp> ops_;
   /// For each step in flight, the sequences that it drops.

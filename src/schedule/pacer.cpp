@@ -26,7 +26,7 @@ void blend(Duration& average, Duration sample) {
 }  // namespace
 
 void Pacer::observe(const Step& step, std::chrono::nanoseconds trip) {
-  if (step.rows.empty() || step.is_partial) return;
+  if (step.rows.empty() || step.is_partial || step.is_blank) return;
   Seconds slowest{};
   Seconds everywhere{};
   for (const StageTime& time : step.times) {

@@ -16,11 +16,12 @@ PrefixTree::Match PrefixTree::find(const Tenant& tenant, std::span<const Token> 
     const int common = node.start() + static_cast<int>(differs - node.tokens.begin());
     const bool whole = common == node.end;
     best.common = std::max(best.common, common);
-    if (common > best.length && (can_truncate_ || (whole && !node.sequences.empty()))) {
+    if (common > best.length && (can_truncate_ || whole)) {
       const Node* below = &node;
-      while (below->sequences.empty()) below = below->children.front().get();
-      best.length = common;
-      best.source = below->sequences.front();
+      while (can_truncate_ && below->sequences.empty()) below = below->children.front().get();
+      const auto source =
+          std::ranges::find_if(below->sequences, [&](SequenceId one) { return is_whole(one); });
+      if (source != below->sequences.end()) best = {common, *source, best.common};
     }
     if (!whole) continue;
     for (const auto& child : node.children) pending.push_back(child.get());
@@ -128,18 +129,46 @@ void PrefixTree::drop(SequenceId sequence) {
 bool PrefixTree::is_worth_keeping(SequenceId sequence) const {
   const Holder& holder = holders_.at(sequence);
   const Node& leaf = *holder.leaf;
-  if (!holder.tenant || leaf.end == 0) return false;
+  if (!holder.tenant || leaf.end == 0 || !holder.is_whole) return false;
   if (can_truncate_) return leaf.children.empty() && leaf.sequences.size() == 1;
   // A sequence that is in use will move on from here.
   return std::ranges::none_of(
       leaf.sequences, [&](SequenceId other) { return other != sequence && is_idle(other); });
 }
 
-std::optional<SequenceId> PrefixTree::least_recently_used() const {
-  const auto oldest = std::ranges::min_element(holders_, {}, [](const auto& entry) {
-    return std::pair(entry.second.in_use, entry.second.last_used);
-  });
-  return idle_sequences_ == 0 ? std::nullopt : std::optional(oldest->first);
+std::vector<Token> PrefixTree::tokens(SequenceId sequence, int begin, int end) const {
+  std::vector<Token> found(end - begin);
+  for (const Node* node = holders_.at(sequence).leaf; node->end > begin; node = node->parent) {
+    for (int place = std::max(begin, node->start()); place < std::min(end, node->end); ++place)
+      found[place - begin] = node->tokens[place - node->start()];
+  }
+  return found;
+}
+
+std::vector<PrefixTree::Idle> PrefixTree::idle() const {
+  std::vector<Idle> found;
+  for (const auto& [sequence, holder] : holders_) {
+    if (holder.in_use) continue;
+    found.push_back({sequence, holder.last_used, static_cast<int>(holder.leaf->children.size()),
+                     holder.leaf->users > 0});
+  }
+  std::ranges::sort(found, {}, &Idle::last_used);
+  return found;
+}
+
+int PrefixTree::window_cells(int window, std::span<const Reach> reaches) const {
+  int cells = 0;
+  // Every window that touches a node reaches to that node's end.
+  std::map<const Node*, int> covered;
+  for (const auto& [sequence, ahead] : reaches) {
+    cells += std::min(ahead, window);
+    if (!sequence) continue;
+    const int first = std::max(0, length(*sequence) + ahead - window);
+    for (const Node* node = holders_.at(*sequence).leaf; node->end > first; node = node->parent)
+      covered[node] = std::max(covered[node], std::min(node->size(), node->end - first));
+  }
+  for (const auto& [node, count] : covered) cells += count;
+  return cells;
 }
 
 int PrefixTree::idle_cells_in(const Match& match) const {

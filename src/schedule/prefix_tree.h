@@ -46,12 +46,39 @@ class PrefixTree {
   /// Forgets an idle sequence, and the tokens that only it had.
   void drop(SequenceId sequence);
 
+  /// While a sequence is not whole, its state on the stages is not that of its tokens. Then it
+  /// cannot be forked, and is not worth keeping. Only for a model that cannot truncate.
+  void set_whole(SequenceId sequence, bool is_whole) { holders_.at(sequence).is_whole = is_whole; }
+  bool is_whole(SequenceId sequence) const { return holders_.at(sequence).is_whole; }
+
   int length(SequenceId sequence) const { return holders_.at(sequence).leaf->end; }
+  /// Those in [begin, end) of the sequence.
+  std::vector<Token> tokens(SequenceId sequence, int begin, int end) const;
   bool is_idle(SequenceId sequence) const { return !holders_.at(sequence).in_use; }
   /// False if nothing could be forked from it that cannot be forked from another.
   bool is_worth_keeping(SequenceId sequence) const;
-  /// The idle sequence that was of use longest ago.
-  std::optional<SequenceId> least_recently_used() const;
+
+  struct Idle {
+    SequenceId sequence{};
+    /// Compare it with `uses`.
+    std::uint64_t last_used = 0;
+    /// How many other sequences part from each other here, or 1 if all go on alike. With 0, it is
+    /// the end of a conversation.
+    int branches = 0;
+    /// A sequence in use has all of its cells.
+    bool is_shared = false;
+  };
+  /// The one that was of use longest ago comes first.
+  std::vector<Idle> idle() const;
+  std::uint64_t uses() const { return uses_; }
+
+  /// A sequence, or an empty one, that has gone on by `ahead` tokens of its own.
+  struct Reach {
+    std::optional<SequenceId> sequence;
+    int ahead = 0;
+  };
+  /// The cells that hold the last `window` tokens of any of them.
+  int window_cells(int window, std::span<const Reach> reaches) const;
 
   int idle_sequences() const { return idle_sequences_; }
   int cells() const { return cells_; }
@@ -81,6 +108,7 @@ class PrefixTree {
     Node* leaf = nullptr;
     bool in_use = false;
     std::uint64_t last_used = 0;
+    bool is_whole = true;
   };
 
   static std::unique_ptr<Node>& owner_of(const Node& node);

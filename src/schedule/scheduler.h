@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <span>
@@ -29,6 +30,21 @@ struct SchedulerLimits {
   PaceLimits pace;
   /// A prompt is never divided between steps, so none may be longer than one.
   bool keeps_prompts_whole = false;
+};
+
+/// What may differ from one epoch to the next.
+struct EpochTraits {
+  /// How many steps can be computed at once.
+  int stages = 1;
+  /// The layers of the stages whose KV caches are as the last epoch left them. The others' are
+  /// empty.
+  std::vector<LayerRange> kept_layers;
+  /// Some stage's attention is on a GPU, where it costs time for idle cells too.
+  bool has_gpu = false;
+  /// As planned: what a row of a prompt takes at the slowest stage, and what the links add to each
+  /// byte that is restored.
+  Seconds row_time{};
+  double link_seconds_per_byte = 0;
 };
 
 struct Prompt {
@@ -58,7 +74,7 @@ struct MediaId {
 struct ScheduledStep {
   struct Admitted {
     RequestId id;
-    /// How many of its tokens it found in the cache.
+    /// How many of its tokens it found in the pool or the store.
     int cached = 0;
   };
 
@@ -84,6 +100,8 @@ struct ScheduledStep {
   bool decodes = false;
   /// Whose rows it has, if they are of media.
   std::optional<MediaId> media;
+  /// Whose blank rows or loads it has. It then has no other rows.
+  std::optional<RequestId> restores;
 };
 
 /// What more draft tokens for a request would have to be like, to be sent soon.
@@ -111,7 +129,8 @@ struct DraftBudget {
 /// the oldest request always makes progress.
 class Scheduler {
  public:
-  explicit Scheduler(const SchedulerLimits& limits);
+  /// `store` may be null, and must outlive the scheduler. Call `next` again when it has news.
+  explicit Scheduler(const SchedulerLimits& limits, KvStore* store = nullptr);
 
   void add(RequestId id, Prompt prompt);
   /// Whether a row of a step that has come back gives its request's next token, or a score.
@@ -142,13 +161,15 @@ class Scheduler {
   /// The oldest step in flight has come back, `trip` after it was submitted.
   void step_done(const Step& step, std::chrono::nanoseconds trip);
 
-  /// The stages have lost their caches and the steps in flight. Every request waits again, as if it
-  /// had been pre-empted, and steps are numbered from 0.
+  /// The epoch has ended, with its steps in flight. Every request waits again, as if it had been
+  /// pre-empted, and steps are numbered from 0.
   void restart();
-  /// The ring has that many stages from now on. No step may be in flight.
-  void set_stages(int stages);
-  /// Roughly how long it would take to compute the running requests' tokens again.
-  Seconds recompute_time() const { return pool_.cells_in_use() * pacer_.row_time(); }
+  /// No step may be in flight.
+  void begin_epoch(EpochTraits epoch);
+  /// Roughly how long it would take to get the running requests' tokens back.
+  Seconds recompute_time() const;
+  /// The store may still get more of what has been computed.
+  bool is_saving() const;
 
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
@@ -156,8 +177,17 @@ class Scheduler {
   int cells_held() const { return pool_.cells_in_use() + unsent(); }
   const KvPool& pool() const { return pool_; }
   std::uint64_t preemptions() const { return preemptions_; }
+  std::uint64_t tokens_restored() const { return tokens_restored_; }
 
  private:
+  struct Restore {
+    std::unique_ptr<KvReader> reader;
+    /// How far the blank rows have got.
+    int blank = 0;
+    /// The stages that have kept their caches need nothing before this.
+    int kept = 0;
+  };
+
   struct Entry {
     SequenceState state;
     Tenant tenant;
@@ -187,6 +217,12 @@ class Scheduler {
     int chunks_sent = 0;
     /// The lengths still ahead at which to keep a checkpoint.
     std::set<int> checkpoints;
+    std::optional<Restore> restore;
+    /// Its size when it was admitted, and the number of that step.
+    int prompt_size = 0;
+    std::int64_t first_step = 0;
+    /// How many tokens of its sequence every stage is known to have. This outlasts a `restart`.
+    int confirmed = 0;
 
     int size() const { return state.size(); }
     int unsent() const { return state.unsent(); }
@@ -194,7 +230,7 @@ class Scheduler {
     std::span<const Token> reusable() const {
       return std::span(state.tokens()).first(is_scored ? 0 : size() - 1);
     }
-    bool prefills() const { return !has_sampled && unsent() > 1; }
+    bool prefills() const { return restore || (!has_sampled && unsent() > 1); }
   };
   /// Oldest first.
   using Entries = std::map<RequestId, Entry>;
@@ -205,6 +241,9 @@ class Scheduler {
     std::vector<ScheduledStep::Sample> sampled;
     /// For each call with rows in it, those that count against its share of the time.
     std::map<std::string, int> charged_rows;
+    std::size_t load_bytes = 0;
+    /// How many tokens each running request has, once the step is done.
+    std::vector<std::pair<RequestId, int>> settled;
   };
 
   /// How many places a request's client has, and how many its call has.
@@ -213,6 +252,7 @@ class Scheduler {
   int unsent() const;
   Places places_of(const Entry& entry) const;
   Entries::iterator best_placed(std::string_view own = "");
+  void requeue(Entries::iterator running);
   void preempt(Entries::iterator running);
   bool is_owed_a_place(const Entry& entry, const Entry& holder) const;
   bool anyone_is_owed_a_place();
@@ -224,7 +264,12 @@ class Scheduler {
   void give_up_rows(RequestId id, Entry& entry);
   void preempt_until_all_fit();
   PrefixTree::Match find_prefix(const Entry& entry) const;
+  int window_cells(bool with_idle) const;
+  bool has_room_for(const Entry& entry, const PrefixTree::Match& match) const;
   bool admit_one(ScheduledStep& scheduled);
+  void start(Entries::iterator waiting, const PrefixTree::Match& match, const StoredPrefix& stored,
+             int kept);
+  static int shared_tokens(const Entry& entry, const Entry& other);
   bool waits_for_shared_prefix(Entry& entry, int cached);
   void plan_checkpoints(Entry& entry, const PrefixTree::Match& match) const;
   static int send_rows(RequestId id, Entry& entry, int count, ScheduledStep& scheduled);
@@ -238,12 +283,27 @@ class Scheduler {
   int draft_tokens_to_send(const Entry& entry, double least_chance, int room) const;
   void add_later_windows(int room, ScheduledStep& scheduled);
   void add_chunks(int room, ScheduledStep& scheduled);
-  void take_checkpoints();
+  void take_checkpoint(Entry& entry);
+  void note_sent(const ScheduledStep& scheduled);
+  Seconds restore_time(int begin, int end) const;
+  bool restoring_pays(int begin, int end) const;
+  StoredPrefix find_restorable(const Entry& entry, int held) const;
+  void begin_restore(Entry& entry, const StoredPrefix& stored, int kept);
+  void resume_on_kept_stages();
+  void settle_restores();
+  void add_blank_rows(Entry& entry, int room, Step& step) const;
+  void add_restoring(int room, ScheduledStep& scheduled);
+  void save_to_store();
 
   int running_limit_;
   bool keeps_prompts_whole_;
   /// Media and text cannot share a step, so they take turns.
   bool last_had_media_ = false;
+  /// So do restoring and computing.
+  bool last_restored_ = false;
+  KvStore* store_;
+  EpochTraits epoch_;
+  int steps_since_shedding_ = 0;
   KvPool pool_;
   Pacer pacer_;
   TimeShares shares_;
@@ -253,6 +313,7 @@ class Scheduler {
   std::vector<NeedlessRow> needless_;
   std::int64_t steps_ = 0;
   std::uint64_t preemptions_ = 0;
+  std::uint64_t tokens_restored_ = 0;
 };
 
 }  // namespace baton

@@ -82,14 +82,15 @@ void Scheduler::choose_participants(Step& step) {
     const int sent = entry->state.sent();
     const bool awaits_image =
         entry->media.text_end(sent) == sent && !entry->media.is_ready(entry->media.next(sent));
-    return entry->unsent() > 0 && !awaits_image && !shares_.must_wait(entry->call);
+    return entry->unsent() > 0 && !awaits_image && !entry->restore &&
+           !shares_.must_wait(entry->call);
   });
   if (!by_wait.empty())
     step.adapter_scales = (first != by_wait.end() ? *first : by_wait[0])->adapter_scales;
   Seconds expected{};
   for (Entry* entry : by_wait) {
     const bool is_costly = entry->last_cost > kCostly;
-    entry->sits_out = shares_.must_wait(entry->call) ||
+    entry->sits_out = entry->restore || shares_.must_wait(entry->call) ||
                       entry->adapter_scales != step.adapter_scales ||
                       (is_costly && expected > kMostLoopTime);
     if (is_costly && !entry->sits_out && entry->unsent() > 0) expected += entry->last_cost;

@@ -73,7 +73,11 @@ void Scheduler::add_decoding(int room, ScheduledStep& scheduled) {
 /// Draft tokens take no cell and no sequence id that a request needs.
 int Scheduler::room_for_draft_tokens() const {
   if (!waiting_.empty() && running() < running_limit_) return 0;
-  return std::min(kMostExtraSamples, pool_.room() - unsent() - running());
+  int room = pool_.room() - unsent() - running();
+  if (const KvPoolLimits& limits = pool_.limits(); limits.window > 0)
+    room =
+        std::min(room, limits.window_cells - window_cells(false) - (running() * kLongestCatchUp));
+  return std::min(kMostExtraSamples, room);
 }
 
 int Scheduler::windows_in_flight(RequestId id, const Entry& entry) const {

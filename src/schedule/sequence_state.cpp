@@ -17,6 +17,11 @@ void SequenceState::close() {
   sent_ = settled_ = 0;
 }
 
+void SequenceState::begin_restore(int length) {
+  pool_->begin_restore(sequence_, length);
+  sent_ = length;
+}
+
 void SequenceState::commit(Token token) {
   if (!draft_tokens_.empty() && draft_tokens_.front().token == token) {
     draft_tokens_.pop_front();
@@ -76,7 +81,8 @@ void SequenceState::settle() {
 
 void SequenceState::rewind() {
   if (sent_ == settled_) return;
-  if (copies_.empty()) pool_->truncate(sequence_);
+  // Otherwise the rows are on the copies, or the sequence is half restored and will be dropped.
+  if (pool_->can_truncate()) pool_->truncate(sequence_);
   for (const Snapshot& copy : std::exchange(copies_, {})) pool_->take_back(copy.sequence);
   pool_->give_back_cells(sent_ - settled_);
   sent_ = settled_;

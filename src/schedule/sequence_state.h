@@ -40,6 +40,11 @@ class SequenceState {
   /// Leaves the settled tokens in the cache.
   void close();
 
+  /// The tokens up to `length` count as sent, since they come from the store. They are settled by
+  /// `finish_restore`, and no row may be sent before that.
+  void begin_restore(int length);
+  void finish_restore() { settle(); }
+
   void add_draft_token(DraftToken draft_token) { draft_tokens_.push_back(draft_token); }
   /// Appends a token. If the first draft token was another, that is as `drop_draft_tokens`.
   void commit(Token token);

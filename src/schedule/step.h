@@ -2,7 +2,10 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "base/types.h"
@@ -22,6 +25,11 @@ struct CacheOp {
     kCopy,
     /// Keeps the first `length` tokens of `sequence`. On a model that cannot truncate, none.
     kTruncate,
+    /// Changes nothing, but copies the tokens [begin, length) of `sequence` out for the KV store.
+    kSave,
+    /// At the start of an epoch: keeps the first `length` tokens' rows, if the stage has them, but
+    /// no recurrent state and no window.
+    kKeep,
   };
 
   Kind kind = Kind::kDrop;
@@ -29,7 +37,50 @@ struct CacheOp {
   SequenceId source{};
   int length = 0;
 
+  // Of a save.
+  int begin = 0;
+  /// Also the recurrent states and windows. `length` is then that of the whole sequence.
+  bool with_state = false;
+  std::int64_t save = 0;
+
   bool copies() const { return kind == Kind::kFork || kind == Kind::kCopy; }
+};
+
+/// What one of a layer's caches holds of some tokens, in their order.
+struct KvPiece {
+  int layer = 0;
+  /// Which of the layer's caches, such as 0 for the keys and 1 for the values.
+  int cache = 0;
+  /// Never null. Shared, since a step is copied on its way.
+  std::shared_ptr<const std::string> bytes;
+};
+
+inline std::size_t size_of(std::span<const KvPiece> pieces) {
+  std::size_t bytes = 0;
+  for (const KvPiece& piece : pieces) bytes += piece.bytes->size();
+  return bytes;
+}
+
+/// Pieces that were saved of the tokens [begin, end), for cells that blank rows have taken.
+struct KvLoad {
+  SequenceId sequence{};
+  int begin = 0;
+  int end = 0;
+  /// Only the tokens [from, to) of the sequence are being restored.
+  int from = 0;
+  int to = 0;
+  std::vector<KvPiece> pieces;
+};
+
+/// A stage's answer to a save, or a part of that.
+struct KvSaved {
+  /// The head lets the stages owe it about this many bytes.
+  static constexpr std::size_t kCreditBytes = 64 << 20;
+
+  std::int64_t save = 0;
+  std::vector<KvPiece> pieces;
+  bool is_last = true;
+  bool has_failed = false;
 };
 
 /// One token's place in a step.
@@ -70,7 +121,7 @@ struct StageTime {
 };
 
 /// The one message that does work. Every stage applies every step, in order: first the cache
-/// operations, then the rows, of which there may be none.
+/// operations, then the rows, of which there may be none, and then the loads.
 struct Step {
   /// The most bytes of hidden states that are in flight, unless one step has more.
   static constexpr int kCreditBytes = 64 << 20;
@@ -98,6 +149,15 @@ struct Step {
   /// The scale of each LoRA adapter for all the rows. Empty: none is applied.
   std::vector<float> adapter_scales;
 
+  /// The rows only take cells. Nothing is computed, so they have no values.
+  bool is_blank = false;
+  /// The stages that hold these layers already have the blank rows.
+  std::vector<LayerRange> bystanders;
+  /// Each stage takes its own layers' pieces out.
+  std::vector<KvLoad> loads;
+  /// What a stage has copied out. It does not travel on with the step, but on a link of its own.
+  std::vector<KvSaved> saved;
+
   /// One for each stage that the step has been through.
   std::vector<StageTime> times;
   /// The sequences that some stage could not drop.
@@ -108,6 +168,18 @@ struct Step {
   std::int64_t number = 0;
   /// How many of those had come back to the head when it left. No stage will need them again.
   std::int64_t returned = 0;
+
+  std::size_t load_bytes() const {
+    std::size_t bytes = 0;
+    for (const KvLoad& load : loads) bytes += size_of(load.pieces);
+    return bytes;
+  }
+  /// Of what takes time on a link.
+  std::size_t bytes() const {
+    std::size_t all = std::span(values).size_bytes() + load_bytes();
+    for (const KvSaved& part : saved) all += size_of(part.pieces);
+    return all;
+  }
 };
 
 }  // namespace baton

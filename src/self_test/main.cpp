@@ -2,7 +2,7 @@
 //
 // The build runs this to show that Baton works on the llama.cpp that it was linked with, since it
 // relies on more of that than its headers promise. It writes a small model to the file, splits it
-// in three, and compares the logits with those of libllama alone.
+// in three, and compares the logits with those of libllama alone. Then it restores its KV cache.
 
 #include <array>
 #include <filesystem>
@@ -72,6 +72,8 @@ void test(const std::filesystem::path& path) {
            kernels ? "Baton's" : "llama.cpp's", drift);
     }
   }
+  if (!verifier.restores_exactly(slices))
+    fail(ErrorKind::kInternal, "saving and restoring the KV cache changes the logits");
 }
 
 }  // namespace

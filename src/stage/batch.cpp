@@ -1,6 +1,7 @@
 #include "stage/batch.h"
 
 #include "llama/internals.h"
+#include "llama/memory.h"
 
 namespace baton {
 
@@ -40,6 +41,13 @@ bool apply_op(llama_context& context, const CacheOp& op, int unused) {
            llama_memory_seq_pos_max(memory, raw(op.sequence)) ==
                (length > 0 ? length - 1 - unused : -1);
   };
+  if (op.kind == CacheOp::Kind::kKeep) {
+    const MemoryParts parts = memory_parts(context);
+    for (llama_memory_i* const other : {parts.window, parts.states})
+      llama_memory_seq_rm(other, raw(op.sequence), -1, -1);
+    return llama_memory_seq_rm(parts.rows != nullptr ? parts.rows : memory, raw(op.sequence),
+                               op.length, -1);
+  }
   if (op.kind == CacheOp::Kind::kDrop) return cut_to(0);
   if (op.kind == CacheOp::Kind::kTruncate) return cut_to(op.length);
   if (!cut_to(0)) return false;
@@ -47,6 +55,13 @@ bool apply_op(llama_context& context, const CacheOp& op, int unused) {
   llama_memory_seq_cp(memory, raw(op.source), raw(op.sequence), -1, -1);
   finish_copies(context);
   return op.kind == CacheOp::Kind::kCopy || cut_to(op.length);
+}
+
+void trim_window(llama_context& context, SequenceId sequence, int window) {
+  llama_memory_i* const cache = memory_parts(context).window;
+  const llama_pos first = llama_memory_seq_pos_max(cache, raw(sequence)) + 1 - window;
+  if (first > llama_memory_seq_pos_min(cache, raw(sequence)))
+    llama_memory_seq_rm(cache, raw(sequence), 0, first);
 }
 
 }  // namespace baton

@@ -42,4 +42,8 @@ std::int32_t decode_rows(llama_context& context, std::span<const Row> rows,
 /// many positions at the end of that have no cell.
 bool apply_op(llama_context& context, const CacheOp& op, int unused = 0);
 
+/// Frees the windowed layers' cells but for the sequence's last `window`. libllama reuses old cells
+/// by itself only while no other sequence shares them.
+void trim_window(llama_context& context, SequenceId sequence, int window);
+
 }  // namespace baton

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "baton/status.h"
-#include "schedule/kv_pool.h"
+#include "schedule/scheduler.h"
 #include "stage/limits.h"
 
 namespace baton {
@@ -25,21 +25,19 @@ struct ExecutorLimits {
   bool predicts = false;
 };
 
-/// The epoch has ended: its KV caches and its steps in flight are gone.
+/// The epoch has ended, and its steps in flight are gone.
 struct Outage {
   std::string reason;
   /// No new epoch is on its way, as when the workers that are left cannot hold the model.
   bool is_stuck = false;
 };
 
-/// Takes steps, numbered from 0, for KV caches that start empty. No call blocks, and none has any
-/// effect once the epoch has ended.
+/// Takes steps, numbered from 0. No call blocks, and none has any effect once the epoch has ended.
 class Epoch {
  public:
   virtual ~Epoch() = default;
 
-  /// How many steps can be computed at once.
-  virtual int stages() const = 0;
+  virtual const EpochTraits& traits() const = 0;
   /// If `awaits_verdicts`, the last stage waits until `conclude` has covered the steps before.
   virtual void submit(Step step, bool awaits_verdicts) = 0;
   /// The loop has handled that many steps, and so found that these rows need not be computed. A
@@ -72,12 +70,16 @@ class Executor {
     /// Called again whenever there is more to tell of the same outage.
     std::function<void(Outage)> on_outage;
     std::function<void(std::shared_ptr<Epoch>)> on_epoch;
+    /// The KV store has read something, or has room for more.
+    std::function<void()> on_store_news;
   };
 
   virtual ~Executor() = default;
 
   virtual const ExecutorLimits& limits() const = 0;
   virtual ComputeThread& compute_thread() = 0;
+  /// Null if there is none. It lives as long as the executor.
+  virtual KvStore* kv_store() = 0;
   /// Returns the first epoch.
   virtual std::shared_ptr<Epoch> start(Listener listener) = 0;
   /// Tells what a new epoch would cost now.

@@ -33,6 +33,7 @@ InputRows::InputRows(const ModelFile& model)
 void InputRows::follow(Step& step) {
   if (!ngram_hash_) return;
   for (const CacheOp& op : step.ops) {
+    if (op.kind == CacheOp::Kind::kSave || op.kind == CacheOp::Kind::kKeep) continue;
     std::vector<Token>& text = texts_[op.sequence];
     if (op.copies()) text = texts_[op.source];
     if (op.kind != CacheOp::Kind::kCopy)
@@ -58,6 +59,7 @@ void InputRows::adapt(Token token, std::span<const float> scales,
 }
 
 void InputRows::look_up(Step& step) const {
+  if (step.is_blank) return;
   const auto tables = std::span(tables_).subspan(step.media ? 1 : 0);
   for (std::size_t i = 0; i < step.rows.size(); ++i) {
     const std::size_t start = step.values.size();

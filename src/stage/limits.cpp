@@ -22,8 +22,8 @@ ggml_type cache_type(std::string_view name) {
 llama_context_params context_params(const StageLimits& limits, const ComputeOptions& compute,
                                     bool has_streams) {
   if (limits.sequences < 1 || limits.sequences > StageLimits::kMaxSequences ||
-      limits.step_rows < 1 || limits.step_rows > StageLimits::kMaxStepRows ||
-      limits.context_tokens < 1 ||
+      limits.step_rows < 1 || limits.step_rows > StageLimits::kMaxStepRows || limits.windows < 0 ||
+      limits.windows > limits.sequences || limits.context_tokens < 1 ||
       limits.context_tokens >
           StageLimits::kMaxContextTokens / (has_streams ? limits.sequences : 1)) {
     fail(ErrorKind::kInvalidArgument,
@@ -34,12 +34,12 @@ llama_context_params context_params(const StageLimits& limits, const ComputeOpti
   // libllama reserves a graph with a row for every sequence.
   params.n_batch = params.n_ubatch = std::max(limits.step_rows, limits.sequences);
   params.n_ctx = std::max<std::uint32_t>(limits.context_tokens, params.n_batch);
-  params.n_seq_max = limits.sequences;
+  // With shared cells and no recurrent state, libllama takes any sequence id whatever this is. It
+  // only sizes the windows' cache.
+  params.n_seq_max = limits.windows > 0 ? limits.windows : limits.sequences;
   if (has_streams) params.n_ctx *= limits.sequences;
   params.kv_unified = !has_streams;
-  // A shared window's cache then has a cell for each of the pool's, so checkpoints can never fill
-  // it.
-  params.swa_full = !has_streams;
+  params.swa_full = !has_streams && limits.windows == 0;
   params.type_k = cache_type(limits.cache_type_k);
   params.type_v = cache_type(limits.cache_type_v);
   // Flash attention would round them to F16.

@@ -21,6 +21,11 @@ struct StageLimits {
   std::string cache_type_v = "f16";
   /// False keeps llama.cpp's own kernels to the weights' layout in the file.
   bool repacks = true;
+  /// If not 0, the windowed layers' cache has room for this many windows and a step, in place of a
+  /// cell for each of the pool's. See `Survey::window`.
+  int windows = 0;
+  /// Steps may save and restore KV.
+  bool stores = false;
 
   static constexpr int kMaxSequences = 256;
   static constexpr int kMaxStepRows = 4096;

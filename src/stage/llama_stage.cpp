@@ -4,11 +4,13 @@
 #include <exception>
 #include <numeric>
 #include <optional>
+#include <set>
 
 #include "base/fail.h"
 #include "base/memory.h"
 #include "kernels/kernels.h"
 #include "llama/internals.h"
+#include "llama/memory.h"
 #include "llama/versions.h"
 #include "model/lookups.h"
 #include "model/slice.h"
@@ -16,6 +18,7 @@
 #include "stage/batch.h"
 #include "stage/cuts/boundary.h"
 #include "stage/file_lookups.h"
+#include "stage/kv_transfer.h"
 #include "stage/offload.h"
 #include "stage/positions.h"
 #include "stage/predictor.h"
@@ -64,6 +67,9 @@ class LlamaStage::Impl {
       fail(ErrorKind::kBadModel, "only a model that continues text can be split");
     if (predicts && (survey.last_state_width == 0 || !cuts.entry || file == nullptr))
       fail(ErrorKind::kBadModel, "llama.cpp {} cannot run its prediction layer", llama_build());
+    if (limits.windows > 0 && survey.window == 0)
+      fail(ErrorKind::kInvalidArgument, "the model has no sliding window of a cache of its own");
+    if (limits.windows > 0) window_ = survey.window;
     if (cuts.entry) boundary_.emplace(*cuts.entry, cuts.exit, survey.last_state_width);
     positions_ = Positions(limits.sequences);
     if (compute.kernels) kernels_.emplace(std::move(survey.packable_weights));
@@ -74,7 +80,8 @@ class LlamaStage::Impl {
     llama_context_params params = context_params(own, compute, survey.has_streams);
     params.flash_attn_type = survey.flash_attention;
     pools_ = params.embeddings = survey.pools;
-    if (boundary_ || kernels_ || (file != nullptr && token_tables(*file).size() > 1)) {
+    if (boundary_ || kernels_ || limits.stores ||
+        (file != nullptr && token_tables(*file).size() > 1)) {
       params.cb_eval = &Impl::on_node;
       params.cb_eval_user_data = this;
     }
@@ -85,7 +92,10 @@ class LlamaStage::Impl {
     rules_.adapters = adapters_.size();
     context_ = make_context(*model_, params);
     if (predicts) keep_last_states(*context_, false);
-    memory_.add_caches(*context_, {layers.begin, cuts.exit ? layers.end : kMaxLayers});
+    const LayerRange cached{layers.begin, cuts.exit ? layers.end : kMaxLayers};
+    memory_.add_caches(*context_, cached);
+    if (limits.stores && !survey.pools && !survey.has_encoder)
+      cache_rows_.emplace(*context_, cached, 0, kernels_ ? &*kernels_ : nullptr);
     load_weights(slice, predicts);
     describe_inputs(!pools_ && !survey.has_encoder && !predicts);
     output_size_ = output_size(*model_, llama_pooling_type(context_.get()));
@@ -94,6 +104,7 @@ class LlamaStage::Impl {
                          survey.last_state_width, kernels_ ? &*kernels_ : nullptr);
     }
     warm_up(survey.has_encoder);
+    if (cache_rows_) probe_caches(survey);
     return_freed_memory();
   }
 
@@ -101,9 +112,14 @@ class LlamaStage::Impl {
     check(step);
     const LlamaGuard guard;
     const Clock::time_point start = Clock::now();
+    // Only now, since the prediction layer may look back from any row of the last step.
+    for (const SequenceId sequence : std::exchange(grown_, {}))
+      trim_window(*context_, sequence, window_);
     for (const CacheOp& op : step.ops) apply(op, step);
+    if (step.is_blank) take_cells(step, guard);
+    load_pieces(all_cache_rows(), step);
     const Clock::time_point applied = Clock::now();
-    if (!step.rows.empty()) compute(step, guard);
+    if (!step.rows.empty() && !step.is_blank) compute(step, guard);
     step.times.push_back({start - step.arrived, applied - start, Clock::now() - applied});
   }
 
@@ -113,6 +129,7 @@ class LlamaStage::Impl {
     const LlamaGuard guard;
     llama_memory_clear(llama_get_memory(context_.get()), false);
     memory_.release_unused();
+    if (cache_rows_) cache_rows_->note_change();
     positions_ = Positions(rules_.limits.sequences);
     for (int id = 0; predictor_ && id < rules_.limits.sequences; ++id)
       predictor_->apply({CacheOp::Kind::kDrop, SequenceId{id}});
@@ -120,6 +137,7 @@ class LlamaStage::Impl {
 
   const CutPoints& cuts() const { return cuts_; }
   Predictor* predictor() { return predictor_ ? &*predictor_ : nullptr; }
+  std::optional<KvShape> kv_shape() const { return kv_shape_; }
 
  private:
   void load_weights(const SliceLoader& slice, bool predicts) {
@@ -153,29 +171,78 @@ class LlamaStage::Impl {
       rules_.media_width = image_width_ + cuts_.entry->width() - cuts_.entry->parts.front().width();
   }
 
+  std::vector<CacheRows*> all_cache_rows() {
+    std::vector<CacheRows*> all;
+    if (cache_rows_) all.push_back(&*cache_rows_);
+    if (predictor_ && predictor_->cache_rows() != nullptr) all.push_back(predictor_->cache_rows());
+    return all;
+  }
+
+  void probe_caches(const Survey& survey) {
+    const LlamaGuard guard;
+    kv_shape_ = probe_shape(
+        all_cache_rows(), survey.can_truncate, rules_.limits.step_rows,
+        [&](Step step) { take_cells(step, guard); }, [&] { clear(); });
+    rules_.stores = kv_shape_.has_value();
+    if (!kv_shape_) return;
+    kv_shape_->can_keep =
+        survey.can_truncate || (!survey.has_streams && memory_parts(*context_).rows != nullptr);
+  }
+
   void apply(const CacheOp& op, Step& step) {
+    if (op.kind == CacheOp::Kind::kSave) return save_pieces(all_cache_rows(), op, step);
+    if (cache_rows_) cache_rows_->note_change(op);
     if (predictor_) predictor_->apply(op);
     const SequenceId measured = op.copies() ? op.source : op.sequence;
     CacheOp placed = op;
     placed.length = positions_.of(measured, op.length);
     const int unused = placed.length - 1 - positions_.last(measured, op.length);
     positions_.follow(op);
-    if (kernels_ && op.copies()) kernels_->note_copy(raw(op.source), raw(op.sequence));
+    if (kernels_ && op.copies())
+      kernels_->cell_order().copy_stream(raw(op.source), raw(op.sequence));
     if (apply_op(*context_, placed, unused)) return;
     if (op.kind != CacheOp::Kind::kDrop)
       fail(ErrorKind::kInternal, "a prefix of {} tokens could not be restored", op.length);
     step.not_dropped.push_back(op.sequence);
   }
 
+  /// Call once libllama has had the step's rows.
+  void conclude(const Step& step, std::int32_t status, const LlamaGuard& guard) {
+    if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
+    if (status == 1) fail(ErrorKind::kInternal, "the KV cache has no room for a step");
+    if (status != 0) fail(ErrorKind::kInternal, "a step failed: {}", guard.reason());
+    positions_.follow(step);
+    if (cache_rows_) cache_rows_->note_change();
+    for (const Row& row : window_ > 0 ? std::span(step.rows) : std::span<const Row>())
+      grown_.insert(row.sequence);
+  }
+
+  void take_cells(const Step& step, const LlamaGuard& guard) {
+    const int first_layer = cuts_.entry ? cuts_.entry->layer : 0;
+    if (step.rows.empty() ||
+        std::ranges::count(step.bystanders, first_layer, &LayerRange::begin) > 0) {
+      return;
+    }
+    Batch batch(step.rows, false);
+    batch.positions = positions_.of(step, rules_.has_axes);
+    // libllama itself remembers the tokens of some models, if it reads them.
+    std::vector<Token> tokens = boundary_ ? std::vector<Token>(step.rows.size()) : step.tokens;
+    std::vector<float> image(step.media ? step.rows.size() * image_width_ : 0);
+    std::int32_t status = 0;
+    present(cache_rows_).as_blank([&] {
+      status = llama_decode(context_.get(), step.media ? batch.with(nullptr, image.data())
+                                                       : batch.with(tokens.data(), nullptr));
+    });
+    conclude(step, status, guard);
+    if (predictor_) predictor_->follow_blank(step);
+  }
+
   void compute(Step& step, const LlamaGuard& guard) {
     adapters_.apply(step.adapter_scales, *context_);
     std::int32_t status = step.source.empty() ? 0 : encode(step);
     if (status == 0) status = decode(step);
-    if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
-    if (status == 1) fail(ErrorKind::kInternal, "the KV cache has no room for a step");
-    if (status != 0) fail(ErrorKind::kInternal, "a step failed: {}", guard.reason());
+    conclude(step, status, guard);
     if (boundary_) step.values = boundary_->finish();
-    positions_.follow(step);
     if (!cuts_.exit) collect_outputs(step);
     if (!predictor_ || !boundary_) return;
     const std::span<const float> states = boundary_->last_states();
@@ -201,6 +268,7 @@ class LlamaStage::Impl {
   }
 
   bool wants(ggml_tensor& node) {
+    if (cache_rows_ && cache_rows_->see(node)) return false;
     const bool is_wanted = boundary_ ? boundary_->wants(node) : claim_lookup(node, false);
     if (kernels_) kernels_->adopt(node);
     return is_wanted;
@@ -286,6 +354,10 @@ class LlamaStage::Impl {
   std::size_t image_width_ = 0;
   int output_size_ = 0;
   Positions positions_{0};
+  /// If the windows are trimmed: their size, and the sequences that have had rows since.
+  int window_ = 0;
+  std::set<SequenceId> grown_;
+  std::optional<KvShape> kv_shape_;
   std::optional<Boundary> boundary_;
   std::optional<kernels::Kernels> kernels_;
   std::exception_ptr callback_error_;
@@ -293,6 +365,7 @@ class LlamaStage::Impl {
   llama_model_ptr model_;
   Adapters adapters_;
   llama_context_ptr context_;
+  std::optional<CacheRows> cache_rows_;
   std::optional<Predictor> predictor_;
 };
 
@@ -315,5 +388,7 @@ void LlamaStage::clear() { impl_->clear(); }
 const CutPoints& LlamaStage::cuts() const { return impl_->cuts(); }
 
 Predictor* LlamaStage::predictor() { return impl_->predictor(); }
+
+std::optional<KvShape> LlamaStage::kv_shape() const { return impl_->kv_shape(); }
 
 }  // namespace baton

@@ -28,6 +28,7 @@ class LlamaStage final : public Stage {
   void clear() override;
   const CutPoints& cuts() const override;
   Predictor* predictor() override;
+  std::optional<KvShape> kv_shape() const override;
 
  private:
   class Impl;

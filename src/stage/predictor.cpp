@@ -15,6 +15,7 @@ namespace baton {
 
 llama_context_params Predictor::params_for(StageLimits limits, const ComputeOptions& compute) {
   ++limits.sequences;
+  limits.windows = 0;
   llama_context_params params = context_params(limits, compute);
   params.ctx_type = LLAMA_CONTEXT_TYPE_MTP;
   params.op_offload = false;
@@ -41,7 +42,9 @@ Predictor::Predictor(llama_model& model, llama_context& trunk, TensorMemory& mem
   } else {
     context_ = make_context(model, params);
     cache_ = context_.get();
-    memory.add_caches(*context_, {file.main_layers(), file.main_layers() + 1});
+    const LayerRange layer{file.main_layers(), file.main_layers() + 1};
+    memory.add_caches(*context_, layer);
+    if (limits.stores) cache_rows_.emplace(*context_, layer, kMaxLayers, kernels);
   }
   keep_last_states(*context_, true);
   reserve_working_memory(*context_);
@@ -87,6 +90,7 @@ void Predictor::prepare(ggml_cgraph& graph) {
 
 /// True for a node to be seen once it is computed.
 bool Predictor::wants(ggml_tensor& node) {
+  if (cache_rows_ && cache_rows_->see(node)) return false;
   if (ggml_cgraph* const graph = (node.flags & kPrepared) == 0 ? graph_of(node) : nullptr)
     prepare(*graph);
   const bool is_lookup = claim_lookup(node, true);
@@ -105,6 +109,7 @@ bool Predictor::visit(ggml_tensor& node) {
 void Predictor::decode(std::span<const Row> rows, std::span<const Token> tokens,
                        std::span<float> states) {
   const LlamaGuard guard;
+  if (cache_rows_) cache_rows_->note_change();
   const std::int32_t status =
       decode_rows(*context_, rows, {tokens.begin(), tokens.end()}, false, states.data());
   if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
@@ -113,6 +118,7 @@ void Predictor::decode(std::span<const Row> rows, std::span<const Token> tokens,
 
 void Predictor::apply(const CacheOp& op) {
   if (assistant_) return;
+  if (cache_rows_) cache_rows_->note_change(op);
   const auto length_of = [&](SequenceId sequence) {
     return llama_memory_seq_pos_max(llama_get_memory(context_.get()), raw(sequence)) + 1;
   };
@@ -148,6 +154,13 @@ void Predictor::follow(const Step& step, std::span<const float> states) {
     if (recent_.size() > kMostRecent) recent_.pop_front();
   }
   decode(rows, step.tokens, inputs);
+}
+
+void Predictor::follow_blank(const Step& step) {
+  if (!cache_rows_) return;
+  std::vector<float> states(step.rows.size() * state_.size());
+  cache_rows_->as_blank([&] { decode(step.rows, step.tokens, states); });
+  latest_[raw(step.rows.front().sequence)].clear();
 }
 
 void Predictor::begin(const Row& row, std::span<const float> state) {

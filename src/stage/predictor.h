@@ -11,6 +11,7 @@
 #include "kernels/kernels.h"
 #include "model/model_file.h"
 #include "schedule/step.h"
+#include "stage/cache_rows.h"
 #include "stage/limits.h"
 #include "stage/tensor_memory.h"
 
@@ -33,6 +34,10 @@ class Predictor {
   void apply(const CacheOp& op);
   /// `states` has the last hidden state of each of the step's rows.
   void follow(const Step& step, std::span<const float> states);
+  /// The same for a step of blank rows.
+  void follow_blank(const Step& step);
+  /// Those of the layer's own cache. Null for an assistant, and unless the limits ask for a store.
+  CacheRows* cache_rows() { return cache_rows_ ? &*cache_rows_ : nullptr; }
 
   /// Starts to predict after a row of the latest step, which had this last hidden state.
   void begin(const Row& row, std::span<const float> state);
@@ -79,6 +84,7 @@ class Predictor {
   llama_context_ptr context_;
   /// The context whose cache it reads.
   llama_context* cache_ = nullptr;
+  std::optional<CacheRows> cache_rows_;
 };
 
 }  // namespace baton

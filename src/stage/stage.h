@@ -1,6 +1,8 @@
 #pragma once
 
-#include "schedule/step.h"
+#include <optional>
+
+#include "schedule/kv_store.h"
 #include "stage/cuts/cut.h"
 
 namespace baton {
@@ -21,6 +23,8 @@ class Stage {
   virtual const CutPoints& cuts() const = 0;
   /// Null unless the stage runs a prediction layer, which needs every step's tokens.
   virtual Predictor* predictor() = 0;
+  /// The whole model's. Nothing if the stage cannot save and restore its KV, or is not to.
+  virtual std::optional<KvShape> kv_shape() const = 0;
 };
 
 }  // namespace baton

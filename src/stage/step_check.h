@@ -22,6 +22,8 @@ struct StepRules {
   /// The model's positions have several axes.
   bool has_axes = false;
   std::size_t adapters = 0;
+  /// It can save and restore KV.
+  bool stores = false;
 };
 
 /// Throws `kInvalidArgument` for a step that breaks the rules.

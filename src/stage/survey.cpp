@@ -7,6 +7,7 @@
 #include "base/types.h"
 #include "kernels/kernels.h"
 #include "llama/internals.h"
+#include "llama/memory.h"
 #include "llama/versions.h"
 #include "stage/slice_loader.h"
 #include "stage/tensor_roles.h"
@@ -104,7 +105,13 @@ Survey survey_slice(const ByteSource& slice, llama_context_params params, bool p
   }
   survey.has_indexer = uses_weight(graph, ".index");
   survey.has_streams = !survey.pools && needs_streams(*model, params, graph);
+  // An image's grid has more cells than positions, and a window is counted in those.
+  if (!survey.pools && !survey.has_streams && !has_position_axes(*model) &&
+      memory_parts(*context).window != nullptr) {
+    survey.window = llama_model_n_swa(model.get());
+  }
   for (const ggml_tensor* cache : caches_used(graph)) {
+    survey.window_bytes += cache->nb[1] * survey.window;
     if (cache->ne[1] != kSurveyCells) {
       survey.state_bytes += ggml_nbytes(cache);
     } else if (survey.has_streams) {

@@ -23,6 +23,10 @@ struct Survey {
   /// What each sequence id costs, used or not: its recurrent state, and each cell of its stream.
   std::uint64_t state_bytes = 0;
   std::uint64_t stream_cell_bytes = 0;
+  /// If not 0, the windowed layers have a cache of their own, in which a sequence needs only its
+  /// last this many tokens. One such window takes at most `window_bytes`.
+  int window = 0;
+  std::uint64_t window_bytes = 0;
   /// The graph has the weights that pick the cells for a sparse attention.
   bool has_indexer = false;
   /// As it was asked for, unless the model needs it: without, MiniMax M3's attention is not sparse.

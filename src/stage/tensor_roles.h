@@ -22,6 +22,11 @@ enum TensorMark : int {
   kTaken = 1 << 26,
   /// The node's graph has been prepared.
   kPrepared = 1 << 27,
+  /// For `CacheWrites`: it has seen the graph that starts with this node; the node gives tokens
+  /// their cells in a cache; it would be computed if the graph were not blank.
+  kScanned = 1 << 28,
+  kTakesCells = 1 << 29,
+  kSuspended = 1 << 30,
 };
 
 inline bool is_input(const ggml_tensor& tensor) {

@@ -18,6 +18,22 @@ namespace {
 constexpr int kShortPrompt = 3;
 constexpr int kDecodeSteps = 2;
 
+/// Saves a sequence block by block, and adds the steps that restore it.
+void add_restoring(Stage& stage, SequenceId sequence, int length, std::vector<Step>& steps) {
+  Step loading;
+  for (int begin = 0; begin <= length; begin += kBlockTokens) {
+    const int end = std::min(length, begin + kBlockTokens);
+    Step saving{
+        .ops = {{CacheOp::Kind::kSave, sequence, {}, end, begin, end < begin + kBlockTokens}}};
+    stage.run(saving);
+    for (KvSaved& part : saving.saved)
+      loading.loads.push_back({sequence, begin, end, 0, length, std::move(part.pieces)});
+    Step& blank = steps.emplace_back(Step{.is_blank = true});
+    for (int place = begin; place < end; ++place) blank.rows.push_back({sequence, Position{place}});
+  }
+  steps.push_back(std::move(loading));
+}
+
 }  // namespace
 
 Verifier::Verifier(const ModelFile& model, int tokens, int threads, ProgressCallback on_progress)
@@ -79,14 +95,49 @@ void Verifier::run_whole() {
   }
 }
 
-float Verifier::drift(std::span<const CheckedSlice> slices, bool kernels) const {
-  ComputeOptions compute = compute_;
-  compute.kernels = kernels;
+std::vector<Step> Verifier::looked_up() const {
   std::vector<Step> steps = steps_;
   for (InputRows input(model_); Step& step : steps) {
     input.follow(step);
     input.look_up(step);
   }
+  return steps;
+}
+
+bool Verifier::restores_exactly(std::span<const CheckedSlice> slices) const {
+  // Only on the kernels does it not matter which cells a token has.
+  ComputeOptions compute = compute_;
+  compute.kernels = true;
+  StageLimits limits = limits_;
+  limits.stores = true;
+  std::vector<Step> steps = looked_up();
+  const std::span<Step> prompts = std::span(steps).first(steps.size() - kDecodeSteps);
+  const std::span<Step> expected = std::span(steps).last(kDecodeSteps);
+  std::vector<Step> after(expected.begin(), expected.end());
+  std::array<int, 2> lengths{};
+  for (const Step& step : prompts) {
+    for (const Row& row : step.rows) ++lengths.at(raw(row.sequence));
+  }
+  for (const CheckedSlice& slice : slices) {
+    tell(fmt::format("Restoring layers [{}, {})", slice.layers.begin, slice.layers.end));
+    std::optional<LlamaStage> stage(std::in_place, slice.bytes, slice.cuts, limits, compute);
+    if (!stage->kv_shape()) model_.reject("the KV store cannot save its caches");
+    for (Step& step : prompts) stage->run(step);
+    std::vector<Step> restoring;
+    for (const int sequence : {1, 0})
+      add_restoring(*stage, SequenceId{sequence}, lengths.at(sequence), restoring);
+    for (Step& step : expected) stage->run(step);
+    stage.emplace(slice.bytes, slice.cuts, limits, compute);
+    for (Step& step : restoring) stage->run(step);
+    for (Step& step : after) stage->run(step);
+  }
+  return std::ranges::equal(after, expected, {}, &Step::values, &Step::values);
+}
+
+float Verifier::drift(std::span<const CheckedSlice> slices, bool kernels) const {
+  ComputeOptions compute = compute_;
+  compute.kernels = kernels;
+  std::vector<Step> steps = looked_up();
   for (const CheckedSlice& slice : slices) {
     tell(fmt::format("Running layers [{}, {})", slice.layers.begin, slice.layers.end));
     LlamaStage stage(slice.bytes, slice.cuts, limits_, compute);

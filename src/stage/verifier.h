@@ -27,7 +27,13 @@ class Verifier {
   /// is 0 only if all are equal, and NaN if one is. On Baton's own `kernels` they never are.
   float drift(std::span<const CheckedSlice> slices, bool kernels = false) const;
 
+  /// Whether the last steps give the same bits on new stages, which have only what the KV store
+  /// would have saved of the earlier ones. Throws `kBadModel` if it cannot save this model's
+  /// caches.
+  bool restores_exactly(std::span<const CheckedSlice> slices) const;
+
  private:
+  std::vector<Step> looked_up() const;
   void make_steps(int tokens);
   void run_whole();
   void tell(std::string activity) const;

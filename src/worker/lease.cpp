@@ -135,8 +135,7 @@ void Lease::follow(wire::Order& order, Call& call) {
   if (order.has_measure()) {
     *answer.mutable_measured() = measure(order.measure(), call.stop_token());
   } else if (order.has_load()) {
-    load(*order.mutable_load(), call);
-    answer.mutable_ready();
+    answer.mutable_loaded()->set_has_kept_cache(load(*order.mutable_load(), call));
   } else if (order.has_forward() && held) {
     if (const std::string failure = held->failure(); !failure.empty())
       throw Error(ErrorKind::kInternal, failure);
@@ -198,21 +197,26 @@ void Lease::check_memory(const LoadOrder& order) const {
                                  order.limits));
 }
 
-void Lease::load(wire::Load& message, Call& call) {
+/// True if the stage has kept its KV cache.
+bool Lease::load(wire::Load& message, Call& call) {
   const LoadOrder order = decode(message);
   const std::uint64_t ticket = message.ticket();
   message.clear_ticket();
+  message.clear_earlier_tickets();
   const std::string digest = sha256(message.SerializeAsString());
   if (ticket == 0) {
-    if (digest == loaded_) return;
+    if (digest == loaded_) return false;
     LayerCache cache(options_.cache_dir, options_.cache_bytes, order.manifest.pieces);
     const FetchedSlice stocked(order.manifest, cache, supply_from(call));
-    return;
+    return false;
   }
 
+  const std::shared_ptr<StageRunner> earlier = runner();
   close_runner();
+  const bool keeps_cache = earlier && digest == loaded_ &&
+                           std::ranges::count(order.earlier_tickets, earlier->ticket()) > 0;
   if (stage_ && digest == loaded_) {
-    stage_->clear();
+    if (!keeps_cache) stage_->clear();
   } else {
     unload();
     check_graph(order);
@@ -237,6 +241,7 @@ void Lease::load(wire::Load& message, Call& call) {
                                               StageRunner::Listener{on_failure, on_link_break});
   const std::scoped_lock lock(mutex_);
   runner_ = std::move(opened);
+  return keeps_cache;
 }
 
 void Lease::close_runner() {

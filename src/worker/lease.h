@@ -62,7 +62,7 @@ class Lease {
   void follow(wire::Order& order, Call& call);
   wire::Measured measure(const wire::Measure& order, const std::stop_token& stop) const;
   bool forward(const wire::Forward& order, StageRunner& runner, const std::stop_token& stop) const;
-  void load(wire::Load& message, Call& call);
+  bool load(wire::Load& message, Call& call);
   void check_memory(const LoadOrder& order) const;
   void close_runner();
   void unload();

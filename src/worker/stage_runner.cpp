@@ -57,15 +57,19 @@ void StageRunner::check_credit(const Step& step) {
       held_.size() > 1) {
     fail(ErrorKind::kInvalidArgument, "more steps were sent than may be in flight");
   }
-  held_.push_back(std::max(kLeastStepBytes, std::span(step.values).size_bytes() +
-                                                std::span(step.ops).size_bytes() +
+  held_.push_back(std::max(kLeastStepBytes, step.bytes() + std::span(step.ops).size_bytes() +
                                                 std::span(step.not_dropped).size_bytes()));
 }
 
 void StageRunner::compute() {
   try {
     while (std::optional<Step> step = inbox_.pop()) {
+      step->saved.clear();
       stage_.run(*step);
+      std::unique_lock lock(mutex_);
+      if (saved_) saved_->push(std::move(step->saved));
+      lock.unlock();
+      step->saved.clear();
       ++computed_;
       outbox_.push(std::move(*step));
     }
@@ -81,6 +85,7 @@ void StageRunner::give_up(std::string_view reason) {
   log::error("{}", reason);
   failure_ = valid_utf8(reason);
   listener_.on_failure(failure_);
+  if (saved_) saved_->close();
   outbox_.close();
 }
 
@@ -92,6 +97,14 @@ bool StageRunner::send_to(Link& link, std::int64_t first) {
   const bool was_silent = link.wait_until_broken();
   link.cancel();
   return was_silent;
+}
+
+std::shared_ptr<SavedQueue> StageRunner::collect() {
+  const std::scoped_lock lock(mutex_);
+  if (saved_) saved_->close();
+  saved_ = std::make_shared<SavedQueue>();
+  if (!is_open_) saved_->close();
+  return saved_;
 }
 
 void StageRunner::forward(OpenedLink next) {
@@ -108,6 +121,7 @@ void StageRunner::close() {
   {
     const std::scoped_lock lock(mutex_);
     is_open_ = false;
+    if (saved_) saved_->close();
   }
   inbox_.close();
   forward({});

@@ -11,6 +11,7 @@
 #include "rpc/outbox.h"
 #include "stage/stage.h"
 #include "worker/inbox.h"
+#include "worker/saved_queue.h"
 
 namespace baton {
 
@@ -40,6 +41,8 @@ class StageRunner {
   /// Sends the finished steps from `first` on, until the link breaks or the runner ends. True if
   /// the far end fell silent.
   bool send_to(Link& link, std::int64_t first);
+  /// What the stage saves from now on goes to the result, and no longer to any earlier one.
+  std::shared_ptr<SavedQueue> collect();
 
   // Only one thread at a time may call the next two methods.
   /// Runs `send_to` in the background, in place of any earlier link. A null link only ends that.
@@ -62,6 +65,8 @@ class StageRunner {
   std::int64_t expected_ = 0;
   /// The sizes of the steps that have come, and have not returned to the head.
   std::deque<std::size_t> held_;
+  /// Null until the head collects.
+  std::shared_ptr<SavedQueue> saved_;
   std::atomic<std::int64_t> computed_ = 0;
   Inbox inbox_;
   Outbox outbox_;

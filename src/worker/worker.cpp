@@ -26,7 +26,7 @@ using namespace std::chrono_literals;
 constexpr auto kLeaseHeldAgainstOthers = 1500ms;
 /// How long a second head waits for the first to go.
 constexpr auto kWaitForLease = 3s;
-/// Each call has a thread, and a ring needs three.
+/// Each call has a thread, and a ring needs four.
 constexpr int kMostWorkerThreads = 64;
 
 std::string host_name() {
@@ -165,6 +165,16 @@ class Worker::Impl final : public wire::Worker::Service {
     if (!runner) return unknown_ticket();
     link.confirm(place.step());
     runner->send_to(link, place.step());
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Collect(grpc::ServerContext* context, ServedLink::Stream* stream) override {
+    ServedLink link(*context, *stream);
+    const std::shared_ptr<StageRunner> runner = find(link.read_opening().ticket());
+    if (!runner) return unknown_ticket();
+    const std::shared_ptr<SavedQueue> saved = runner->collect();
+    link.confirm(0);
+    saved->send_to(link);
     return grpc::Status::OK;
   }
 

@@ -219,6 +219,9 @@ class LlamaServer(Process):
 class Server(Process):
     def __init__(self, *flags, wait=True, program=(BATON,), env=None):
         self.port = free_port()
+        # Or a server would restore what another had computed, and be compared with itself.
+        self.store = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        env = (env or dict(os.environ)) | {"BATON_KV_STORE_DIR": self.store.name}
         super().__init__([*program, "serve", "--port", self.port, *flags], env)
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=300, trust_env=False)
@@ -231,6 +234,10 @@ class Server(Process):
         )
         if wait:
             self.wait_for_log("info serving ", 900)
+
+    def __exit__(self, *error):
+        with self.store:
+            super().__exit__(*error)
 
     def post(self, path, **body):
         reply = self.http.post(path, json=body)

@@ -124,6 +124,17 @@ def test_an_adapter_gives_the_same_bits_whole_split_and_after_a_lost_worker(tmp_
         assert steps_of(split) == expected
 
 
+def test_stored_kv_serves_only_the_same_adapters_at_the_same_scales(tmp_path, adapters):
+    def cached(flags, lora):
+        with Server("-m", zoo("llama"), "-c", 256, "--kv-store-dir", tmp_path, *flags) as server:
+            return server.complete(prompt=[9] * 100, max_tokens=1, lora=lora)["timings"]["cache_n"]
+
+    swapped = ["--lora", ",".join(adapters[1].split(",")[::-1])]
+    assert cached(adapters, scales(1, 0.5)) == 0
+    assert cached(adapters, scales(1, 1)) == cached(swapped, scales(1, 0.5)) == 0
+    assert cached(adapters, scales(1, 0.5)) == 99
+
+
 def test_a_file_that_is_no_adapter_of_the_model_is_named(tmp_path):
     def problem(adapter):
         return refusal("plan", "-m", zoo("llama"), "--lora", adapter)

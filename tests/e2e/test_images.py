@@ -289,3 +289,15 @@ def test_a_real_model_on_two_and_three_stages():
     for workers in 1, 2:
         with Server(*own, "--local-workers", workers) as server:
             assert_alike(ask(server, chat, logit_bias={}, max_tokens=16), theirs, tolerance=0.05)
+
+
+def test_a_chat_with_images_is_restored_after_a_restart(tmp_path, name):
+    chat = [user(noise(5), "and " * 30, noise(6, 120, 88), "which is the larger")]
+    later = [*chat, {"role": "assistant", "content": "that"}, user("why")]
+    stored = [*flags(name), "--kv-store-dir", tmp_path]
+    with Server(*stored) as server:
+        first = ask(server, chat)
+    with Server(*stored, "--local-workers", 1) as server:
+        reply = ask(server, later)
+        assert cached(reply) >= first["usage"]["prompt_tokens"] - 20
+        assert tokens_of(reply) == tokens_of(ask(server, later, cache_prompt=False))

@@ -68,6 +68,11 @@ class FaultRun {
     EXPECT_EQ(was_starved_, cluster.needs_workers);
     EXPECT_GT(status.tokens_accepted, 0);
     EXPECT_GT(status.tokens_cached, 0);
+    EXPECT_GT(status.tokens_restored, 0);
+    if (!cluster.split.empty()) {
+      EXPECT_GT(head_faults_.rows_kept, 0);
+      EXPECT_GT(workers_[1]->faults.rows_kept, 0);
+    }
     std::cout << fmt::format("{} faults, {} in recovery; {} requests, {} epochs, {} mendings\n",
                              struck_.load(), struck_in_recovery_.load(), submitted_, status.epoch,
                              status.links_mended);
@@ -92,6 +97,7 @@ class FaultRun {
     }
     options.split = cluster.split;
     options.step_tokens = 16;
+    options.kv_store = {.most_bytes = 1 << 20, .folder = scratch_.path};
     options.speculation = {.mode = SpeculationMode::kLookup, .window = 2};
     options.observers.hooks.at_end = [this](const Receipt& receipt) { ++ends_[receipt.number]; };
     // Fake stages take no memory, whatever is planned.
@@ -104,6 +110,7 @@ class FaultRun {
   void submit() {
     std::vector<Token> prompt(dice_.between(1, 30), 100);
     for (int i = dice_.between(1, 10); i > 0; --i) prompt.push_back(dice_.between(101, 110));
+    if (dice_.one_in(4)) prompt.resize(dice_.between(60, 140), dice_.between(101, 103));
     const int tokens = dice_.between(4, 20);
     Request request{.prompt = prompt, .max_tokens = tokens};
     request.sampling.temperature = 0;
@@ -185,6 +192,7 @@ class FaultRun {
     std::this_thread::sleep_for(4 * kQuickTimings.idle);
   }
 
+  ScratchFolder scratch_;
   Dice dice_;
   std::mutex armed_mutex_;
   std::pair<int, Fault> armed_;

@@ -11,6 +11,10 @@ using testing::ElementsAre;
 
 auto is_for(std::uint64_t id) { return testing::Field(&ScheduledStep::Sample::id, RequestId{id}); }
 
+auto is_op(CacheOp::Kind kind, auto sequence, auto source, auto length) {
+  return testing::FieldsAre(kind, sequence, source, length, 0, false, 0);
+}
+
 SchedulerLimits limits(int running, int step_rows, int stages = 1) {
   return {running,
           {.cells = 10000, .sequences = 40, .idle_sequences = 20},
@@ -279,8 +283,8 @@ TEST(Scheduler, WindowsFollowOneAnotherAndTheRollbackRidesOnTheCorrection) {
   EXPECT_EQ(scheduler.take_needless_rows().size(), 4);
   const Step correction = scheduler.next().value_or(ScheduledStep{}).step;
   EXPECT_THAT(correction.tokens, ElementsAre(99));
-  EXPECT_THAT(correction.ops, ElementsAre(testing::FieldsAre(CacheOp::Kind::kTruncate, testing::_,
-                                                             testing::_, 12)));
+  EXPECT_THAT(correction.ops,
+              ElementsAre(is_op(CacheOp::Kind::kTruncate, testing::_, testing::_, 12)));
 }
 
 }  // namespace

@@ -24,14 +24,15 @@ class TwoWorkers {
   Worker second_{loopback_worker()};
 };
 
-/// The whole of a zoo model, on one thread and without speculation.
+/// The whole of a zoo model, on one thread, and without speculation or a KV store.
 inline EngineOptions plain_engine(const std::string& model) {
   return {.model = {.source = zoo_model(model), .cache_dir = kCacheDir},
           .compute = {.threads = 1},
           .context_tokens = 1024,
           .parallel = 4,
           .checkpoint_bytes = 100 << 20,
-          .speculation = {.mode = SpeculationMode::kOff}};
+          .speculation = {.mode = SpeculationMode::kOff},
+          .kv_store = {.most_bytes = 0}};
 }
 
 /// Of three kinds, one is greedy, one has penalties, and one a grammar. A narrow choice of tokens

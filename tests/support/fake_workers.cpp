@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <bit>
+#include <cstring>
 
 namespace baton {
 namespace {
@@ -36,6 +37,11 @@ class FakeStage final : public Stage {
     if (faults_.throws.exchange(false)) throw Error(ErrorKind::kInternal, "a fake fault");
     for (const CacheOp& op : step.ops) {
       std::vector<HashCell>& cells = cache_[op.sequence];
+      if (op.kind == CacheOp::Kind::kSave) {
+        step.saved.push_back(save(op));
+        continue;
+      }
+      if (op.kind == CacheOp::Kind::kKeep && cells.empty()) continue;
       if (op.copies()) cells = cache_[op.source];
       EXPECT_LE(op.length, std::ssize(cells));
       if (op.kind != CacheOp::Kind::kCopy)
@@ -43,7 +49,9 @@ class FakeStage final : public Stage {
     }
     if (!cuts_.entry) InputRows(*model_).look_up(step);
     std::vector<float> values;
-    for (std::size_t i = 0; i < step.rows.size(); ++i)
+    if (step.is_blank) take_cells(step);
+    for (KvLoad& one : step.loads) load(one);
+    for (std::size_t i = 0; i < step.rows.size() && !step.is_blank; ++i)
       compute(step.rows[i], step.values.at(i * step.values.size() / step.rows.size()), values);
     step.values = std::move(values);
     step.times.push_back({start - step.arrived, {}, Clock::now() - start});
@@ -54,7 +62,50 @@ class FakeStage final : public Stage {
   const CutPoints& cuts() const override { return cuts_; }
   Predictor* predictor() override { return nullptr; }
 
+  std::optional<KvShape> kv_shape() const override {
+    return {{.token_bytes = 64, .can_keep = true}};
+  }
+
  private:
+  int first_layer() const { return cuts_.entry ? cuts_.entry->layer : 0; }
+
+  KvSaved save(const CacheOp& op) {
+    KvSaved saved{op.save};
+    for (int layer = 0; layer < layers_; ++layer) {
+      std::string bytes;
+      for (int place = op.begin; place < op.length; ++place) {
+        bytes.append(reinterpret_cast<const char*>(&cache_[op.sequence].at(place)[layer]),
+                     sizeof(std::uint64_t));
+      }
+      saved.pieces.push_back({first_layer() + layer, 0, std::make_shared<std::string>(bytes)});
+    }
+    return saved;
+  }
+
+  void take_cells(const Step& step) {
+    if (std::ranges::count(step.bystanders, first_layer(), &LayerRange::begin) > 0) {
+      faults_.rows_kept += std::ssize(step.rows);
+      return;
+    }
+    for (const Row& row : step.rows) {
+      EXPECT_EQ(raw(row.position), std::ssize(cache_[row.sequence]));
+      cache_[row.sequence].emplace_back(layers_);
+    }
+  }
+
+  void load(KvLoad& load) {
+    std::erase_if(load.pieces, [&](const KvPiece& piece) {
+      const int layer = piece.layer - first_layer();
+      if (layer >= layers_) return false;
+      for (int place = std::max(load.begin, load.from); place < load.end; ++place) {
+        std::memcpy(&cache_[load.sequence].at(place).at(layer),
+                    &piece.bytes->at((place - load.begin) * sizeof(std::uint64_t)),
+                    sizeof(std::uint64_t));
+      }
+      return true;
+    });
+  }
+
   void compute(const Row& row, float input, std::vector<float>& out) {
     std::vector<HashCell>& cells = cache_[row.sequence];
     EXPECT_EQ(raw(row.position), std::ssize(cells));
@@ -150,13 +201,20 @@ class FakeSession final : public WorkerSession {
     return LinkSpeed();
   }
 
-  void load(const LoadOrder& order, std::uint64_t ticket, const ByteSource& /*slice*/,
+  bool load(const LoadOrder& order, std::uint64_t ticket, const ByteSource& /*slice*/,
             const std::function<void(std::uint64_t, std::uint64_t)>& /*on_transfer*/) override {
     const auto lock = take_order();
-    if (ticket == 0) return;
-    worker_.unload();
-    worker_.stage_ =
-        std::make_unique<FakeStage>(order.cuts, order.layers.size(), worker_.faults, nullptr);
+    if (ticket == 0) return false;
+    const std::shared_ptr<StageRunner> earlier = worker_.runner_;
+    if (earlier) earlier->close();
+    const bool keeps_cache = earlier && earlier->failure().empty() &&
+                             std::ranges::count(order.earlier_tickets, earlier->ticket()) > 0 &&
+                             worker_.stage_->cuts().entry == order.cuts.entry &&
+                             worker_.stage_->cuts().exit == order.cuts.exit;
+    if (!keeps_cache) {
+      worker_.stage_ =
+          std::make_unique<FakeStage>(order.cuts, order.layers.size(), worker_.faults, nullptr);
+    }
     const auto on_failure = [&worker = worker_](const std::string& reason) {
       worker.tell([&](FakeSession& head) { head.hang_up({Disconnect::Kind::kFailed, reason}); });
     };
@@ -167,6 +225,7 @@ class FakeSession final : public WorkerSession {
     };
     worker_.runner_ = std::make_shared<StageRunner>(
         ticket, *worker_.stage_, order.link, StageRunner::Listener{on_failure, on_link_break});
+    return keeps_cache;
   }
 
   bool forward(const std::optional<Address>& next, std::uint64_t next_ticket) override {
@@ -238,8 +297,10 @@ OpenedLink FakeWorker::open_link(LinkRole role, std::uint64_t ticket, std::int64
   auto call = std::make_unique<FakeCall>();
   std::erase_if(links_, [](const std::weak_ptr<Link>& link) { return link.expired(); });
   links_.push_back(call->end);
-  call->handler = std::jthread([role, first_step, runner = runner_, &shared = *call->end] {
+  const auto saved = role == LinkRole::kCollect ? runner_->collect() : nullptr;
+  call->handler = std::jthread([role, first_step, saved, runner = runner_, &shared = *call->end] {
     MemoryLink own_end = shared;
+    if (saved) return saved->send_to(own_end);
     if (role == LinkRole::kFeed) return runner->receive_from(own_end);
     runner->send_to(own_end, first_step);
   });

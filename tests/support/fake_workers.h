@@ -20,6 +20,8 @@ class FakeSession;
 struct StageFaults {
   std::atomic<int> delay_microseconds = 0;
   std::atomic<bool> throws = false;
+  /// The blank rows that it did not need, since it had kept its cache through a new epoch.
+  std::atomic<std::int64_t> rows_kept = 0;
 };
 
 /// The greedy continuation of `prompt` on fake stages, worked out without steps or stages.

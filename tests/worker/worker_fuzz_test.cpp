@@ -128,7 +128,7 @@ class WorkerFuzz : public testing::TestWithParam<std::string> {
   void TearDown() override {
     RawHead head(worker);
     head.greet();
-    ASSERT_TRUE(head.load(source.load, source).has_ready());
+    ASSERT_TRUE(head.load(source.load, source).has_loaded());
     ASSERT_EQ(head.connect(OrderedSlice::kTicket), 0);
     EXPECT_TRUE(computes(head, source.step(0, 0, 3)));
     EXPECT_EQ(outcomes, std::set({false, true}));
@@ -149,8 +149,8 @@ TEST_P(WorkerFuzz, Slices) {
     RawHead head(worker);
     head.greet();
     const wire::Report answer = head.load(load, source);
-    ASSERT_TRUE(answer.has_ready() || !answer.failure().message().empty()) << round;
-    outcomes.insert(answer.has_ready() && head.connect(load.ticket()) &&
+    ASSERT_TRUE(answer.has_loaded() || !answer.failure().message().empty()) << round;
+    outcomes.insert(answer.has_loaded() && head.connect(load.ticket()) &&
                     computes(head, source.step(0, 0, 3)) && computes(head, source.step(1, 3, 1)));
   }
 }
@@ -159,7 +159,7 @@ TEST_P(WorkerFuzz, Steps) {
   for (int round = 0; round < fuzz_rounds(30); ++round) {
     RawHead head(worker);
     head.greet();
-    ASSERT_TRUE(head.load(source.load, source).has_ready()) << round;
+    ASSERT_TRUE(head.load(source.load, source).has_loaded()) << round;
     ASSERT_EQ(head.connect(OrderedSlice::kTicket), 0);
     bool is_well = true;
     for (int number = 0, position = 0; is_well && number < 30; ++number) {

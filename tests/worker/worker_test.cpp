@@ -71,14 +71,14 @@ TEST(Worker, TakesASliceFromAnotherBuildOnlyIfItsGraphIsTheSame) {
       failure_of(answer_to(OrderedSlice("qwen2", 2).slice.fingerprint)),
       AllOf(HasSubstr("llama.cpp b1,"), HasSubstr(std::string(llama_build()) + " computes")));
   EXPECT_TRUE(std::filesystem::is_empty(folder.path));
-  EXPECT_TRUE(answer_to(source.slice.fingerprint).has_ready());
+  EXPECT_TRUE(answer_to(source.slice.fingerprint).has_loaded());
 }
 
 class LoadedWorker : public testing::Test {
  protected:
   void SetUp() override {
     ASSERT_TRUE(head.greet().has_welcome());
-    ASSERT_TRUE(head.load(source.load, source).has_ready());
+    ASSERT_TRUE(head.load(source.load, source).has_loaded());
     ASSERT_EQ(head.connect(OrderedSlice::kTicket), 0);
   }
 
@@ -112,7 +112,7 @@ TEST_F(LoadedWorker, IgnoresTheStepsOfAnOldEpoch) {
   head.send(source.step(0, 0, 3));
   const std::string values = head.receive().value_or(wire::Step()).values();
   source.load.set_ticket(5);
-  ASSERT_TRUE(head.load(source.load, source).has_ready());
+  ASSERT_TRUE(head.load(source.load, source).has_loaded());
   head.send(source.step(1, 3, 1));
   EXPECT_FALSE(head.receive());
   EXPECT_FALSE(RawHead(worker).connect(OrderedSlice::kTicket));

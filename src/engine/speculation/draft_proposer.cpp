@@ -212,6 +212,8 @@ std::unique_ptr<Proposer> make_draft_proposer(const ModelFile& draft, int vocabu
                       survey.sequence_bytes(limits.context_tokens), options.checkpoint_bytes / 4});
     pool.cells = limits.context_tokens;
     limits.sequences = pool.sequences;
+    limits.windows = 0;
+    limits.stores = false;
     return std::make_unique<DraftProposer>(draft, vocabulary_size, limits, pool, options, thread,
                                            std::move(reply));
   });

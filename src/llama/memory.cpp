@@ -1,0 +1,74 @@
+#include "llama/memory.h"
+
+#include <string_view>
+#include <typeinfo>
+
+#include "llama/context.h"
+
+// Only the methods that Baton calls. Nothing here depends on these classes' layouts.
+struct llama_kv_cache_iswa {
+  llama_memory_i* get_base() const;
+  llama_memory_i* get_swa() const;
+};
+
+struct llama_memory_hybrid {
+  llama_memory_i* get_mem_attn() const;
+  llama_memory_i* get_mem_recr() const;
+};
+
+/// Where libllama saves a state to. The methods must be in its order.
+class llama_io_write_i {
+ public:
+  virtual ~llama_io_write_i() = default;
+  virtual void write(const void* bytes, std::size_t count) = 0;
+  virtual void write_tensor(ggml_tensor* tensor, std::size_t offset, std::size_t count) = 0;
+  virtual std::size_t n_bytes() = 0;
+};
+
+namespace baton {
+namespace {
+
+class ExtentFinder final : public llama_io_write_i {
+ public:
+  explicit ExtentFinder(const ExtentVisitor& visit) : visit_(visit) {}
+
+  void write(const void* /*bytes*/, std::size_t /*count*/) override {}
+  void write_tensor(ggml_tensor* tensor, std::size_t offset, std::size_t count) override {
+    visit_(tensor->view_src != nullptr ? *tensor->view_src : *tensor, tensor->view_offs + offset,
+           count);
+  }
+  std::size_t n_bytes() override { return 0; }
+
+ private:
+  const ExtentVisitor& visit_;
+};
+
+/// The class has no header, so this reads the entry before its virtual functions, as `typeid` does.
+std::string_view mangled_class(llama_memory_t memory) {
+  return (*reinterpret_cast<const std::type_info* const* const*>(memory))[-1]->name();
+}
+
+}  // namespace
+
+void visit_extents(llama_context& context, int sequence, bool only_partial,
+                   const ExtentVisitor& visit) {
+  ExtentFinder finder(visit);
+  context.state_seq_write_data(finder, sequence,
+                               only_partial ? LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY : 0);
+}
+
+MemoryParts memory_parts(llama_context& context) {
+  llama_memory_i* const memory = llama_get_memory(&context);
+  const std::string_view name = memory != nullptr ? mangled_class(memory) : "";
+  if (name == "19llama_kv_cache_iswa") {
+    const auto& cache = *reinterpret_cast<const llama_kv_cache_iswa*>(memory);
+    return {.rows = cache.get_base(), .window = cache.get_swa()};
+  }
+  if (name == "19llama_memory_hybrid") {
+    const auto& hybrid = *reinterpret_cast<const llama_memory_hybrid*>(memory);
+    return {.rows = hybrid.get_mem_attn(), .states = hybrid.get_mem_recr()};
+  }
+  return {};
+}
+
+}  // namespace baton
