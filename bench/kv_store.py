@@ -46,6 +46,7 @@ def restart(model: str, args: argparse.Namespace) -> None:
                 start = time.perf_counter()
                 restored = ask(server, turn, 1)
                 result.theirs.append(1000 * (time.perf_counter() - start))
+                # Computing is too slow to repeat, and varies little.
                 if repeat > 0:
                     continue
                 start = time.perf_counter()

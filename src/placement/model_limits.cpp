@@ -59,12 +59,12 @@ int rows_in_step(const ModelFile& model, const EngineOptions& options) {
 }
 
 /// How many sequences' windows the stages have room for: those of the requests that run at once,
-/// and two more. The usual `parallel` is meant for short requests, which take less than a window.
+/// and one more. The usual `parallel` is meant for short requests, which take less than a window.
 int count_windows(const Survey& survey, const EngineOptions& options, int sequences) {
   const int running = options.parallel == EngineOptions().parallel ? 4 : options.parallel;
   const std::uint64_t affordable = options.checkpoint_bytes / 4 / survey.window_bytes;
   return static_cast<int>(
-      std::min<std::uint64_t>(std::max<std::uint64_t>(running + 2, affordable), sequences));
+      std::min<std::uint64_t>(std::max<std::uint64_t>(running + 1, affordable), sequences));
 }
 
 }  // namespace

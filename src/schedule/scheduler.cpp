@@ -256,6 +256,9 @@ void Scheduler::media_is_ready(MediaId id) {
 /// A checkpoint's operations go with the step after the one whose rows reached them.
 void Scheduler::take_checkpoint(Entry& entry) {
   const int length = entry.state.sent();
+  // A later prompt often parts from this one where the reply starts.
+  if (pool_.can_truncate() && entry.state.settled() >= entry.prompt_size)
+    pool_.save_tail(entry.state.sequence(), entry.prompt_size - 1, 1);
   if (entry.restore || entry.checkpoints.erase(length) == 0) return;
   const bool is_regular = length % checkpoint_interval(entry.prompt_size) == 0 &&
                           length != entry.prompt_size - 1 &&

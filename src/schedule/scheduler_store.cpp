@@ -154,14 +154,9 @@ void Scheduler::add_restoring(int room, ScheduledStep& scheduled) {
 void Scheduler::save_to_store() {
   if (store_ == nullptr) return;
   for (auto& [id, entry] : running_) {
-    if (pool_.can_truncate()) {
-      // A later prompt often parts from this one where the reply starts.
-      if (!entry.restore && entry.state.settled() >= entry.prompt_size)
-        pool_.save_tail(entry.state.sequence(), entry.prompt_size - 1, 1);
-    } else if (const int length = entry.state.settled(); entry.has_sampled) {
-      // This bounds what a lost stage costs a long reply.
+    // This bounds what a lost stage costs a long reply.
+    if (const int length = entry.state.settled(); entry.has_sampled && !pool_.can_truncate())
       pool_.save_tail(entry.state.sequence(), length, std::max(2 * kBlockTokens, length / 32));
-    }
   }
   pool_.save_all();
   if (!epoch_.has_gpu || steps_since_shedding_ < kStepsBetweenSheddings) return;

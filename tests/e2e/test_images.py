@@ -130,7 +130,7 @@ def test_the_cache_knows_an_image_by_its_content(split):
 def test_images_are_replayed_when_a_worker_is_lost(name, expected):
     with Worker() as first, Worker() as second:
         ring = ["--workers", f"{first.address},{second.address}", "--split", "4,8"]
-        ring += ["--link-delay-ms", 40, "--speculate", "off"]
+        ring += ["--link-delay-ms", 40, "--speculate", "off", "--kv-store", "off"]
         with Server(*flags(name), *ring) as server, ThreadPoolExecutor(1) as pool:
             reply = pool.submit(ask, server, CHATS[1])
             prompt = expected[1]["usage"]["prompt_tokens"]

@@ -36,7 +36,8 @@ head:
   # Further flags of `baton serve`.
   args: []
   cache:
-    # Holds the model. Without persistence it is fetched again for each new pod.
+    # Holds the model, and the KV store in up to a sixth of its size. Without persistence, each new
+    # pod starts with neither.
     persistent: true
     sizeGi: 100
     storageClass: ""

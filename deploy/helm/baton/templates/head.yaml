@@ -67,6 +67,7 @@ spec:
             - --host=0.0.0.0
             - --port=9337
             - --ctx-size={{ int .Values.contextTokens }}
+            - --kv-store={{ div (mul .Values.head.cache.sizeGi 1024) 6 }}MiB
             - --recovery-wait={{ int .Values.recoveryWaitSeconds }}
             {{- if .Values.workers.replicas }}
             - --workers={{ $name }}-workers:9338
