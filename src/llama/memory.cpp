@@ -1,8 +1,11 @@
 #include "llama/memory.h"
 
+#include <span>
 #include <string_view>
 #include <typeinfo>
+#include <utility>
 
+#include "base/fail.h"
 #include "llama/context.h"
 
 // Only the methods that Baton calls. Nothing here depends on these classes' layouts.
@@ -69,6 +72,21 @@ MemoryParts memory_parts(llama_context& context) {
     return {.rows = hybrid.get_mem_attn(), .states = hybrid.get_mem_recr()};
   }
   return {};
+}
+
+void allow_sequences(llama_context& context, int count) {
+  // The settings have no header either. They start with a few such numbers, and libllama itself
+  // tells which one it is.
+  constexpr std::size_t kLeadingNumbers = 8;
+  auto* const first =
+      reinterpret_cast<std::uint32_t*>(const_cast<llama_cparams*>(&context.get_cparams()));
+  for (std::uint32_t& number : std::span(first, kLeadingNumbers)) {
+    const std::uint32_t before = std::exchange(number, count + 1);
+    const bool is_it = std::cmp_equal(llama_n_seq_max(&context), count + 1);
+    number = is_it ? count : before;
+    if (is_it) return;
+  }
+  fail(ErrorKind::kInternal, "this llama.cpp keeps a context's settings in an unknown way");
 }
 
 }  // namespace baton

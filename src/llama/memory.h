@@ -29,4 +29,8 @@ struct MemoryParts {
 };
 MemoryParts memory_parts(llama_context& context);
 
+/// `n_seq_max` sizes a shared window's cache when a context is made, and afterwards only bounds its
+/// sequence ids. This raises that bound, in a context that has shared cells and no recurrent state.
+void allow_sequences(llama_context& context, int count);
+
 }  // namespace baton

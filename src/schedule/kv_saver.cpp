@@ -37,6 +37,8 @@ bool KvSaver::save(SequenceId sequence, Cursor& cursor, int end, const PrefixTre
         store_->begin_save(name, store_->shape().bytes(cursor.saved, end, name.is_tail()));
     if (!number) return false;
     ops.push_back({CacheOp::Kind::kSave, sequence, {}, end, cursor.saved, name.is_tail(), *number});
+  } else if (name.is_tail()) {
+    store_->touch(name);
   }
   if (name.is_tail()) return true;
   cursor.saved = end;

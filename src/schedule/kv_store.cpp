@@ -16,14 +16,19 @@ BlockName::Digest digest_of(std::span<const char> first, std::span<const char> s
   return digest;
 }
 
+bool holds(const KvStore& store, const BlockName& name, bool may_wait) {
+  return may_wait ? store.has(name) : store.has_written(name);
+}
+
 /// The longest tail that the store has of the start of `tokens`, with at least `least` of them.
 std::optional<BlockName> find_tail(const KvStore& store, const BlockName::Digest& parent,
-                                   std::span<const Token> tokens, int least) {
+                                   std::span<const Token> tokens, int least, bool may_wait) {
   std::vector<int> lengths = store.tails_after(parent);
   std::ranges::sort(lengths, std::greater());
   for (const int length : lengths) {
     if (length < least || length > std::ssize(tokens)) continue;
-    if (const BlockName name = BlockName::after(parent, tokens.first(length)); store.has(name))
+    if (const BlockName name = BlockName::after(parent, tokens.first(length));
+        holds(store, name, may_wait))
       return name;
   }
   return std::nullopt;
@@ -41,20 +46,20 @@ BlockName::Digest root_digest(const KvStore& store, std::string_view tenant) {
 }
 
 StoredPrefix find_stored(const KvStore& store, std::string_view tenant,
-                         std::span<const Token> tokens, int held, bool needs_tail) {
+                         std::span<const Token> tokens, int held, bool needs_tail, bool may_wait) {
   BlockName::Digest parent = root_digest(store, tenant);
   std::vector<BlockName> full;
   int end = 0;
   for (; end + kBlockTokens <= std::ssize(tokens); end += kBlockTokens) {
     const BlockName name = BlockName::after(parent, tokens.subspan(end, kBlockTokens));
     if (end + kBlockTokens > held) {
-      if (!store.has(name)) break;
+      if (!holds(store, name, may_wait)) break;
       full.push_back(name);
     }
     parent = name.digest;
   }
   for (;; end -= kBlockTokens) {
-    if (const auto tail = find_tail(store, parent, tokens.subspan(end), held + 1 - end)) {
+    if (const auto tail = find_tail(store, parent, tokens.subspan(end), held + 1 - end, may_wait)) {
       full.push_back(*tail);
       return {end + tail->tokens, std::move(full)};
     }

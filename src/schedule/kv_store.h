@@ -93,6 +93,13 @@ class KvStore {
   /// The lengths of the tails with that parent.
   virtual std::vector<int> tails_after(const BlockName::Digest& parent) const = 0;
 
+  /// Has it, and not only under way.
+  virtual bool has_written(const BlockName& name) const = 0;
+  /// Of all the saves that are under way.
+  virtual double owed_bytes() const = 0;
+
+  /// The block counts as used now, as one does that is saved or read.
+  virtual void touch(const BlockName& name) = 0;
   virtual std::unique_ptr<KvReader> read(std::vector<WantedBlock> blocks) = 0;
 
   /// The number under which every stage is to send its part. Nothing while the store is behind.
@@ -115,8 +122,8 @@ struct StoredPrefix {
 };
 
 /// The longest that reaches beyond the first `held` tokens, which are not needed. With
-/// `needs_tail`, it ends in one.
+/// `needs_tail`, it ends in one. Unless it `may_wait`, all of its blocks have been written.
 StoredPrefix find_stored(const KvStore& store, std::string_view tenant,
-                         std::span<const Token> tokens, int held, bool needs_tail);
+                         std::span<const Token> tokens, int held, bool needs_tail, bool may_wait);
 
 }  // namespace baton

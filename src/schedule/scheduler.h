@@ -285,8 +285,9 @@ class Scheduler {
   void add_chunks(int room, ScheduledStep& scheduled);
   void take_checkpoint(Entry& entry);
   void note_sent(const ScheduledStep& scheduled);
-  Seconds restore_time(int begin, int end) const;
-  bool restoring_pays(int begin, int end) const;
+  Seconds transfer_time(double bytes) const;
+  Seconds gain_of_restoring(int begin, int end) const;
+  StoredPrefix find_in_store(const Entry& entry, int held, bool may_wait) const;
   StoredPrefix find_restorable(const Entry& entry, int held) const;
   void begin_restore(Entry& entry, const StoredPrefix& stored, int kept);
   void resume_on_kept_stages();

@@ -21,35 +21,49 @@ constexpr int kStepsBetweenSheddings = 128;
 
 }  // namespace
 
-Seconds Scheduler::restore_time(int begin, int end) const {
-  const double per_byte = (1 / store_->bytes_per_second()) + epoch_.link_seconds_per_byte;
-  return Seconds(store_->shape().bytes(begin, end, true) * per_byte);
+Seconds Scheduler::transfer_time(double bytes) const {
+  return Seconds(bytes * ((1 / store_->bytes_per_second()) + epoch_.link_seconds_per_byte));
 }
 
-bool Scheduler::restoring_pays(int begin, int end) const {
+/// What restoring the tokens [begin, end) saves over computing them. It pays if that is above 0.
+Seconds Scheduler::gain_of_restoring(int begin, int end) const {
+  if (end < begin + kWorthRestoring) return {};
   const Seconds row = pacer_.row_time() > Seconds::zero() ? pacer_.row_time() : epoch_.row_time;
-  return end >= begin + kWorthRestoring && restore_time(begin, end) < (row * (end - begin)) + kTie;
+  return (row * (end - begin)) + kTie - transfer_time(store_->shape().bytes(begin, end, true));
 }
 
 Seconds Scheduler::recompute_time() const {
   const int cells = pool_.cells_in_use();
   const Seconds computing = cells * pacer_.row_time();
-  return store_ != nullptr ? std::min(computing, restore_time(0, cells)) : computing;
+  return store_ != nullptr
+             ? std::min(computing, transfer_time(store_->shape().bytes(0, cells, true)))
+             : computing;
+}
+
+StoredPrefix Scheduler::find_in_store(const Entry& entry, int held, bool may_wait) const {
+  for (std::span<const Token> tokens = entry.reusable();;) {
+    StoredPrefix found =
+        find_stored(*store_, present(entry.tenant), tokens, held, !pool_.can_truncate(), may_wait);
+    const int length = entry.media.round_down(found.length);
+    if (length == std::exchange(found.length, length) || pool_.can_truncate()) return found;
+    tokens = tokens.first(length);
+  }
 }
 
 /// What is best restored of a request that already has `held` tokens. The length may be 0.
 StoredPrefix Scheduler::find_restorable(const Entry& entry, int held) const {
   if (store_ == nullptr || !entry.tenant) return {};
-  for (std::span<const Token> tokens = entry.reusable();;) {
-    StoredPrefix found = find_stored(*store_, *entry.tenant, tokens, held, !pool_.can_truncate());
-    const int length = entry.media.round_down(found.length);
-    if (length != found.length && !pool_.can_truncate()) {
-      tokens = tokens.first(length);
-      continue;
-    }
-    found.length = length;
-    return restoring_pays(held, length) ? found : StoredPrefix();
+  StoredPrefix best;
+  Seconds most{};
+  for (const bool may_wait : {false, true}) {
+    if (may_wait && !store_->is_saving()) break;
+    StoredPrefix found = find_in_store(entry, held, may_wait);
+    // A block that is still on its way may be behind all the others.
+    const Seconds gain =
+        gain_of_restoring(held, found.length) - transfer_time(may_wait ? store_->owed_bytes() : 0);
+    if (gain > std::exchange(most, std::max(most, gain))) best = std::move(found);
   }
+  return best;
 }
 
 /// The stages that have kept their caches still have the first `kept` tokens.
@@ -156,12 +170,13 @@ void Scheduler::save_to_store() {
   for (auto& [id, entry] : running_) {
     // This bounds what a lost stage costs a long reply.
     if (const int length = entry.state.settled(); entry.has_sampled && !pool_.can_truncate())
-      pool_.save_tail(entry.state.sequence(), length, std::max(2 * kBlockTokens, length / 32));
+      pool_.save_tail(entry.state.sequence(), length,
+                      std::max({2 * kBlockTokens, length / 32, store_->shape().window / 2}));
   }
   pool_.save_all();
   if (!epoch_.has_gpu || steps_since_shedding_ < kStepsBetweenSheddings) return;
   steps_since_shedding_ = 0;
-  pool_.shed([this](int length) { return restoring_pays(0, length); });
+  pool_.shed([this](int length) { return gain_of_restoring(0, length) > Seconds::zero(); });
 }
 
 bool Scheduler::is_saving() const {

@@ -78,7 +78,7 @@ std::optional<CacheRows::Cache> CacheRows::classify(ggml_tensor& tensor, std::si
   const bool is_transposed = writes_.layout_of(tensor) == CacheWrites::Layout::kTransposed;
   if (may_be_window) return Cache{&tensor, Kind::kWindow, 1, is_transposed};
   if (cells == kProbeTokens) return Cache{&tensor, Kind::kTokens, 1, is_transposed};
-  if (kProbeTokens % cells != 0 || is_transposed) return std::nullopt;
+  if (kProbeTokens % cells != 0 || is_transposed || bytes_of_one > 0) return std::nullopt;
   return Cache{&tensor, Kind::kCompressed, kProbeTokens / static_cast<int>(cells)};
 }
 
@@ -89,9 +89,17 @@ std::optional<KvShape> CacheRows::probe(const AddBlankRows& add, bool can_trunca
   add(1, kProbeTokens);
   const Sizes partial = measure_sequence(context_, true);
 
+  // libllama does not tell DeepSeek V4's window, which shows in the cells that its caches keep.
+  for (const auto& [tensor, bytes] : partial) {
+    if (window_ == 0 && bytes > size_in(of_one, tensor) && bytes < kProbeTokens * tensor->nb[1])
+      window_ = static_cast<int>(bytes / tensor->nb[1]);
+  }
+
   KvShape shape{.window = window_};
   std::map<int, int> counts;
   for (const auto& [tensor, bytes] : measure_sequence(context_, false)) {
+    // A layer may have a tensor for a state that its kind does not use.
+    if (bytes == 0) continue;
     const std::optional<Cache> cache = classify(*tensor, size_in(of_one, tensor), bytes,
                                                 window_ > 0 && size_in(partial, tensor) > 0);
     if (!cache || (can_truncate && cache->kind == Kind::kState)) return std::nullopt;

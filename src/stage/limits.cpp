@@ -34,8 +34,7 @@ llama_context_params context_params(const StageLimits& limits, const ComputeOpti
   // libllama reserves a graph with a row for every sequence.
   params.n_batch = params.n_ubatch = std::max(limits.step_rows, limits.sequences);
   params.n_ctx = std::max<std::uint32_t>(limits.context_tokens, params.n_batch);
-  // With shared cells and no recurrent state, libllama takes any sequence id whatever this is. It
-  // only sizes the windows' cache.
+  // See `allow_sequences`.
   params.n_seq_max = limits.windows > 0 ? limits.windows : limits.sequences;
   if (has_streams) params.n_ctx *= limits.sequences;
   params.kv_unified = !has_streams;

@@ -91,6 +91,7 @@ class LlamaStage::Impl {
     adapters_ = Adapters(slice, *model_);
     rules_.adapters = adapters_.size();
     context_ = make_context(*model_, params);
+    if (limits.windows > 0) allow_sequences(*context_, own.sequences);
     if (predicts) keep_last_states(*context_, false);
     const LayerRange cached{layers.begin, cuts.exit ? layers.end : kMaxLayers};
     memory_.add_caches(*context_, cached);

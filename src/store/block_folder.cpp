@@ -110,10 +110,10 @@ class Trimmer {
 
 }  // namespace
 
-bool make_block_folder(const fs::path& folder) {
-  if (!fs::create_directories(folder)) return false;
-  fs::permissions(folder, fs::perms::owner_all);
-  return true;
+void make_block_folder(const fs::path& folder) {
+  for (const fs::path& one : {folder.parent_path(), folder}) {
+    if (fs::create_directories(one)) fs::permissions(one, fs::perms::owner_all);
+  }
 }
 
 BlockInventory trim_block_folder(const fs::path& folder, std::uint64_t room,

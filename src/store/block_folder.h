@@ -16,8 +16,8 @@ struct BlockInventory {
   std::uint64_t bytes = 0;
 };
 
-/// Makes the folder if need be, for its owner alone. True if it had to. Throws if that fails.
-bool make_block_folder(const std::filesystem::path& folder);
+/// Makes the folder if need be, for its owner alone. Throws if that fails.
+void make_block_folder(const std::filesystem::path& folder);
 
 /// Clears away what dead processes have left and, if the rest takes more than `room`, the blocks
 /// that are worth least. A file counts as at least `least_bytes`.

@@ -73,21 +73,19 @@ double DiskStore::bytes_per_second() const {
 bool DiskStore::is_readable(const std::shared_ptr<Reading>& reading, const BlockName& name) {
   const std::scoped_lock lock(mutex_);
   if (reading->end != KvReader::State::kWaiting) return false;
-  if (std::ranges::none_of(saves_, [&](const auto& save) { return save.second.name == name; }))
-    return true;
+  if (!is_being_saved(name)) return true;
   parked_.push_back(reading);
   return false;
 }
 
-/// The first of `blocks` could not be read. Whoever removed it may have removed the others too.
+/// The first of `blocks` could not be read. The others may be damaged too, and are about to be
+/// computed again anyway.
 void DiskStore::forget(std::span<const WantedBlock> blocks, const std::exception& error) {
-  std::error_code ignored;
-  if (std::filesystem::remove(folder_ / file_name(blocks.front().name), ignored))
-    log::warning("a block of the KV store is computed again: {}", error.what());
   for (const WantedBlock& block : blocks) {
-    if (&block != &blocks.front() &&
-        std::filesystem::exists(folder_ / file_name(block.name), ignored))
-      continue;
+    if (std::error_code ignored;
+        std::filesystem::remove(folder_ / file_name(block.name), ignored) &&
+        &block == &blocks.front())
+      log::warning("a block of the KV store is computed again: {}", error.what());
     const std::scoped_lock lock(mutex_);
     names_.erase(block.name);
   }

@@ -40,6 +40,11 @@ DiskStore::DiskStore(Settings settings, std::function<void()> on_news)
     log::warning("the KV store cannot be opened: {}", error.what());
     last_problem_ = error.what();
   }
+  if (const double least = settings_.shape.bytes(0, kBlockTokens, true);
+      least > static_cast<double>(settings_.most_bytes)) {
+    log::warning("--kv-store is too small for even a short conversation, which takes {}",
+                 format_bytes(static_cast<std::uint64_t>(least)));
+  }
   writer_ = std::jthread([this] {
     while (const std::optional<Write> order = writes_.pop()) {
       if (order->then == Write::Then::kStop) return;
@@ -65,6 +70,23 @@ bool DiskStore::has(const BlockName& name) const {
   return names_.contains(name);
 }
 
+/// Under the lock.
+bool DiskStore::is_being_saved(const BlockName& name) const {
+  return std::ranges::any_of(saves_, [&](const auto& save) { return save.second.name == name; });
+}
+
+bool DiskStore::has_written(const BlockName& name) const {
+  const std::scoped_lock lock(mutex_);
+  return names_.contains(name) && !is_being_saved(name);
+}
+
+double DiskStore::owed_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  std::uint64_t owed = 0;
+  for (const auto& [number, save] : saves_) owed += save.expected_bytes;
+  return static_cast<double>(owed);
+}
+
 std::vector<int> DiskStore::tails_after(const BlockName::Digest& parent) const {
   const std::scoped_lock lock(mutex_);
   std::vector<int> lengths;
@@ -77,11 +99,9 @@ std::vector<int> DiskStore::tails_after(const BlockName::Digest& parent) const {
 }
 
 std::optional<std::int64_t> DiskStore::begin_save(const BlockName& name, double bytes) {
+  if (owed_bytes() >= KvSaved::kCreditBytes) return std::nullopt;
   const std::scoped_lock lock(mutex_);
-  std::uint64_t owed = 0;
-  for (const auto& [number, save] : saves_) owed += save.expected_bytes;
-  if (owed >= KvSaved::kCreditBytes || saves_.size() >= kMostSaves || Clock::now() < paused_until_)
-    return std::nullopt;
+  if (saves_.size() >= kMostSaves || Clock::now() < paused_until_) return std::nullopt;
   names_.insert(name);
   saves_[next_save_] = {name, static_cast<std::uint64_t>(bytes)};
   return next_save_++;
@@ -123,9 +143,21 @@ void DiskStore::take(KvSaved part, int stages) {
                      save.is_closed ? Write::Then::kFinish : Write::Then::kWait});
 }
 
+/// Judged by one file, since someone who erases the store removes them all.
+bool DiskStore::has_been_emptied() const {
+  std::unique_lock lock(mutex_);
+  const auto written =
+      std::ranges::find_if(names_, [&](const BlockName& name) { return !is_being_saved(name); });
+  if (written == names_.end()) return false;
+  const fs::path path = folder_ / file_name(*written);
+  lock.unlock();
+  return !fs::exists(path);
+}
+
 /// Counts `bytes` more as taken, or throws.
 void DiskStore::make_room(std::uint64_t bytes) {
-  const bool was_erased = make_block_folder(folder_);
+  make_block_folder(folder_);
+  const bool was_erased = has_been_emptied();
   const fs::space_info disk = fs::space(folder_);
   const std::uint64_t spared = std::min<std::uint64_t>(disk.capacity / 10, kMostSpared);
   const std::uint64_t usable = bytes_ + disk.available;
@@ -147,6 +179,7 @@ void DiskStore::make_room(std::uint64_t bytes) {
       if (names_.contains(save.name)) found.names.insert(save.name);
     }
     names_.swap(found.names);
+    if (was_erased) ++losses_;
   }
   if (bytes_ + bytes > limit) {
     fail(ErrorKind::kUnavailable, "there is no room in {}, whose disk keeps {} free",
@@ -156,6 +189,10 @@ void DiskStore::make_room(std::uint64_t bytes) {
 }
 
 void DiskStore::write(const Write& order) {
+  if (std::error_code gone; order.then == Write::Then::kTouch) {
+    fs::last_write_time(folder_ / file_name(order.touched), fs::file_time_type::clock::now(), gone);
+    return;
+  }
   std::unique_lock lock(mutex_);
   const auto found = saves_.find(order.save);
   if (found == saves_.end()) return;

@@ -39,6 +39,11 @@ class DiskStore final : public KvStore {
   double bytes_per_second() const override;
   bool has(const BlockName& name) const override;
   std::vector<int> tails_after(const BlockName::Digest& parent) const override;
+  bool has_written(const BlockName& name) const override;
+  double owed_bytes() const override;
+  void touch(const BlockName& name) override {
+    writes_.push({.then = Write::Then::kTouch, .touched = name});
+  }
   /// The reader must not outlive the store.
   std::unique_ptr<KvReader> read(std::vector<WantedBlock> blocks) override;
   std::optional<std::int64_t> begin_save(const BlockName& name, double bytes) override;
@@ -67,15 +72,18 @@ class DiskStore final : public KvStore {
 
   /// For the writing thread.
   struct Write {
-    enum class Then { kWait, kFinish, kDiscard, kStop };
+    enum class Then { kWait, kFinish, kDiscard, kTouch, kStop };
 
     std::int64_t save = 0;
     std::vector<KvPiece> pieces;
     Then then = Then::kWait;
+    BlockName touched;
   };
 
   void write(const Write& order);
   std::uint64_t least_bytes() const;
+  bool is_being_saved(const BlockName& name) const;
+  bool has_been_emptied() const;
   void make_room(std::uint64_t bytes);
   void end_save(std::int64_t number, bool is_written);
   void read_ahead(const std::shared_ptr<Reading>& reading);

@@ -167,6 +167,28 @@ def test_a_damaged_block_is_not_counted_as_cached_and_is_saved_again(tmp_path, n
         assert (cached(reply), bits(reply)) == (found, expected)
 
 
+def test_after_a_power_cut_one_turn_mends_all_the_empty_blocks(tmp_path):
+    prompt = fresh(600)
+    for turn in range(3):
+        with serve(tmp_path, "qwen35") as server:
+            assert cached(server.complete(**GREEDY, prompt=prompt)) == (599 if turn == 2 else 0)
+        for block in blocks_in(tmp_path) if turn == 0 else []:
+            block.write_bytes(b"")
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen35"])
+def test_a_conversation_that_goes_on_after_its_files_were_removed_is_saved_again(tmp_path, name):
+    prompt = fresh(600)
+    with serve(tmp_path, name) as server:
+        server.complete(**GREEDY, prompt=prompt[:570])
+        settle(server)
+        for block in blocks_in(tmp_path):
+            block.unlink()
+        server.complete(**GREEDY, prompt=prompt)
+    with serve(tmp_path, name) as server:
+        assert cached(server.complete(**GREEDY, prompt=prompt)) == 599
+
+
 def test_tenants_share_nothing_and_the_files_are_private_and_hold_no_text(tmp_path):
     prompt = fresh(200)
 

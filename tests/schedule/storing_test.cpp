@@ -30,7 +30,7 @@ class Storing : public testing::Test {
     std::optional<ScheduledStep> next = scheduler().next();
     if (!next) return next;
     for (const CacheOp& op : next->step.ops) {
-      if (op.kind == CacheOp::Kind::kSave)
+      if (op.kind == CacheOp::Kind::kSave && !are_saves_slow_)
         store_.finish_save(op.save, {{0, 0, std::make_shared<std::string>("x")}});
     }
     scheduler().step_done(next->step, {});
@@ -49,6 +49,7 @@ class Storing : public testing::Test {
   }
 
   MemoryStore store_;
+  bool are_saves_slow_ = false;
 
  private:
   std::optional<Scheduler> scheduler_;
@@ -101,6 +102,17 @@ TEST_F(Storing, AStoreThatIsBehindHoldsNoRowUpAndCatchesUpLater) {
   }
   start(kHybridPool);
   EXPECT_EQ(turn(0, 1000), 999);
+}
+
+TEST_F(Storing, ARestoreDoesNotWaitBehindALongBacklogOfSaves) {
+  start({.cells = 3000, .sequences = 8, .idle_sequences = 4}, true, {.row_time = Seconds(0.002)});
+  store_.speed = 1000;
+  turn(0, 129);
+  are_saves_slow_ = true;
+  turn(1, 2800);
+  turn(0, 200);
+  turn(2, 3000);
+  EXPECT_EQ(turn(0, 210), 129);
 }
 
 TEST_F(Storing, OnAGpuAnIdlePrefixLeavesOnceAnotherHasDecodedForLong) {

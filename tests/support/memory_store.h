@@ -15,6 +15,11 @@ class MemoryStore final : public KvStore {
   double capacity() const override { return 1e12; }
   double bytes_per_second() const override { return speed; }
   bool has(const BlockName& name) const override { return blocks.contains(name); }
+  bool has_written(const BlockName& name) const override { return has(name) && blocks.at(name); }
+  double owed_bytes() const override {
+    return sizes.bytes(0, kBlockTokens, false) * static_cast<double>(saves_.size());
+  }
+  void touch(const BlockName& /*name*/) override {}
   bool is_saving() const override { return !saves_.empty(); }
   std::uint64_t losses() const override { return losses_; }
 
