@@ -49,6 +49,10 @@ find_package(opentelemetry-cpp CONFIG REQUIRED COMPONENTS sdk exporters_otlp_grp
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_library(XXHASH xxhash REQUIRED)
 find_library(UTF8PROC utf8proc REQUIRED)
+# conda-forge has it only for Linux on x86. Homebrew's will do.
+find_library(CMARK cmark-gfm)
+find_library(CMARK_EXTENSIONS cmark-gfm-extensions)
+find_path(CMARK_HEADERS cmark-gfm.h)
 cmake_path(GET XXHASH PARENT_PATH other_libraries)
 include(cmake/llama.cmake)
 

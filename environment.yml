@@ -24,6 +24,7 @@ dependencies:
   - libutf8proc=2
   - libopentelemetry-cpp=1.27
   - prometheus-cpp=1.3
+  - cmark-gfm
   # Build
   - cxx-compiler
   - cmake>=3.25
@@ -37,6 +38,7 @@ dependencies:
   - numpy=2
   - openai>=2
   - anthropic
+  - ollama-python
   - pydantic>=2
   - jinja2=3.1
   - jsonschema

@@ -1,51 +1,59 @@
 // Whatever comes from the server enters the page as text nodes, and never as markup.
 
+import { ask, askForKey, button, byId, keepFresh, make, post, spell } from "./page.js";
+
 const POLL_MS = 1000;
 const HISTORY = 120;
-const SVG_TAGS = new Set(["svg", "circle", "text", "polyline"]);
 
-const byId = (id) => document.getElementById(id);
+/** The model whose ring is shown. Null: the one that was used last. */
+let chosen = null;
 
-function make(tag, attributes, ...children) {
-  const node = SVG_TAGS.has(tag)
-    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
-    : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
+// The models
+
+function describeModel({ name, state, problem, requests, progress, stages = [], context_tokens }) {
+  const memory = stages.reduce((sum, stage) => sum + stage.memory_bytes, 0);
+  const place = stages.length > 1 ? `${stages.length} stages` : "whole";
+  const share = progress?.total_bytes ? `, ${Math.round((100 * progress.done_bytes) / progress.total_bytes)}%` : "";
+  let note = problem;
+  if (progress) note = progress.activity + share;
+  if (!problem && stages.length) note = `${place}, ${spell.bytes(memory)}, context ${context_tokens}, ${requests} in use`;
+  const [label, route] = state === "unloaded" ? ["Load", "models/load"] : ["Unload", "models/unload"];
+  return make(
+    "li",
+    {},
+    stages.length ? button(name, () => refresh((chosen = name))) : make("span", {}, name),
+    make("span", { class: `pill ${problem ? "bad" : state === "loaded" ? "good" : ""}` }, state),
+    make("span", { class: "note" }, note),
+    button(label, () => post(route, { model: name }).finally(refresh)),
+  );
 }
 
-const spell = {
-  number: (value) => (value >= 100 ? value.toFixed(0) : Number(value.toPrecision(2)).toString()),
-  bytes: (count) =>
-    count >= 2 ** 30 ? `${(count / 2 ** 30).toFixed(1)} GiB` : `${(count / 2 ** 20).toFixed(0)} MiB`,
-  time(seconds) {
-    if (seconds === null) return "–";
-    return seconds < 1 ? `${spell.number(1000 * seconds)} ms` : `${seconds.toFixed(1)} s`;
-  },
-};
+let shownModels = "";
 
-// The server
-
-/** Throws an error with the reply's `status` and `progress` unless it succeeds. */
-async function call(path, options = {}) {
-  const key = sessionStorage.getItem("key");
-  const reply = await fetch(path, { ...options, headers: key ? { "x-api-key": key } : {} });
-  if (reply.ok) return reply;
-  const body = await reply.json().catch(() => ({}));
-  const error = new Error(body.error?.message ?? `HTTP ${reply.status}`);
-  throw Object.assign(error, { status: reply.status, progress: body.progress });
+function drawModels(models) {
+  // A click is lost if its button is replaced meanwhile.
+  if (shownModels === (shownModels = JSON.stringify(models))) return;
+  const loadedFirst = models.toSorted((a, b) => (a.state === "unloaded") - (b.state === "unloaded"));
+  byId("model-list").replaceChildren(...loadedFirst.map(describeModel));
 }
 
-async function* events(reply) {
-  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let pending = "", part; !(part = await reader.read()).done; ) {
-    const lines = (pending + part.value).split("\n");
-    pending = lines.pop();
-    for (const line of lines) {
-      if (line.startsWith("data: {")) yield JSON.parse(line.slice("data: ".length));
-    }
+/** What to do about each thing that is wrong. */
+function advise({ models, workers, stages }) {
+  const advice = workers
+    .filter((one) => one.state === "missing")
+    .map(({ address, problem }) => {
+      if (/key/.test(problem)) return `Give ${address} and this server the same --cluster-key.`;
+      if (/protocol|release|llama\.cpp/.test(problem)) return `Run the same release of Baton on ${address} as here.`;
+      if (/another head|in use|busy/.test(problem)) return `Stop the other server that uses ${address}.`;
+      return `Wake the machine ${address}, and run \`baton worker --listen ${address}\` there. It rejoins by itself.`;
+    });
+  if (!models.length) advice.push("There is no model yet. Get one with `baton pull hf:owner/name`.");
+  for (const { name, state, problem } of models) {
+    if (state === "unloaded" && problem) advice.push(`${name} did not load. Mend what its row says, and load it again.`);
   }
+  if (stages.some((stage) => stage.relayed))
+    advice.push("Two workers cannot reach each other, which costs speed. Open their ports to each other.");
+  return advice;
 }
 
 // The ring
@@ -162,10 +170,11 @@ function drawRequests(requests) {
 
 // The page's state
 
-function showState(state, look, problem = "", progress = undefined) {
+function showState(state, look, problem = "", { progress, advice = [] } = {}) {
   byId("state").textContent = state;
   byId("state").className = `pill ${look}`;
-  byId("notice").hidden = !problem;
+  byId("notice").hidden = !problem && !advice.length;
+  byId("advice").replaceChildren(...advice.map((text) => make("li", {}, text)));
   byId("problem").textContent = problem;
   const bar = byId("progress");
   bar.hidden = !progress;
@@ -177,104 +186,46 @@ function showState(state, look, problem = "", progress = undefined) {
   }
 }
 
-function showSections({ live, key }) {
+function showSections({ live, models }) {
   for (const section of document.querySelectorAll(".live")) section.hidden = !live;
-  byId("key-form").hidden = !key;
+  byId("model-box").hidden = !models;
+  byId("key-form").hidden = true;
 }
 
 async function refresh() {
   try {
-    const ask = async (path) => (await call(path, { signal: AbortSignal.timeout(10_000) })).json();
-    const [cluster, requests] = await Promise.all([ask("v1/cluster"), ask("v1/requests")]);
-    showSections({ live: true });
-    showState(...(cluster.problem ? ["not serving", "bad"] : ["serving", "good"]), cluster.problem);
-    if (byId("model").textContent !== cluster.model) {
-      byId("model").textContent = cluster.model;
-      const [{ meta }] = (await ask("v1/models")).data;
-      byId("chat").classList.toggle("absent", ["embedding", "reranking"].includes(meta.kind));
+    const query = chosen === null ? "" : `?model=${encodeURIComponent(chosen)}`;
+    const [cluster, requests] = await Promise.all([ask(`v1/cluster${query}`), ask("v1/requests")]);
+    const live = cluster.stages.length > 0;
+    showSections({ live, models: cluster.models.length > 1 || !live });
+    const state = cluster.problem ? ["not serving", "bad"] : ["serving", "good"];
+    showState(...state, cluster.problem, { advice: advise(cluster) });
+    drawModels(cluster.models);
+    if (byId("model").textContent !== cluster.model) samples.length = 0;
+    byId("model").textContent = live ? cluster.model : "";
+    if (!live) {
+      chosen = null;
+      return;
     }
     drawRing(cluster);
     byId("stages").replaceChildren(...cluster.stages.map(describeStage));
     byId("others").replaceChildren(...cluster.workers.filter((one) => one.state !== "serving").map(describeOther));
     drawThroughput(cluster);
-    drawRequests(requests.data);
+    drawRequests(requests.data.filter((one) => one.model === cluster.model));
   } catch (error) {
+    chosen = null;
     if (error.status === 401) {
-      showSections({ key: true });
+      showSections({});
       showState("locked", "");
-      byId("key-problem").textContent = sessionStorage.getItem("key")
-        ? "That API key is not valid."
-        : "This server needs an API key.";
+      askForKey();
     } else if (error.progress) {
       showSections({});
-      showState("loading", "", error.progress.activity, error.progress);
+      showState("loading", "", error.progress.activity, error);
     } else {
-      showState("unreachable", "bad", `The server does not answer: ${error.message}`);
+      const advice = ["See whether `baton serve` still runs, and read its log."];
+      showState("unreachable", "bad", `The server does not answer: ${error.message}`, { advice });
     }
   }
 }
 
-byId("key-form").addEventListener("submit", (event) => {
-  event.preventDefault();
-  // A header can hold no other characters, and nor can a key.
-  sessionStorage.setItem("key", byId("key").value.trim().replace(/[^ -~]/g, "?"));
-  byId("key").value = "";
-  refresh();
-});
-
-// The chat
-
-let messages = [];
-let stopper = null;
-
-function addBubble(look, text = "") {
-  const bubble = make("p", { class: look }, text);
-  byId("messages").append(bubble);
-  bubble.scrollIntoView({ block: "nearest" });
-  return bubble;
-}
-
-async function answer(question) {
-  const history = messages;
-  const asked = { role: "user", content: question };
-  addBubble("user", question);
-  const [reasoning, reply] = [addBubble("reasoning"), addBubble("assistant")];
-  try {
-    const body = JSON.stringify({ messages: [...history, asked], stream: true });
-    const options = { method: "POST", body, signal: stopper.signal };
-    for await (const event of events(await call("v1/chat/completions", options))) {
-      if (event.error) throw new Error(event.error.message);
-      const { content, reasoning_content: thought } = event.choices[0].delta;
-      if (thought) reasoning.append(thought);
-      if (content) reply.append(content);
-      byId("messages").scrollTop = byId("messages").scrollHeight;
-    }
-  } catch (error) {
-    if (error.name !== "AbortError") addBubble("bad", error.message);
-  }
-  if (reply.textContent) history.push(asked, { role: "assistant", content: reply.textContent });
-}
-
-byId("chat-form").addEventListener("submit", async (event) => {
-  event.preventDefault();
-  if (stopper) return stopper.abort();
-  const question = byId("question").value.trim();
-  if (!question) return;
-  byId("question").value = "";
-  stopper = new AbortController();
-  byId("send").textContent = "Stop";
-  await answer(question);
-  stopper = null;
-  byId("send").textContent = "Send";
-});
-
-byId("clear").addEventListener("click", () => {
-  stopper?.abort();
-  messages = [];
-  byId("messages").replaceChildren();
-});
-
-for (;;) {
-  await refresh();
-  await new Promise((resume) => setTimeout(resume, POLL_MS));
-}
+keepFresh(refresh, POLL_MS);

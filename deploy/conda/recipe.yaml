@@ -36,11 +36,15 @@ requirements:
     - libutf8proc 2.*
     - libopentelemetry-cpp 1.27.*
     - prometheus-cpp 1.3.*
+    - if: linux and x86_64
+      then: cmark-gfm
   # The rest follow from the host's packages. Any of llama.cpp's builds will do: cpu, cuda or mps.
   run:
     - llama.cpp ==9222
     - if: linux
       then: libstdcxx >=15
+    - if: linux and x86_64
+      then: cmark-gfm
 
 tests:
   - script:

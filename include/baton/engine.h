@@ -172,6 +172,9 @@ class Engine {
   bool drain(std::chrono::milliseconds patience);
 
  private:
+  friend class ModelPool;
+  Engine(const EngineOptions& options, const struct Sharing* sharing);
+
   struct Parts;
   std::unique_ptr<Parts> parts_;
 };

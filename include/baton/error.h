@@ -15,6 +15,7 @@ enum class ErrorKind {
   kTimeout,          ///< The request's deadline passed.
   kInternal,         ///< A fault of Baton or llama.cpp.
   kDenied,           ///< The application's hook turned the request down.
+  kNotFound,         ///< No model has that name.
 };
 
 /// The one exception type of the API. `what()` names the cause, for a person to read.

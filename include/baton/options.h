@@ -25,7 +25,8 @@ using ProgressCallback = std::function<void(const Progress&)>;
 
 /// Where a model comes from.
 struct ModelOptions {
-  /// A GGUF file or any of its shards, a safetensors folder or `hf:owner/name[:quant]`. Empty: the
+  /// A GGUF file or any of its shards, a safetensors folder, `hf:owner/name[:quant]` or an address
+  /// on the Hub; or the name of a model that Ollama or another tool has downloaded. Empty: the
   /// default model.
   std::string source;
   /// The type that safetensors are converted to: Q8_0, Q4_0, F16, BF16 or F32. Empty: Q8_0.
@@ -33,6 +34,8 @@ struct ModelOptions {
   /// Where converted models, digests and measured speeds are kept. Empty: `baton` in the user's
   /// cache folder.
   std::filesystem::path cache_dir;
+  /// Downloads go there too, and not to the Hub's cache, which other tools share.
+  bool downloads_to_cache_dir = false;
 };
 
 /// How one machine computes its layers.

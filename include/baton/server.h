@@ -3,12 +3,13 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "baton/engine.h"
+#include "baton/models.h"
 
 namespace baton {
 
@@ -74,6 +75,11 @@ struct ServerOptions {
   int port = 9337;
   RouteOptions routes;
   DoorOptions door;
+  /// In place of `routes`, for the models of those names. Their alias, header and prefix are not
+  /// used.
+  std::map<std::string, RouteOptions> model_routes;
+  /// Whether clients may download models into Baton's own cache, and delete them there.
+  bool allows_pull = false;
 };
 
 struct ServerStatus {
@@ -99,9 +105,10 @@ class Server {
 
   /// What the 503 says that every request gets until `serve` is called.
   void report(const Progress& progress);
-  /// Call it once.
+  /// Call one of these, once.
   void serve(std::shared_ptr<Engine> engine);
-  /// Has the engine refuse new requests, and waits until the others have had their replies. False
+  void serve_models(std::shared_ptr<ModelPool> models);
+  /// Has the engines refuse new requests, and waits until the others have had their replies. False
   /// if some have not within `patience`.
   bool drain(std::chrono::milliseconds patience);
 

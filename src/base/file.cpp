@@ -75,6 +75,17 @@ std::string File::identity() const {
   return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, changed.tv_sec, changed.tv_nsec);
 }
 
+std::string File::contents_stamp() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) fail_to("examine");
+#ifdef __APPLE__
+  const timespec written = status.st_mtimespec;
+#else
+  const timespec written = status.st_mtim;
+#endif
+  return fmt::format("{} {}.{}", status.st_size, written.tv_sec, written.tv_nsec);
+}
+
 void File::read(std::uint64_t offset, std::span<char> out) const {
   while (!out.empty()) {
     const ssize_t count = ::pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));

@@ -34,6 +34,8 @@ class File final : public ByteSource {
   void read(std::uint64_t offset, std::span<char> out) const override;
   /// Changes whenever the file's bytes may have.
   std::string identity() const;
+  /// The same for an open file, but not when it is only renamed, linked or given away.
+  std::string contents_stamp() const;
   void append(std::span<const char> bytes) const;
   void clear() const;
   /// Waits until no other process holds the lock, and holds it until the file is closed.

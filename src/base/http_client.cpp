@@ -72,8 +72,9 @@ long http_call(const HttpCall& request) {
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &ask_whether_to_stop);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
   }
-  if (request.first_byte > 0) {
-    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+  if (request.first_byte > 0 || request.end_byte > 0) {
+    const std::string last = request.end_byte > 0 ? std::to_string(request.end_byte - 1) : "";
+    curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-{}", request.first_byte, last).c_str());
   }
   const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
       curl_slist_append(nullptr, "Content-Type: application/json"), &curl_slist_free_all);
@@ -97,9 +98,11 @@ long http_call(const HttpCall& request) {
     fail(ErrorKind::kUnavailable, "cannot get {}: {}", request.url,
          detail[0] != '\0' ? detail.data() : curl_easy_strerror(result));
   }
-  if (curl_header* header = nullptr; request.link != nullptr) {
+  if (curl_header* header = nullptr; request.headers != nullptr) {
     const bool is_there = curl_easy_header(curl, "Link", 0, CURLH_HEADER, -1, &header) == CURLHE_OK;
-    *request.link = is_there ? header->value : "";
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+    *request.headers = {is_there ? header->value : "", seconds};
   }
   return transfer.status();
 }

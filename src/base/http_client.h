@@ -8,6 +8,12 @@
 namespace baton {
 
 struct HttpCall {
+  /// Of the reply. One that is absent is empty, or 0.
+  struct Headers {
+    std::string link;
+    std::int64_t retry_after_seconds = 0;
+  };
+
   std::string url;
   /// Sent as a bearer token, to the first host only. May be empty.
   std::string token;
@@ -19,10 +25,12 @@ struct HttpCall {
   std::string body;
   /// Gets the start of an unsuccessful reply's body. May be null.
   std::string* refusal = nullptr;
-  /// Gets the reply's Link header, or nothing. May be null.
-  std::string* link = nullptr;
+  /// May be null.
+  Headers* headers = nullptr;
   /// Asked about once a second, even in silence. True makes the transfer fail. May be empty.
   std::function<bool()> should_stop;
+  /// Unless it is 0, asks for the body only up to there.
+  std::uint64_t end_byte = 0;
 };
 
 /// Follows redirects, and returns the final status. Throws `kUnavailable` if the transfer fails.

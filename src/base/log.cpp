@@ -15,7 +15,7 @@
 namespace baton::log {
 namespace {
 
-constexpr const char* kTextPattern = "%H:%M:%S %^%l%$ %v";
+constexpr const char* kTextPattern = "%Y-%m-%dT%H:%M:%S %^%l%$ %v";
 constexpr const char* kJsonPattern = R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v})";
 
 struct State {

@@ -111,13 +111,24 @@ ChatClient::ChatClient(std::string url, std::string api_key, std::string model)
   while (url_.ends_with('/')) url_.pop_back();
   if (!url_.ends_with("/v1")) url_ += "/v1";
   if (!model_.empty()) return;
-  std::string listing;
-  call("/models", "", [&](std::string_view data) { listing += data; });
-  const SortedJson models = member(parse_reply(listing), "data");
-  if (!models.is_array() || models.empty() || !member(models[0], "id").is_string()) {
-    fail(ErrorKind::kUnavailable, "{}/models lists no model; name one with --model-name", url_);
+  const SortedJson listing = parse_reply(get("/models"));
+  int best = -1;
+  for (const SortedJson& one : member(listing, "data")) {
+    const SortedJson& kind = member(member(one, "meta"), "kind");
+    const int rank = (kind != "embedding" && kind != "reranking" ? 2 : 0) +
+                     (member(member(one, "status"), "value") == "loaded" ? 1 : 0);
+    if (rank <= best || !member(one, "id").is_string()) continue;
+    best = rank;
+    model_ = one["id"];
   }
-  model_ = models[0]["id"];
+  if (best < 0)
+    fail(ErrorKind::kUnavailable, "{}/models lists no model; name one with --model-name", url_);
+}
+
+std::string ChatClient::get(const std::string& route) const {
+  std::string body;
+  call(route, "", [&](std::string_view data) { body += data; });
+  return body;
 }
 
 TimedReply ChatClient::chat(std::span<const ChatMessage> messages, int max_tokens,

@@ -24,10 +24,12 @@ struct TimedReply {
 /// Talks to any OpenAI-compatible server. Failures throw `kUnavailable`. For any thread.
 class ChatClient {
  public:
-  /// `url` may end in `/v1` or not. With no `model`, it asks the server for its first.
+  /// `url` may end in `/v1` or not. With no `model`, it asks the server for its first that chats.
   ChatClient(std::string url, std::string api_key, std::string model);
 
   const std::string& model() const { return model_; }
+  /// The body of a route under `/v1`.
+  std::string get(const std::string& route) const;
 
   TimedReply chat(std::span<const ChatMessage> messages, int max_tokens, bool ignore_eos) const;
 

@@ -125,7 +125,8 @@ class ConfigReader {
     const std::vector<std::string> keys = is_top ? keys_of(all_) : keys_of(command);
     for (const auto& [name, node] : table) {
       std::string key(name.str());
-      if (is_top && (key == "version" || (node.is_table() && is_command(key)))) continue;
+      if (is_top && (key == "version" || (node.is_table() && (is_command(key) || key == "models"))))
+        continue;
       const std::string origin = fmt::format("{}: {:.100}", place(node), key);
       std::ranges::replace(key, '_', '-');
       if (std::ranges::find(keys, key) == keys.end()) {
@@ -154,6 +155,29 @@ class ConfigReader {
     return given;
   }
 
+  ModelTables read_models(const toml::table& tables, const Subcommand& serve) const {
+    ModelTables models;
+    for (const auto& [name, node] : tables) {
+      const toml::table* const table = node.as_table();
+      if (table == nullptr || name.empty())
+        fail(ErrorKind::kInvalidArgument, "{}: each model needs a table, such as [models.small]",
+             place(node));
+      for (const auto& [key, inner] : *table) {
+        if (inner.is_table() && !serve.flags.find("--" + replaced(key.str(), "_", "-"))) {
+          fail(ErrorKind::kInvalidArgument,
+               "{}: a name with a dot needs quotes, as in [models.\"{:.100}.{:.100}\"]",
+               place(inner), name.str(), key.str());
+        }
+      }
+      for (const Given& given : models[std::string(name.str())] = read(*table, serve, false)) {
+        if (given.flag->is_server_wide)
+          fail(ErrorKind::kInvalidArgument,
+               "{} cannot be set for one model; put it above the tables", given.origin);
+      }
+    }
+    return models;
+  }
+
  private:
   std::string place(const toml::node& node) const {
     return fmt::format("{}, line {}", path_, node.source().begin.line);
@@ -164,7 +188,7 @@ class ConfigReader {
   }
 
   std::vector<std::string> command_names() const {
-    std::vector<std::string> names;
+    std::vector<std::string> names = {"models"};
     for (const Subcommand& command : all_) names.push_back(command.name);
     return names;
   }
@@ -205,8 +229,8 @@ std::string toml_line(const Flag& flag, std::span<const std::string> values,
 
 }  // namespace
 
-std::vector<Given> read_config_file(const std::string& path, const Subcommand& command,
-                                    const Subcommands& all) {
+ConfigFile read_config_file(const std::string& path, const Subcommand& command,
+                            const Subcommands& all) {
   const toml::table file = parse_toml(path);
   const ConfigReader reader(path, all);
   reader.check_version(file);
@@ -219,10 +243,15 @@ std::vector<Given> read_config_file(const std::string& path, const Subcommand& c
     const std::vector<Given> entries = reader.read(*table, applies ? command : other, false);
     if (applies) overlay(given, entries);
   }
-  return given;
+  const toml::table* const tables = file["models"].as_table();
+  if (tables == nullptr) return {given};
+  const bool has_models = command.name == "serve" || command.follows == "serve";
+  const ModelTables models = reader.read_models(*tables, has_models ? command : all.front());
+  return {given, has_models ? models : ModelTables()};
 }
 
-std::string format_config(const Subcommand& command, std::span<const Given> given) {
+std::string format_config(const Subcommand& command, const ConfigFile& settings) {
+  const std::vector<Given>& given = settings.given;
   std::string text = fmt::format("version = {}\n", kConfigVersion);
   for (const Flag& flag : command.flags.all()) {
     if (flag.is_action || flag.key == "config") continue;
@@ -238,6 +267,12 @@ std::string format_config(const Subcommand& command, std::span<const Given> give
                           printable(found->origin));
     } else {
       text += toml_line(flag, found->values, found->origin);
+    }
+  }
+  for (const auto& [name, entries] : settings.models) {
+    text += fmt::format("\n[models.{}]\n", toml_literal(name, ValueKind::kText));
+    for (const Given& entry : entries) {
+      if (!entry.flag->is_secret) text += toml_line(*entry.flag, entry.values, entry.origin);
     }
   }
   return text;

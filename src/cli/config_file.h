@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -8,13 +8,22 @@
 
 namespace baton::cli {
 
-/// What a TOML file gives `command`, weakest first. A mistake throws `kInvalidArgument` with the
+/// The `[models.NAME]` tables, by name.
+using ModelTables = std::map<std::string, std::vector<Given>>;
+
+struct ConfigFile {
+  /// The weakest first.
+  std::vector<Given> given;
+  ModelTables models;
+};
+
+/// What a TOML file gives `command`. A mistake throws `kInvalidArgument` with the
 /// file and the line.
-std::vector<Given> read_config_file(const std::string& path, const Subcommand& command,
-                                    const Subcommands& all);
+ConfigFile read_config_file(const std::string& path, const Subcommand& command,
+                            const Subcommands& all);
 
 /// Every setting's value and its source, as TOML that `read_config_file` takes. The values must
 /// have been stored, which checks them.
-std::string format_config(const Subcommand& command, std::span<const Given> given);
+std::string format_config(const Subcommand& command, const ConfigFile& settings);
 
 }  // namespace baton::cli

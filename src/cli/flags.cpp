@@ -122,7 +122,12 @@ Flag& Flag::positional() {
 }
 
 Flag& Flags::add_with(std::string_view names, ValueKind kind, Flag::Store store, std::string help) {
-  Flag flag{.kind = kind, .help = std::move(help), .store = std::move(store)};
+  Flag flag{.kind = kind,
+            .help = std::move(help),
+            .store = std::move(store),
+            .group = group_,
+            .is_server_wide = scope_ != Scope::kModel,
+            .is_stored_once = scope_ == Scope::kServerOnce};
   for (const std::string& entry : split_trimmed(names, ',')) {
     const bool is_negation = entry.starts_with('!');
     const std::string name = entry.substr(is_negation ? 1 : 0);
@@ -231,10 +236,17 @@ std::optional<Flags::Match> Flags::find(std::string_view name) const {
   return std::nullopt;
 }
 
+void Flags::hide_all_but(const std::vector<std::string>& keys) {
+  for (Flag& flag : flags_) flag.is_hidden = std::ranges::count(keys, flag.key) == 0;
+}
+
 std::string Flags::describe() const {
-  std::string text;
+  std::vector<std::pair<std::string, std::string>> groups;
   for (const Flag& flag : flags_) {
     if (flag.is_hidden) continue;
+    auto group = std::ranges::find(groups, flag.group, &decltype(groups)::value_type::first);
+    if (group == groups.end()) group = groups.emplace(group, flag.group, "");
+    std::string& text = group->second;
     std::vector<std::string> names = flag.names;
     names.insert(names.end(), flag.negations.begin(), flag.negations.end());
     text += fmt::format("  {}{}\n        {}", fmt::join(names, ", "), placeholder(flag.kind),
@@ -243,7 +255,9 @@ std::string Flags::describe() const {
       text += fmt::format(" (default: {})", flag.default_text);
     text += '\n';
   }
-  return text;
+  std::string all;
+  for (const auto& [heading, text] : groups) all += fmt::format("\n{}:\n{}", heading, text);
+  return all;
 }
 
 }  // namespace baton::cli

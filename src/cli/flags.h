@@ -64,6 +64,12 @@ struct Flag {
   bool is_positional = false;
   /// No setting, and so without a variable or a key.
   bool is_action = false;
+  /// Its heading in the help.
+  std::string group;
+  /// A model's table cannot have it.
+  bool is_server_wide = false;
+  /// Storing it reads a pipe or writes to the log, so that is not repeated for each model.
+  bool is_stored_once = false;
 
   Flag& by_default(std::string text);
   /// Refuses the values for which `holds`, which is asked once they are stored, is false.
@@ -78,6 +84,14 @@ struct Flag {
 /// A command's settings. What they store into must outlive them.
 class Flags {
  public:
+  enum class Scope { kModel, kServer, kServerOnce };
+  /// For the flags that are added from now on. A heading may be taken up again.
+  void begin_group(std::string heading, Scope scope = Scope::kModel) {
+    group_ = std::move(heading);
+    scope_ = scope;
+  }
+  void hide_all_but(const std::vector<std::string>& keys);
+
   /// `names` is such as "-c,--ctx-size". A `!` before a name makes it a negation.
   Flag& add_with(std::string_view names, ValueKind kind, Flag::Store store, std::string help);
 
@@ -120,6 +134,8 @@ class Flags {
 
  private:
   std::deque<Flag> flags_;
+  std::string group_ = "Flags";
+  Scope scope_ = Scope::kModel;
 };
 
 // The parsers below throw an `Error` that a `Store` can let through.

@@ -83,7 +83,7 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
     {"--warmup,!--no-warmup --perf,!--no-perf --tags= -e,--escape,!--no-escape "
      "--mtmd-batch-max-tokens= --sse-ping-interval=",
      "Baton has no such setting"},
-    {"--sleep-idle-seconds=", "the model stays loaded"},
+    {"--models-autoload,!--no-models-autoload", "a model is always loaded when it is asked for"},
     {"--mmproj-auto,!--no-mmproj,!--no-mmproj-auto", "a projector is loaded only with --mmproj"},
     {"--embeddings,--embedding",
      "a model that is made for embeddings serves them, and any other does with --pooling"},
@@ -104,8 +104,7 @@ constexpr auto kRefusedFlags = std::to_array<ForeignFlags>({
     {"-mv,--model-vocoder= -hfv,-hfrv,--hf-repo-v= -hffv,--hf-file-v= --tts-use-guide-tokens:false",
      "no speech is made; leave it out to serve the model's text"},
     {"-mu,--model-url= -dr,--docker-repo=", "download the file and give it with -m, or use -hf"},
-    {"--models-dir= --models-preset= --models-max= --models-autoload,!--no-models-autoload:false",
-     "a server has one model, given with -m"},
+    {"--models-preset=", "write [models.NAME] tables in the file of --config"},
     {"--tools= --ui-mcp-proxy,--webui-mcp-proxy,!--no-ui-mcp-proxy,!--no-webui-mcp-proxy:false "
      "--tools-runtime= --mcp-servers-config= --mcp-servers-json= "
      "-ag,--agent,!-no-ag,!--no-agent:false",
@@ -119,6 +118,7 @@ void add_foreign_flag(Flags& flags, const std::string& entry, std::string_view r
   const ValueKind kind =
       entry.find('=') == std::string::npos ? ValueKind::kBare : ValueKind::kAnything;
   Flag& flag = flags.add_with(entry.substr(0, mark), kind, nullptr, "").hidden();
+  flag.is_stored_once = true;
   flag.store = [&flag, may_be_off, reason, is_refused](const std::string& value) {
     if (is_refused && !(may_be_off && value == "false"))
       fail(ErrorKind::kInvalidArgument, "not supported: {}", reason);

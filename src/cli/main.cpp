@@ -15,12 +15,14 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "cli/local_worker.h"
+#include "cli/model_commands.h"
 #include "cli/plan_report.h"
 #include "cli/progress_bar.h"
 #include "cli/settings.h"
 #include "cli/stop_signals.h"
 #include "cli/verify.h"
 #include "llama/runtime.h"
+#include "model/source.h"
 
 namespace baton::cli {
 namespace {
@@ -28,13 +30,18 @@ namespace {
 void run(const NothingToDo& /*nothing*/) {}
 
 void run(const PullSettings& settings) {
+  ModelOptions model = settings.model;
+  model.downloads_to_cache_dir = settings.is_own;
   ProgressBar bar;
-  std::cout
-      << pull_model(settings.model, [&](const Progress& progress) { bar.show(progress); }).string()
-      << '\n';
+  std::cout << pull_model(model, [&](const Progress& progress) { bar.show(progress); }).string()
+            << '\n';
 }
 
 void run(const TerminalChatSettings& settings) { chat_in_terminal(settings); }
+
+void run(const CatalogSettings& settings) { std::cout << manage_models(settings); }
+
+void run(const RunningSettings& settings) { std::cout << list_running(settings); }
 
 void run(const LoadSettings& settings) { std::cout << run_load_test(settings); }
 
@@ -94,7 +101,7 @@ void run(PlanSettings settings) {
   const std::deque<LocalWorker> workers = start_local_workers(settings.serve);
   ProgressBar bar;
   settings.serve.engine.on_progress = [&](const Progress& progress) { bar.show(progress); };
-  std::cout << report_plan(settings.serve.engine, settings.as_json);
+  report_plan(settings.serve.engine, settings.as_json, std::cout);
 }
 
 void run(const VerifySettings& settings) {
@@ -102,23 +109,50 @@ void run(const VerifySettings& settings) {
   std::cout << verify_split(settings, [&](const Progress& progress) { bar.show(progress); });
 }
 
+/// Returns once the one model is loaded.
+void serve_one(const ServeSettings& settings, Server& server) {
+  EngineOptions options = settings.engine;
+  // A model that has slept is loaded again with these options.
+  options.on_progress = [bar = std::make_shared<ProgressBar>(), &server](const Progress& progress) {
+    bar->show(progress);
+    server.report(progress);
+  };
+  std::shared_ptr<Engine> engine;
+  if (settings.idle_time) {
+    const std::string name = resolve_model(options.model, options.on_progress).name;
+    const auto pool = std::make_shared<ModelPool>(ModelPoolOptions{
+        .models = {{name, options}}, .idle_time = settings.idle_time, .is_single = true});
+    engine = pool->acquire(name);
+    server.serve_models(pool);
+  } else {
+    engine = std::make_shared<Engine>(options);
+    server.serve(engine);
+  }
+  log::info("serving {} at {}/v1, with a context of {} tokens", engine->model().name, server.url(),
+            engine->model().context_tokens);
+}
+
+void serve_several(const ServeSettings& settings, Server& server) {
+  const auto pool = std::make_shared<ModelPool>(pool_options(settings));
+  const std::vector<ModelStatus> models = pool->list();
+  for (const ModelSettings& model : settings.models) {
+    if (std::ranges::count(models, model.name, &ModelStatus::name) == 0)
+      log::warning("no model is called {}; give its table a `model`", model.name);
+  }
+  server.serve_models(pool);
+  log::info("serving {} model{} at {}/v1, each loaded when it is asked for", models.size(),
+            models.size() == 1 ? "" : "s", server.url());
+}
+
 void run(ServeSettings settings) {
-  EngineOptions& options = settings.engine;
-  options.worker_wait = settings.worker_wait.value_or(std::chrono::milliseconds::max());
+  // With several models, it is a request that waits for the workers.
+  settings.engine.worker_wait = settings.worker_wait.value_or(
+      settings.serves_several ? settings.engine.worker_wait : std::chrono::milliseconds::max());
   exit_on_terminate();
   // Before the server, so that they inherit none of its sockets and outlive its engine.
   const std::deque<LocalWorker> workers = start_local_workers(settings);
   Server server(settings.server);
-
-  ProgressBar bar;
-  options.on_progress = [&](const Progress& progress) {
-    bar.show(progress);
-    server.report(progress);
-  };
-  const auto engine = std::make_shared<Engine>(options);
-  server.serve(engine);
-  log::info("serving {} at {}/v1, with a context of {} tokens", engine->model().name, server.url(),
-            engine->model().context_tokens);
+  (settings.serves_several ? serve_several : serve_one)(settings, server);
   const bool drains = wait_for_stop_signal() == Stop::kDrain;
   log::info("stopping{}", drains ? ", once the requests in progress have ended" : "");
   if (!server.drain(drains ? settings.drain_timeout : std::chrono::milliseconds()) && drains)

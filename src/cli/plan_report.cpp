@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "base/fail.h"
+#include "base/json.h"
+#include "base/machine.h"
 #include "base/text.h"
+#include "cli/table.h"
 #include "engine/served_model.h"
 #include "head/first_layout.h"
 
@@ -14,9 +16,8 @@ namespace {
 
 std::uint64_t whole_bytes(double bytes) { return std::llround(bytes); }
 
-std::string plan_as_json(const std::string& name, const Layout& layout, int clients) {
-  using nlohmann::ordered_json;
-  ordered_json stages = ordered_json::array();
+Json plan_as_json(const std::string& name, const Layout& layout, int clients) {
+  Json stages = Json::array();
   for (const PlannedStage& stage : layout.plan.stages) {
     const Machine& machine = layout.machines[stage.machine];
     const LayerRange layers = layout.slices[stages.size()].layers;
@@ -32,42 +33,25 @@ std::string plan_as_json(const std::string& name, const Layout& layout, int clie
                       {"cpu_bytes_per_second", whole_bytes(machine.capacity.cpu.bytes_per_second)},
                       {"link_ms", 1000 * machine.from_previous.seconds}});
   }
-  const ordered_json plan = {
-      {"model", name},
-      {"context_tokens", layout.plan.context},
-      {"stages", stages},
-      {"clients", clients},
-      {"tokens_per_second",
-       {{"one_client", layout.plan.one_client}, {"many_clients", layout.plan.many_clients}}},
-      {"notes", layout.plan.notes}};
-  return plan.dump(2, ' ', false, ordered_json::error_handler_t::replace) + '\n';
-}
-
-std::string align_columns(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i + 1 < row.size(); ++i)
-      text += fmt::format("{:{}}  ", row[i], widths[i]);
-    text += row.back() + '\n';
-  }
-  return text;
+  return {{"model", name},
+          {"context_tokens", layout.plan.context},
+          {"stages", stages},
+          {"clients", clients},
+          {"tokens_per_second",
+           {{"one_client", layout.plan.one_client}, {"many_clients", layout.plan.many_clients}}},
+          {"notes", layout.plan.notes}};
 }
 
 std::string plan_as_table(const std::string& name, const Layout& layout, int clients) {
   const auto share = [](double bytes, std::uint64_t budget) {
     return fmt::format("{} of {}", format_bytes(whole_bytes(bytes)), format_bytes(budget));
   };
-  std::vector<std::vector<std::string>> rows = {
-      {"Stage", "Layers", "RAM", "GPU", "Link in", "Device"}};
+  Table rows = {{"Stage", "Layers", "RAM", "GPU", "Link in", "Device"}};
   for (const PlannedStage& stage : layout.plan.stages) {
     const Machine& machine = layout.machines[stage.machine];
     const LayerRange layers = layout.slices[rows.size() - 1].layers;
     const Fit& fit = stage.fit;
-    rows.push_back({printable(machine.name), fmt::format("[{}, {})", layers.begin, layers.end),
+    rows.push_back({machine.name, fmt::format("[{}, {})", layers.begin, layers.end),
                     share(fit.ram_bytes, machine.capacity.ram_bytes),
                     fit.gpu_layers == 0
                         ? "-"
@@ -77,7 +61,7 @@ std::string plan_as_table(const std::string& name, const Layout& layout, int cli
                     layout.plan.stages.size() == 1
                         ? "-"
                         : fmt::format("{:.1f} ms", 1000 * machine.from_previous.seconds),
-                    printable(machine.capacity.description)});
+                    machine.capacity.description});
   }
   std::string text = fmt::format(
       "{}, with a context of {} tokens\n\n{}\nPredicted tokens a second: {:.1f} for one client, "
@@ -88,12 +72,85 @@ std::string plan_as_table(const std::string& name, const Layout& layout, int cli
   return text;
 }
 
+/// Holds the headers of a model that is only looked at.
+struct ScratchFolder {
+  explicit ScratchFolder(const std::filesystem::path& cache_dir)
+      : path(cache_dir / "headers" / std::to_string(draw_number())) {}
+  ~ScratchFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const std::filesystem::path path;
+};
+
+Json variants_as_json(const HubPreview& preview, const Trial& trial) {
+  Json variants = Json::array();
+  for (const auto& [file, bytes] : preview.variants) {
+    const std::optional<Plan>& plan = trial.variants.at(variants.size());
+    Json& fields = variants.emplace_back(Json{{"quantization", quantization_in(model_stem(file))},
+                                              {"file", file},
+                                              {"bytes", bytes},
+                                              {"fits", plan.has_value()}});
+    if (plan)
+      fields.update({{"stages", plan->stages.size()},
+                     {"context_tokens", plan->context},
+                     {"tokens_per_second", plan->one_client}});
+  }
+  return variants;
+}
+
+std::string variants_as_table(const Json& variants, const std::string& chosen) {
+  Table rows = {{"Quantization", "Size", "Fits", "Stages", "Context", "Tokens a second"}};
+  for (const Json& one : variants) {
+    rows.push_back({one["quantization"], format_bytes(one["bytes"]), "no", "-", "-", "-"});
+    if (one["fits"] == false) continue;
+    rows.back().resize(2);
+    rows.back().insert(rows.back().end(),
+                       {"yes", one["stages"].dump(), one["context_tokens"].dump(),
+                        fmt::format("{:.1f}", one["tokens_per_second"].get<double>())});
+  }
+  return fmt::format(
+      "Only the header of {} was read, and the others are scaled from it by their sizes.\n\n{}",
+      printable(chosen), align_columns(rows));
+}
+
 }  // namespace
 
-std::string report_plan(const EngineOptions& options, bool as_json) {
-  const ServedModel model(options);
-  const Layout layout = try_out_layout(model.file, model.draft.get(), model.options);
-  return (as_json ? plan_as_json : plan_as_table)(model.local.name, layout, model.options.parallel);
+void report_plan(EngineOptions options, bool as_json, std::ostream& out) {
+  const ScratchFolder scratch(cache_dir_or_default(options.model.cache_dir));
+  std::error_code ignored;
+  const std::optional<HubRequest> request = std::filesystem::exists(options.model.source, ignored)
+                                                ? std::nullopt
+                                                : hub_request(options.model.source, options.model);
+  std::optional<HubPreview> preview;
+  if (request && !is_downloaded(*request) && !is_hub_offline())
+    preview = preview_from_hub(*request, scratch.path, options.on_progress);
+  std::vector<double> factors;
+  std::string name;
+  if (request && preview) {
+    name = request->repository;
+    options.model = {.source = scratch.path / preview->chosen.file,
+                     .cache_dir = options.model.cache_dir};
+    for (const HubPreview::Variant& variant : preview->variants)
+      factors.push_back(static_cast<double>(variant.bytes) /
+                        static_cast<double>(preview->chosen.bytes));
+  }
+  const ServedModel model(std::move(options));
+  if (name.empty()) name = model.local.name;
+  const Trial trial = try_out_layout(model.file, model.draft.get(), model.options, factors);
+  const int clients = model.options.parallel;
+  if (as_json && (trial.layout || preview)) {
+    Json plan = trial.layout ? plan_as_json(name, *trial.layout, clients) : Json{{"model", name}};
+    if (preview) plan["quantizations"] = variants_as_json(*preview, trial);
+    out << plan.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
+  } else {
+    if (trial.layout) out << plan_as_table(name, *trial.layout, clients) << (preview ? "\n" : "");
+    if (preview) out << variants_as_table(variants_as_json(*preview, trial), preview->chosen.file);
+  }
+  if (!trial.layout) throw Error(ErrorKind::kUnavailable, trial.shortfall);
 }
 
 }  // namespace baton::cli

@@ -1,12 +1,14 @@
 #pragma once
 
-#include <string>
+#include <ostream>
 
 #include "baton/options.h"
 
 namespace baton::cli {
 
-/// `baton plan`: what an engine with these options would do, as a table or as JSON.
-std::string report_plan(const EngineOptions& options, bool as_json);
+/// `baton plan`: what an engine with these options would do, as a table or as JSON. Of a repository
+/// that has not been downloaded it reads only headers, and tells which of its quantizations fit
+/// even where it then throws that the chosen one does not.
+void report_plan(EngineOptions options, bool as_json, std::ostream& out);
 
 }  // namespace baton::cli

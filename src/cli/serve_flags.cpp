@@ -80,8 +80,10 @@ void add_observer_flags(Flags& flags, ServeSettings& serve) {
   ObserverOptions& observers = serve.engine.observers;
   flags.add("--receipts", observers.receipts_file,
             "Append a line of JSON to this file for each request, with its token ids");
-  flags.add("--agent-session-header", serve.server.routes.agent_session_header,
-            "The header that names an agent's session, for receipts and traces");
+  flags
+      .add("--agent-session-header", serve.server.routes.agent_session_header,
+           "The header that names an agent's session, for receipts and traces")
+      .is_server_wide = true;
   flags.add_choice<Telemetry>(
       "--telemetry", observers.telemetry,
       {{"on", Telemetry::kOn}, {"off", Telemetry::kOff}, {"debug", Telemetry::kDebug}},
@@ -91,14 +93,17 @@ void add_observer_flags(Flags& flags, ServeSettings& serve) {
 void add_cluster_flags(Flags& flags, ServeSettings& serve) {
   constexpr int kMaxLocalWorkers = 64;
   EngineOptions& engine = serve.engine;
+  flags.begin_group("The cluster", Flags::Scope::kServer);
   flags.add("--workers", engine.workers,
             "Workers as host:port,host:port, in pipeline order; a name means all its addresses");
+  flags.begin_group("The cluster");
   flags.add("--split", engine.split,
             "The layer at which each worker's share ends (default: as planned)");
   flags.add_choice<Placement>(
       "--placement", engine.placement,
       {{"balanced", Placement::kBalanced}, {"latency", Placement::kLatency}},
       "balanced evens all stages' times; latency is fastest for one client");
+  flags.begin_group("The cluster", Flags::Scope::kServer);
   flags.add("--local-workers", serve.local_workers, 0, kMaxLocalWorkers,
             "Start this many workers on this machine, for a first try");
   flags.add_size("--cache-size", serve.local_cache_bytes, "The most that their cached layers take");
@@ -167,6 +172,32 @@ void add_scheduling_flags(Flags& flags, ServeSettings& serve) {
                     "Seconds of silence after which a stream gets an empty chunk");
 }
 
+void add_pool_flags(Flags& flags, ServeSettings& serve) {
+  flags.begin_group("Several models", Flags::Scope::kServer);
+  flags.add(
+      "--models-dir", serve.models_folder,
+      "Serve every model in this folder, by its file's stem; see also [models.NAME] in --config");
+  flags.add_with(
+      "--find-models,!--no-find-models", ValueKind::kBare,
+      [&serve](const std::string& text) { serve.finds_models = to_bool(text); },
+      "Serve what Baton, Ollama, LM Studio and llama.cpp have downloaded (default: with several)");
+  flags.add("--models-max", serve.most_loaded, 0, 30,
+            "The most that are loaded at once; 0 for all that fit");
+  flags
+      .add_with(
+          "--sleep-idle-seconds", ValueKind::kNumber,
+          [&serve](const std::string& text) {
+            const double seconds = std::min(to_number(text), 1e9);
+            serve.idle_time.reset();
+            if (seconds > 0)
+              serve.idle_time = std::chrono::milliseconds(std::llround(1000 * seconds));
+          },
+          "Unload a model after this long without a request; -1 for only to make room")
+      .by_default("-1");
+  flags.add_bare("--allow-pull", serve.server.allows_pull,
+                 "Let clients download models into Baton's own cache, and delete them there");
+}
+
 }  // namespace
 
 Flag& add_model_flags(Flags& flags, ModelOptions& model) {
@@ -191,8 +222,10 @@ Flag& add_model_flags(Flags& flags, ModelOptions& model) {
       .other_variable = "LLAMA_OFFLINE";
   flags.add("--quant", model.quantization,
             "What safetensors become: Q8_0 (default), Q4_0, F16, BF16 or F32");
-  flags.add("--cache-dir", model.cache_dir,
-            "Where converted models and cached layers are kept (default: ~/.cache/baton)");
+  flags
+      .add("--cache-dir", model.cache_dir,
+           "Where converted models and cached layers are kept (default: ~/.cache/baton)")
+      .is_server_wide = true;
   return source;
 }
 
@@ -212,6 +245,7 @@ void add_threads_flag(Flags& flags, int& threads) {
 }
 
 void add_log_flags(Flags& flags) {
+  flags.begin_group("Logs and telemetry", Flags::Scope::kServer);
   flags.add_with(
       "-v,--verbose,--log-verbose", ValueKind::kBare,
       [](const std::string& text) {
@@ -230,6 +264,7 @@ void add_log_flags(Flags& flags) {
 }
 
 void add_compute_flags(Flags& flags, ComputeOptions& compute) {
+  flags.begin_group("This machine");
   add_threads_flag(flags, compute.threads);
   for (const auto& [name, bytes, what] :
        {std::tuple("--memory", &compute.memory_bytes, "RAM"),
@@ -237,7 +272,8 @@ void add_compute_flags(Flags& flags, ComputeOptions& compute) {
     flags
         .add_size(name, *bytes,
                   fmt::format("The {} to use here (default: nine tenths of what is free)", what))
-        .require([size = bytes] { return *size > 0; }, "must be above 0");
+        .require([size = bytes] { return *size > 0; }, "must be above 0")
+        .is_server_wide = true;
   }
   flags
       .add_with(
@@ -267,31 +303,43 @@ void add_compute_flags(Flags& flags, ComputeOptions& compute) {
 }
 
 void add_serve_flags(Flags& flags, ServeSettings& serve) {
-  add_model_flags(flags, serve.engine.model);
+  flags.begin_group("The model");
+  add_model_flags(flags, serve.engine.model).positional();
   flags.add("-hff,--hf-file", serve.hub_file,
             "The GGUF file in that repository, instead of its type");
-  flags.add_with(
-      "-a,--alias", ValueKind::kText,
-      // Requests may name any model, so the others in llama-server's list work too.
-      [&serve](const std::string& names) {
-        serve.server.routes.alias = split_trimmed(names, ',').front();
-      },
-      "The model's name in replies");
+  flags
+      .add_with(
+          "-a,--alias", ValueKind::kText,
+          // Requests may name any model, so the others in llama-server's list work too.
+          [&serve](const std::string& names) {
+            serve.server.routes.alias = split_trimmed(names, ',').front();
+          },
+          "The model's name in replies")
+      .is_server_wide = true;
+  add_pool_flags(flags, serve);
+  add_cluster_flags(flags, serve);
+  flags.begin_group("The server and who may use it", Flags::Scope::kServerOnce);
   flags.add("--host", serve.server.host, "The address to listen on")
       .require([&serve] { return !serve.server.host.ends_with(".sock"); },
                "Unix sockets are not supported; give an address");
   flags.add("--port", serve.server.port, 0, 65535, "The port to listen on; 0 for any");
   flags.add("--api-prefix", serve.server.routes.path_prefix,
             "Also serve every route under this path");
-  add_kind_flags(flags, serve.engine);
-  add_change_flags(flags, serve);
-  add_observer_flags(flags, serve);
   add_access_flags(flags, serve.server.door);
-  add_cluster_flags(flags, serve);
+  flags.begin_group("Context, caches and queues");
   add_scheduling_flags(flags, serve);
+  flags.begin_group("Embeddings, reranking and images");
+  add_kind_flags(flags, serve.engine);
+  flags.begin_group("Speculation");
   add_speculation_flags(flags, serve.engine.speculation);
+  flags.begin_group("Sampling, templates and reasoning");
   add_reply_flags(flags, serve.server.routes.defaults, serve.engine.chat_template);
+  flags.begin_group("Changes to the model");
+  add_change_flags(flags, serve);
   add_compute_flags(flags, serve.engine.compute);
+  flags.begin_group("Logs and telemetry");
+  add_observer_flags(flags, serve);
+  flags.begin_group("llama-server's");
   add_foreign_flags(flags);
 }
 

@@ -4,17 +4,17 @@
 #include <iostream>
 
 #include "base/fail.h"
-#include "base/log.h"
-#include "cli/config_file.h"
+#include "cli/model_tables.h"
 #include "cli/serve_flags.h"
 #include "cli/sources.h"
+#include "cli/table.h"
 #include "llama/versions.h"
-#include "stage/limits.h"
 
 namespace baton::cli {
 namespace {
 
 void add_worker_flags(Flags& flags, WorkerSettings& settings) {
+  flags.begin_group("The worker");
   flags.add("--listen", settings.worker.listen,
             "The address to listen on, as host:port; beyond loopback, with a key");
   add_cluster_key_flag(flags, settings.worker.cluster_key);
@@ -56,12 +56,30 @@ void add_verify_flags(Flags& flags, VerifySettings& verify) {
 
 void add_pull_flags(Flags& flags, PullSettings& pull) {
   add_model_flags(flags, pull.model).positional();
+  flags.add_bare(
+      "--own-cache", pull.is_own,
+      "Keep it in --cache-dir, where `baton rm` can delete it, and not in Hugging Face's cache");
+}
+
+/// They take all of `serve`'s settings, so that its file tells them its models and its workers.
+template <CatalogSettings::Action action>
+void add_catalog_flags(Flags& flags, CatalogSettings& settings) {
+  using enum CatalogSettings::Action;
+  settings.action = action;
+  if (action != kList)
+    flags.add("--name", settings.name, "The model, as `baton list` has it").positional().is_action =
+        true;
+  add_serve_flags(flags, settings.serve);
+  flags.hide_all_but({"name", "cache-dir", "models-dir", "workers", "cluster-key"});
+  flags.begin_group("Output");
+  if (action != kRemove) flags.add_bare("--json", settings.as_json, "Print it as JSON");
 }
 
 template <typename Client>
 void add_client_flags(Flags& flags, Client& client) {
   flags.add("--url", client.url, "An OpenAI-compatible server").positional();
-  flags.add("--model-name", client.model, "The model to ask for (default: the server's first)");
+  if constexpr (requires { client.model; })
+    flags.add("--model-name", client.model, "The model to ask for (default: the server's first)");
   // A list, so that the server's variable and file serve its clients too.
   const auto keep_first = [&client](const std::string& key) {
     if (client.api_key.empty()) client.api_key = key;
@@ -75,6 +93,11 @@ void add_client_flags(Flags& flags, Client& client) {
 void add_chat_flags(Flags& flags, TerminalChatSettings& chat) {
   add_client_flags(flags, chat);
   flags.add("--system", chat.system, "The system prompt");
+}
+
+void add_running_flags(Flags& flags, RunningSettings& settings) {
+  add_client_flags(flags, settings);
+  flags.add_bare("--json", settings.as_json, "Print them as JSON");
 }
 
 void add_bench_flags(Flags& flags, LoadSettings& load) {
@@ -93,6 +116,7 @@ void add_bench_flags(Flags& flags, LoadSettings& load) {
 
 /// The flags of every command. They are looked for by their keys, and store nothing.
 void add_common_flags(Flags& flags) {
+  flags.begin_group("Every command");
   const auto add = [&flags](const char* names, ValueKind kind, const char* help) {
     flags.add_with(
              names, kind, [](const std::string&) {}, help)
@@ -108,15 +132,38 @@ void add_common_flags(Flags& flags) {
 class CommandTable {
  public:
   CommandTable() {
-    add("serve", "Serve a model: the API and the last layers", add_serve_flags);
-    add("worker", "Lend this machine to a server", add_worker_flags);
-    add("key", "Make a cluster key, to copy to each machine", add_key_flags);
-    add("plan", "Show who would hold which layers; takes the flags of serve", add_plan_flags)
+    using enum CatalogSettings::Action;
+    add("serve", "Serve models: the API, the chat page and the last layers", add_serve_flags,
+        {{"hf:ibm-granite/granite-4.0-350m", "one model, on this machine"},
+         {"-m big.gguf --workers a:9400,b:9400", "split with two workers"},
+         {"--models-dir ~/models", "several, each loaded when asked for"},
+         {"--allow-pull --port 11434", "in Ollama's place"}});
+    add("worker", "Lend this machine to a server", add_worker_flags,
+        {{"--listen 0.0.0.0:9400 --cluster-key baton.key", "for another machine's server"}});
+    add("key", "Make a cluster key, to copy to each machine", add_key_flags,
+        {{"baton.key", "once for a cluster"}});
+    add("plan", "Show who would hold which layers; takes the flags of serve", add_plan_flags,
+        {{"hf:owner/name --workers a:9400", "what fits, before any download"}})
         .follows = "serve";
-    add("verify", "Check that a split gives the whole model's logits", add_verify_flags);
-    add("pull", "Download and convert a model, and print its path", add_pull_flags);
-    add("chat", "Talk to a running server in the terminal", add_chat_flags);
-    add("bench", "Put load on any OpenAI-compatible server, and time it", add_bench_flags);
+    add("verify", "Check that a split gives the whole model's logits", add_verify_flags,
+        {{"-m model.gguf", "cut in the middle"}});
+    add("pull", "Download and convert a model, and print its path", add_pull_flags,
+        {{"hf:owner/name:Q4_K_M", "one quantization"}});
+    add("list", "List the models on this machine, and their disk use", add_catalog_flags<kList>,
+        {{"--workers a:9400", "with that worker's layers"}})
+        .follows = "serve";
+    add("show", "Describe one model", add_catalog_flags<kShow>,
+        {{"granite4:350m", "one that Ollama has"}})
+        .follows = "serve";
+    add("rm", "Delete a model from Baton's own cache, and its layers", add_catalog_flags<kRemove>,
+        {{"owner/name:Q4_K_M --workers a:9400", "on that worker too"}})
+        .follows = "serve";
+    add("ps", "List the models that a server has loaded", add_running_flags,
+        {{"http://head:9337", "another machine's"}});
+    add("chat", "Talk to a running server in the terminal", add_chat_flags,
+        {{"--system 'Be brief.'", "with this machine's server"}});
+    add("bench", "Put load on any OpenAI-compatible server, and time it", add_bench_flags,
+        {{"--workload agent --clients 4", "four coding agents"}});
   }
 
   const Subcommands& all() const { return commands_; }
@@ -138,8 +185,9 @@ class CommandTable {
 
  private:
   template <typename Settings>
-  Subcommand& add(const char* name, const char* summary, void (*add_flags)(Flags&, Settings&)) {
-    Subcommand& command = commands_.emplace_back(Subcommand{name, summary});
+  Subcommand& add(const char* name, const char* summary, void (*add_flags)(Flags&, Settings&),
+                  std::vector<Example> examples) {
+    Subcommand& command = commands_.emplace_back(Subcommand{name, summary, std::move(examples)});
     add_flags(command.flags, std::get<Settings>(settings_.emplace_back(Settings{})));
     add_common_flags(command.flags);
     return command;
@@ -160,7 +208,8 @@ std::string release_line() {
 
 std::string overview(const Subcommands& commands) {
   std::string text =
-      "Runs one language model across several machines, behind an OpenAI-compatible API.\n\n"
+      "Runs language models across several machines, behind the APIs of OpenAI, Anthropic and "
+      "Ollama.\n\n"
       "usage: baton COMMAND [FLAGS]\n\n";
   for (const Subcommand& command : commands)
     text += fmt::format("  {:<8}{}\n", command.name, command.summary);
@@ -168,13 +217,19 @@ std::string overview(const Subcommands& commands) {
 }
 
 std::string manual(const Subcommand& command) {
-  const auto positional = std::ranges::find_if(command.flags.all(), &Flag::is_positional);
+  const auto positional = std::ranges::find_if(
+      command.flags.all(), [](const Flag& flag) { return flag.is_positional && !flag.is_hidden; });
+  Table examples;
+  for (const auto& [words, purpose] : command.examples)
+    examples.push_back(
+        {fmt::format("  baton {} {}", command.name, words), fmt::format("# {}", purpose)});
   return fmt::format(
-      "{}\n\nusage: baton {} {}[FLAGS]\n\n{}\nEach setting also has a variable, such as "
+      "{}\n\nusage: baton {} {}[FLAGS]\n\nExamples:\n{}{}\nEach setting also has a variable, such "
+      "as "
       "BATON_CACHE_DIR. Flag beats variable beats file.\n",
       command.summary, command.name,
       positional == command.flags.all().end() ? "" : fmt::format("[{}] ", positional->key),
-      command.flags.describe());
+      align_columns(examples), command.flags.describe());
 }
 
 const Given* find_given(const std::vector<Given>& given, std::string_view key) {
@@ -184,33 +239,16 @@ const Given* find_given(const std::vector<Given>& given, std::string_view key) {
 }
 
 /// Puts the variables under the flags, and the file under both.
-std::vector<Given> with_other_sources(const std::vector<Given>& flags, const Subcommand& command,
-                                      const Subcommands& all) {
+ConfigFile with_other_sources(const std::vector<Given>& flags, const Subcommand& command,
+                              const Subcommands& all) {
   std::vector<Given> stronger;
   overlay(stronger, read_variables(command, all));
   overlay(stronger, flags);
   const Given* const file = find_given(stronger, "config");
-  if (file == nullptr || file->values.front().empty()) return stronger;
-  std::vector<Given> given = read_config_file(file->values.front(), command, all);
-  overlay(given, stronger);
-  return given;
-}
-
-/// Applies the settings that change others.
-void combine_settings(ServeSettings& serve) {
-  EngineOptions& engine = serve.engine;
-  if (serve.batch_tokens > 0) engine.step_tokens = std::min(engine.step_tokens, serve.batch_tokens);
-  if (engine.step_tokens > StageLimits::kMaxStepRows) {
-    engine.step_tokens = StageLimits::kMaxStepRows;
-    log::info("-ub is lowered to {}, which is the most", engine.step_tokens);
-  }
-  if (serve.starts_without_adapters) {
-    for (ScaledFile& adapter : engine.changes.adapters) adapter.scale = 0;
-  }
-  if (serve.hub_file.empty()) return;
-  std::string& source = engine.model.source;
-  if (!source.starts_with("hf:")) fail(ErrorKind::kInvalidArgument, "--hf-file needs --hf-repo");
-  source = source.substr(0, source.find(':', 3)) + ":" + serve.hub_file;
+  if (file == nullptr || file->values.front().empty()) return {stronger};
+  ConfigFile read = read_config_file(file->values.front(), command, all);
+  overlay(read.given, stronger);
+  return read;
 }
 
 }  // namespace
@@ -223,16 +261,21 @@ Command parse_command_line(int count, const char* const* arguments) {
   const auto [command, settings] = table.find(name);
 
   const std::vector<std::string> words(arguments + 2, arguments + count);
-  std::vector<Given> given = read_arguments(words, command, table.all());
+  const std::vector<Given> given = read_arguments(words, command, table.all());
   if (find_given(given, "help") != nullptr) return print(manual(command));
   if (find_given(given, "version") != nullptr) return print(release_line());
   // A head has read the other sources, and gives its own workers flags for all that they need.
-  if (find_given(given, "child") == nullptr)
-    given = with_other_sources(given, command, table.all());
-  for (const Given& entry : given) store_values(entry);
-  if (find_given(given, "print-config") != nullptr) return print(format_config(command, given));
-
-  if (auto* const serve = std::get_if<ServeSettings>(&settings)) combine_settings(*serve);
+  const ConfigFile all = find_given(given, "child") == nullptr
+                             ? with_other_sources(given, command, table.all())
+                             : ConfigFile{given};
+  for (const Given& entry : all.given) store_values(entry);
+  auto* serve = std::get_if<ServeSettings>(&settings);
+  if (auto* const catalog = std::get_if<CatalogSettings>(&settings)) serve = &catalog->serve;
+  if (serve != nullptr) {
+    combine_settings(*serve);
+    add_model_tables(*serve, all.given, all.models);
+  }
+  if (find_given(given, "print-config") != nullptr) return print(format_config(command, all));
   if (auto* const plan = std::get_if<PlanSettings>(&settings)) combine_settings(plan->serve);
   return settings;
 }

@@ -14,6 +14,13 @@ namespace baton::cli {
 
 inline constexpr std::chrono::milliseconds kDrainTimeout = std::chrono::seconds(30);
 
+/// One of several models.
+struct ModelSettings {
+  std::string name;
+  EngineOptions engine;
+  RouteOptions routes;
+};
+
 struct ServeSettings {
   /// Absent: `serve` waits for ever, and `plan` as long as the engine would.
   std::optional<std::chrono::milliseconds> worker_wait;
@@ -28,6 +35,29 @@ struct ServeSettings {
   int local_workers = 0;
   /// The size of the layer cache that they share.
   std::uint64_t local_cache_bytes = WorkerOptions().cache_bytes;
+
+  /// See `ModelPoolOptions`.
+  bool serves_several = false;
+  std::vector<ModelSettings> models;
+  std::filesystem::path models_folder;
+  std::optional<bool> finds_models;
+  int most_loaded = ModelPoolOptions().most_loaded;
+  std::optional<std::chrono::milliseconds> idle_time;
+};
+
+struct CatalogSettings {
+  enum class Action { kList, kShow, kRemove };
+
+  Action action = Action::kList;
+  std::string name;
+  ServeSettings serve;
+  bool as_json = false;
+};
+
+struct RunningSettings {
+  std::string url = TerminalChatSettings().url;
+  std::string api_key;
+  bool as_json = false;
 };
 
 struct PlanSettings {
@@ -57,13 +87,15 @@ struct WorkerSettings {
 
 struct PullSettings {
   ModelOptions model;
+  bool is_own = false;
 };
 
 /// The command line asked only for help, the version or the settings, which has been printed.
 struct NothingToDo {};
 
 using Command = std::variant<NothingToDo, ServeSettings, WorkerSettings, KeySettings, PlanSettings,
-                             VerifySettings, PullSettings, TerminalChatSettings, LoadSettings>;
+                             VerifySettings, PullSettings, TerminalChatSettings, LoadSettings,
+                             CatalogSettings, RunningSettings>;
 
 /// Reads the flags, the BATON_* variables and the settings file. Throws `kInvalidArgument` for a
 /// mistake.

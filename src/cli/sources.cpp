@@ -87,7 +87,8 @@ std::string with_dashes(std::string name) {
 }
 
 Given read_positional(const std::string& word, const Subcommand& command, bool is_first) {
-  const auto flag = std::ranges::find_if(command.flags.all(), &Flag::is_positional);
+  const auto flag = std::ranges::find_if(
+      command.flags.all(), [](const Flag& one) { return one.is_positional && !one.is_hidden; });
   if (flag == command.flags.all().end() || !is_first) {
     fail(ErrorKind::kInvalidArgument, "'{:.100}' belongs to no flag; see `baton {} --help`", word,
          command.name);
@@ -151,10 +152,12 @@ std::vector<Given> read_arguments(std::span<const std::string> words, const Subc
                                   const Subcommands& all) {
   std::vector<Given> given;
   int positionals = 0;
+  std::optional<Given> unnamed;
   for (std::size_t at = 0; at < words.size(); ++at) {
     const std::string& word = words[at];
     if (!word.starts_with('-')) {
       given.push_back(read_positional(word, command, ++positionals == 1));
+      unnamed = given.back();
       continue;
     }
     const std::size_t equals = word.find('=');
@@ -183,6 +186,11 @@ std::vector<Given> read_arguments(std::span<const std::string> words, const Subc
       given.push_back(std::move(next));
     }
   }
+  // Beside -m, such a word is a slip, and must not take the model's place.
+  const auto is_model = [](const Given& one) { return one.flag->rivalry == "model"; };
+  if (unnamed && is_model(*unnamed) && command.name != "pull" &&
+      std::ranges::count_if(given, is_model) > 1)
+    read_positional(unnamed->values.front(), command, false);
   return given;
 }
 

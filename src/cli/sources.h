@@ -10,9 +10,16 @@
 
 namespace baton::cli {
 
+struct Example {
+  /// After the command's name.
+  std::string_view words;
+  std::string_view purpose;
+};
+
 struct Subcommand {
   std::string name;
   std::string summary;
+  std::vector<Example> examples;
   /// Another command whose table in a settings file this one reads too. May be empty.
   std::string follows;
   Flags flags;

@@ -19,16 +19,18 @@ std::filesystem::path pull_model(const ModelOptions& options, const ProgressCall
 }
 
 struct Engine::Parts {
-  explicit Parts(const EngineOptions& options)
-      : model(options),
+  Parts(const EngineOptions& options, const Sharing* sharing)
+      : model(options, sharing != nullptr),
+        name(sharing != nullptr ? sharing->name : model.local.name),
         chat(model.file, model.vocabulary, options.chat_template),
-        observers(model.options.observers, model.local.name, model.file.kind()),
+        observers(model.options.observers, name, model.file.kind()),
         images(model),
-        workers(model.options),
-        pipeline(model.file, model.draft.get(), model.options, workers),
+        workers(model.options, sharing != nullptr ? sharing->head : draw_number(),
+                sharing != nullptr ? sharing->model : 0),
+        pipeline(model.file, model.draft.get(), model.options, workers, load_llama_stage, sharing),
         loop(model, pipeline, observers, images.projector()) {
     const ModelFile& file = model.file;
-    info = {model.local.name,
+    info = {name,
             file.architecture(),
             file.layers(),
             model.vocabulary.size(),
@@ -62,6 +64,7 @@ struct Engine::Parts {
   }
 
   ServedModel model;
+  const std::string name;
   ChatModel chat;
   Observers observers;
   ImageReader images;
@@ -71,7 +74,10 @@ struct Engine::Parts {
   ModelInfo info;
 };
 
-Engine::Engine(const EngineOptions& options) : parts_(std::make_unique<Parts>(options)) {}
+Engine::Engine(const EngineOptions& options) : Engine(options, nullptr) {}
+
+Engine::Engine(const EngineOptions& options, const Sharing* sharing)
+    : parts_(std::make_unique<Parts>(options, sharing)) {}
 
 Engine::~Engine() = default;
 

@@ -89,11 +89,15 @@ void keep_requests_apart(const ModelFile& model, EngineOptions& options) {
 
 }  // namespace
 
-ServedModel::ServedModel(EngineOptions given)
+ServedModel::ServedModel(EngineOptions given, bool is_one_of_several)
     : options(checked(std::move(given))),
       local(resolve_model(options.model, options.on_progress)),
       file(local.path, options.pooling, options.changes),
       vocabulary(file) {
+  if (file.kind() != ModelKind::kDecoder && is_one_of_several) {
+    options.workers.clear();
+    options.split.clear();
+  }
   if (file.kind() != ModelKind::kDecoder) fit_to_encoder(file, options);
   if (std::string& projector = options.images.projector; !projector.empty())
     projector = resolve_projector(projector, options.on_progress);

@@ -15,7 +15,8 @@ namespace baton {
 /// needs them. The engine and the planner both start from this.
 struct ServedModel {
   /// Throws for options that are wrong, or that this kind of model does not support.
-  explicit ServedModel(EngineOptions given);
+  /// A model that `is_one_of_several` leaves the workers to the others if it cannot be cut.
+  explicit ServedModel(EngineOptions given, bool is_one_of_several = false);
 
   EngineOptions options;
   const LocalModel local;

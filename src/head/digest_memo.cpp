@@ -1,6 +1,7 @@
 #include "head/digest_memo.h"
 
 #include <fstream>
+#include <set>
 
 #include "base/fail.h"
 #include "base/sha256.h"
@@ -29,6 +30,20 @@ DigestMemo::Known DigestMemo::read(const File& file) const {
         text.substr(text.size() - Piece::kDigestLength);
   }
   return known;
+}
+
+std::vector<std::string> DigestMemo::digests_of(
+    std::span<const std::filesystem::path> files) const {
+  std::set<std::string> digests;
+  for (const std::filesystem::path& path : files) {
+    for (const auto& [place, digest] : read(File::open(path)).digests) digests.insert(digest);
+  }
+  return {digests.begin(), digests.end()};
+}
+
+void DigestMemo::forget(std::span<const std::filesystem::path> files) const {
+  for (const std::filesystem::path& path : files)
+    std::filesystem::remove(read(File::open(path)).path);
 }
 
 std::optional<std::vector<Manifest>> DigestMemo::list(

@@ -23,6 +23,10 @@ class DigestMemo {
       const ModelFile& model, std::span<const CompositeSource* const> slices,
       const std::function<bool(const Progress&)>& on_progress);
 
+  /// Those of the pieces of these files that have been sent to workers. `forget` drops them.
+  std::vector<std::string> digests_of(std::span<const std::filesystem::path> files) const;
+  void forget(std::span<const std::filesystem::path> files) const;
+
  private:
   /// One file's digests, by "offset bytes".
   struct Known {

@@ -46,6 +46,7 @@ std::string awaited(const Membership& members, const EngineOptions& options, boo
 Layout await_first_layout(Placer& placer, const WorkerPool& pool, const EngineOptions& options,
                           bool may_await_more) {
   using namespace std::chrono_literals;
+  if (placer.runs_alone()) return placer.place({});
   const Clock::time_point start = Clock::now();
   std::vector<std::shared_ptr<WorkerSession>> too_few;
   std::string shortfall;
@@ -82,13 +83,19 @@ Layout await_first_layout(Placer& placer, const WorkerPool& pool, const EngineOp
   }
 }
 
-Layout try_out_layout(const ModelFile& model, const ModelFile* draft,
-                      const EngineOptions& options) {
+Trial try_out_layout(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
+                     std::span<const double> factors) {
   Placer placer(model, draft, options, true);
   const WorkerPool pool(options);
-  Layout layout = await_first_layout(placer, pool, options, false);
-  layout.workers.clear();
-  return layout;
+  Trial trial;
+  try {
+    trial.layout.emplace(await_first_layout(placer, pool, options, false)).workers.clear();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnavailable || !placer.has_machines()) throw;
+    trial.shortfall = error.what();
+  }
+  for (const double factor : factors) trial.variants.push_back(placer.try_requantized(factor));
+  return trial;
 }
 
 }  // namespace baton

@@ -9,7 +9,16 @@ namespace baton {
 Layout await_first_layout(Placer& placer, const WorkerPool& pool, const EngineOptions& options,
                           bool may_await_more);
 
-/// Claims the workers, measures them afresh, plans, and releases them. The layout has no `workers`.
-Layout try_out_layout(const ModelFile& model, const ModelFile* draft, const EngineOptions& options);
+struct Trial {
+  /// It has no `workers`. Absent, with the reason, if the model does not fit.
+  std::optional<Layout> layout;
+  std::string shortfall;
+  /// For each factor, the plan if the weights took so many times the room.
+  std::vector<std::optional<Plan>> variants;
+};
+
+/// Claims the workers, measures them afresh, plans, and releases them.
+Trial try_out_layout(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
+                     std::span<const double> factors);
 
 }  // namespace baton

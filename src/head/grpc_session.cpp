@@ -69,8 +69,9 @@ double sane_speed(double speed) { return std::isnan(speed) ? 1 : std::clamp(spee
 
 class GrpcSession final : public WorkerSession {
  public:
-  GrpcSession(const Address& address, Dialer dialer, EventCount& changes)
+  GrpcSession(const Address& address, Dialer dialer, std::uint64_t model, EventCount& changes)
       : WorkerSession(address, changes),
+        model_(model),
         dialer_(std::move(dialer)),
         channel_(open_channel(address, dialer_)),
         stub_(channel_) {}
@@ -173,6 +174,7 @@ class GrpcSession final : public WorkerSession {
     *order.mutable_hello()->mutable_version() = this_version();
     order.mutable_hello()->set_head(head);
     order.mutable_hello()->set_route(route);
+    order.mutable_hello()->set_model(model_);
     call_.start(stub_.Session(call_.context()));
     call_.write(order);
     if (reach == Reach::kRefused) {
@@ -234,6 +236,7 @@ class GrpcSession final : public WorkerSession {
     return std::move(report).value_or(wire::Report());
   }
 
+  const std::uint64_t model_;
   const Dialer dialer_;
   const std::shared_ptr<grpc::Channel> channel_;
   wire::Worker::Stub stub_;
@@ -246,11 +249,15 @@ class GrpcSession final : public WorkerSession {
 
 }  // namespace
 
-SessionFactory grpc_sessions(const EngineOptions& options) {
-  return [dialer = Dialer{ClusterKey::read_if_given(options.cluster_key), options.stage_timeout},
+Dialer dialer_of(const EngineOptions& options) {
+  return {ClusterKey::read_if_given(options.cluster_key), options.stage_timeout};
+}
+
+SessionFactory grpc_sessions(const EngineOptions& options, std::uint64_t model) {
+  return [model, dialer = dialer_of(options),
           grpc = options.workers.empty() ? nullptr : keep_grpc_running()](const Address& address,
                                                                           EventCount& changes) {
-    return std::make_shared<GrpcSession>(address, dialer, changes);
+    return std::make_shared<GrpcSession>(address, dialer, model, changes);
   };
 }
 

@@ -36,20 +36,21 @@ std::vector<std::shared_ptr<WorkerSession>> sessions_of(const std::vector<Peer>&
 }  // namespace
 
 Pipeline::Pipeline(const ModelFile& model, const ModelFile* draft, EngineOptions options,
-                   WorkerPool& pool, StageFactory make_stage)
+                   WorkerPool& pool, StageFactory make_stage, const Sharing* sharing)
     : model_(model),
       options_(std::move(options)),
       pool_(pool),
       make_stage_(std::move(make_stage)),
-      placer_(model, draft, options_, false),
+      placer_(model, draft, options_, false, sharing),
       head_([this](Step step) { take_back(std::move(step)); }, pool.changes()) {
   for (int attempt = 1; !ring_; ++attempt) {
     try {
-      const Layout layout = await_first_layout(placer_, pool_, options_, true);
+      const Layout layout = await_first_layout(placer_, pool_, options_, sharing == nullptr);
       begin_epoch(layout, {});
       limits_ = layout.limits;
     } catch (const WorkerLost& lost) {
       if (lost.cause == Disconnect::Kind::kFailed || attempt == kAttemptsAtStart) throw;
+      placer_.conclude(false);
       log::warning("{}; starting again", lost.what());
     }
   }
@@ -141,6 +142,8 @@ Pipeline::State Pipeline::next_state(State state, const Membership& members,
       const std::vector<Peer> wanted = staying(members);
       const bool is_prepared = planned_for_ == sessions_of(wanted) ? state == State::kChanging
                                                                    : prepare_change(wanted, stop);
+      // The plan is made anew when the layers move.
+      placer_.conclude(false);
       const Peer* const leaver = find_leaving_stage();
       if (!is_prepared && leaver == nullptr) return State::kServing;
       const Clock::duration idle = leaver != nullptr ? 0s : pool_.timings().idle;
@@ -159,10 +162,14 @@ Pipeline::State Pipeline::next_state(State state, const Membership& members,
       release_leavers(members);
       rebuild(members, stop);
       if (ring_) return State::kServing;
+      placer_.conclude(false);
       return downtime_.shortfall.empty() ? State::kRebuilding : State::kStarved;
     case State::kStarved:
       release_leavers(members);
-      if (planned_for_ != sessions_of(staying(members, true))) return State::kRebuilding;
+      if (planned_for_ != sessions_of(staying(members, true)) ||
+          planned_for_room_ != placer_.room_changes()) {
+        return State::kRebuilding;
+      }
       report(explain_shortfall(members));
       return State::kStarved;
   }
@@ -178,6 +185,7 @@ StageLoader Pipeline::loader(const Layout& layout, std::function<bool()> is_canc
 
 /// False at a stop.
 bool Pipeline::begin_epoch(const Layout& layout, const std::stop_token& stop) {
+  model_.check_unchanged();
   const std::vector<Peer> planned = layout.planned_workers();
   for (const Peer& worker : pool_.membership().present) {
     if (std::ranges::count(planned, worker.session, &Peer::session) == 0) worker.session->unload();
@@ -193,6 +201,8 @@ bool Pipeline::begin_epoch(const Layout& layout, const std::stop_token& stop) {
                    return stop.stop_requested();
                  }).load(own_, make_stage_, earlier_tickets_);
   if (!workers) return false;
+  model_.check_unchanged();
+  placer_.conclude(true);
   const bool is_first = limits_.stage.sequences == 0;
   if (is_first && layout.limits.stage.stores && !store_) open_store(layout);
   EpochTraits traits = traits_of(layout);
@@ -263,6 +273,7 @@ bool Pipeline::reconnect(const std::stop_token& stop) {
 /// Makes one attempt at a new ring, and notes in `downtime_` how that failed, if it did.
 void Pipeline::rebuild(const Membership& members, const std::stop_token& stop) {
   planned_for_ = sessions_of(staying(members, true));
+  planned_for_room_ = placer_.room_changes();
   downtime_.shortfall.clear();
   std::optional<Layout> layout;
   try {
@@ -288,12 +299,12 @@ void Pipeline::rebuild(const Membership& members, const std::stop_token& stop) {
 /// Workers that DNS no longer lists are used only if the model does not fit without them.
 Layout Pipeline::place(const Membership& members) {
   try {
-    return placer_.place(staying(members));
+    return placer_.place(staying(members), Eviction::kOfIdle);
   } catch (const WorkerLost&) {
     throw;
   } catch (const Error&) {
     if (staying(members).size() == staying(members, true).size()) throw;
-    return placer_.place(staying(members, true));
+    return placer_.place(staying(members, true), Eviction::kOfIdle);
   }
 }
 
@@ -307,7 +318,7 @@ bool Pipeline::prepare_change(const std::vector<Peer>& wanted, const std::stop_t
                          }) < std::ssize(ring_->workers());
   if (!loses_one && std::ranges::none_of(wanted, is_new)) return false;
   try {
-    const Layout layout = placer_.place(wanted);
+    const Layout layout = placer_.place(wanted, Eviction::kNone);
     if (!loses_one && std::ranges::none_of(layout.planned_workers(), is_new)) return false;
     if (loader(layout, [&] { return stop.stop_requested() || ring_->is_broken(); }).prefetch())
       return true;

@@ -16,9 +16,9 @@ namespace baton {
 class Pipeline final : public Executor {
  public:
   /// Waits for the workers, and loads the first ring. `model` and `pool` must outlive the pipeline.
-  /// For `draft`, see `Placer`.
+  /// For `draft` and `sharing`, see `Placer`.
   Pipeline(const ModelFile& model, const ModelFile* draft, EngineOptions options, WorkerPool& pool,
-           StageFactory make_stage = load_llama_stage);
+           StageFactory make_stage = load_llama_stage, const Sharing* sharing = nullptr);
   ~Pipeline() override { close(); }
 
   const ExecutorLimits& limits() const override { return limits_; }
@@ -98,6 +98,7 @@ class Pipeline final : public Executor {
   Downtime downtime_;
   /// The workers that the latest plan, or the failure to make one, was for.
   std::optional<std::vector<std::shared_ptr<WorkerSession>>> planned_for_;
+  std::uint64_t planned_for_room_ = 0;
   std::jthread supervisor_;
 };
 

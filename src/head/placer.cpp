@@ -27,10 +27,11 @@ void even_out_shared_memory(std::vector<Machine>& machines) {
 }  // namespace
 
 Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptions& options,
-               bool afresh)
+               bool afresh, const Sharing* sharing)
     : model_(model),
       options_(options),
       afresh_(afresh),
+      sharing_(sharing),
       limits_(choose_limits(model, options)),
       checker_(model, limits_.stage.step_rows),
       rules_(rules_of(model, checker_)),
@@ -55,7 +56,40 @@ Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptio
         model, {limits_.stage, sampled_rows, cut_widths(Anatomy::kTypicalCells), limits_.predicts,
                 draft, options.images.projector});
   });
-  own_ = find_capacity(options.compute);
+  own_ = sharing != nullptr ? sharing->memory->head : find_capacity(options.compute);
+  if (sharing != nullptr && options.split.empty()) {
+    fixed_context_ =
+        context_if_small(costs_, rules_, request_for({{"head", own_}}, {})).value_or(0);
+    runs_alone_ = fixed_context_ > 0;
+  }
+}
+
+PlanRequest Placer::request_for(std::vector<Machine> machines, std::vector<int> split) const {
+  const int longest = longest_context(model_);
+  return {std::move(machines),
+          options_.placement,
+          std::move(split),
+          fixed_context_ > 0 ? fixed_context_ : options_.context_tokens,
+          sharing_ != nullptr ? std::min(longest, kLongestSharedContext) : longest,
+          options_.parallel};
+}
+
+std::optional<Plan> Placer::try_requantized(double factor) const {
+  return try_plan(costs_.requantized(factor), rules_, request_for(machines_, options_.split));
+}
+
+void Placer::conclude(bool is_loaded) {
+  if (sharing_ == nullptr) return;
+  const std::scoped_lock lock(sharing_->memory->mutex);
+  if (is_loaded) {
+    sharing_->memory->ledger.settle(sharing_->model);
+  } else {
+    sharing_->memory->ledger.withdraw(sharing_->model);
+  }
+}
+
+std::uint64_t Placer::room_changes() const {
+  return sharing_ != nullptr ? sharing_->memory->changes.load() : 0;
 }
 
 /// With no workers the cuts are not looked for, and count as 0.
@@ -66,10 +100,12 @@ std::vector<int> Placer::cut_widths(int cells) {
   return widths;
 }
 
-Layout Placer::place(std::vector<Peer> workers) {
+Layout Placer::place(std::vector<Peer> workers, Eviction eviction) {
+  if (runs_alone_) workers.clear();
   if (!options_.split.empty() && workers.size() >= options_.split.size()) {
     try {
-      return place({workers.begin(), workers.begin() + std::ssize(options_.split)}, options_.split);
+      return place({workers.begin(), workers.begin() + std::ssize(options_.split)}, options_.split,
+                   eviction);
     } catch (const WorkerLost&) {
       throw;
     } catch (const Error&) {
@@ -77,10 +113,10 @@ Layout Placer::place(std::vector<Peer> workers) {
     }
   }
   workers.resize(std::min<std::size_t>(workers.size(), rules_.layers - 1));
-  return place(std::move(workers), {});
+  return place(std::move(workers), {}, eviction);
 }
 
-Layout Placer::place(std::vector<Peer> workers, const std::vector<int>& split) {
+Layout Placer::place(std::vector<Peer> workers, const std::vector<int>& split, Eviction eviction) {
   Layout layout{limits_, {options_.link_delay, options_.link_megabits_per_second * 1e6 / 8}};
   layout.workers = std::move(workers);
   for (const Peer& worker : layout.workers)
@@ -93,11 +129,12 @@ Layout Placer::place(std::vector<Peer> workers, const std::vector<int>& split) {
     meter_.measure_links(layout, fixed_context_ == 0);
   }
   even_out_shared_memory(layout.machines);
+  machines_ = layout.machines;
 
-  layout.plan = make_plan(costs_, rules_,
-                          {layout.machines, options_.placement, split,
-                           fixed_context_ > 0 ? fixed_context_ : options_.context_tokens,
-                           longest_context(model_), options_.parallel});
+  const PlanRequest request = request_for(layout.machines, split);
+  layout.plan = sharing_ != nullptr
+                    ? plan_beside_others(costs_, rules_, request, *sharing_, eviction)
+                    : make_plan(costs_, rules_, request);
   layout.limits.stage.context_tokens = layout.limits.kv_pool.cells = layout.plan.context;
   if (layout.plan.stages.size() == 1) layout.link = {};
   for (const PlannedStage& stage : layout.plan.stages)

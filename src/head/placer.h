@@ -1,5 +1,6 @@
 #pragma once
 
+#include "head/shared_planning.h"
 #include "head/speed_meter.h"
 
 namespace baton {
@@ -9,12 +10,25 @@ class Placer {
  public:
   /// Refuses a split that cannot work. `draft`, unless it is null, is a model for which the head
   /// must keep room. With `afresh`, the machines are always measured, and no stored speeds are
-  /// taken. `model` and `options` must outlive the placer.
-  Placer(const ModelFile& model, const ModelFile* draft, const EngineOptions& options, bool afresh);
+  /// taken. `sharing` is null for a model that has the machines to itself. The arguments must
+  /// outlive the placer.
+  Placer(const ModelFile& model, const ModelFile* draft, const EngineOptions& options, bool afresh,
+         const Sharing* sharing = nullptr);
+
+  /// Whether every plan leaves the workers out.
+  bool runs_alone() const { return runs_alone_; }
+  /// Whether `place` has got as far as planning.
+  bool has_machines() const { return !machines_.empty(); }
+  /// What it would have planned last, if the weights took `factor` times the room.
+  std::optional<Plan> try_requantized(double factor) const;
 
   /// Measures the workers that are new, where there is a choice to make. Throws `WorkerLost` if one
   /// is lost meanwhile, and another `kUnavailable` if the model does not fit.
-  Layout place(std::vector<Peer> workers);
+  Layout place(std::vector<Peer> workers, Eviction eviction = Eviction::kOfAny);
+  /// Tells the other models whether this one has taken up its latest plan.
+  void conclude(bool is_loaded);
+  /// Changes whenever they may have left more room.
+  std::uint64_t room_changes() const;
   /// From now on every plan has this context, and the split is followed only while it can be.
   void fix_context(int context_tokens) { fixed_context_ = context_tokens; }
 
@@ -22,17 +36,21 @@ class Placer {
 
  private:
   std::vector<int> cut_widths(int cells);
-  Layout place(std::vector<Peer> workers, const std::vector<int>& split);
+  Layout place(std::vector<Peer> workers, const std::vector<int>& split, Eviction eviction);
+  PlanRequest request_for(std::vector<Machine> machines, std::vector<int> split) const;
 
   const ModelFile& model_;
   const EngineOptions& options_;
   const bool afresh_;
+  const Sharing* const sharing_;
   ExecutorLimits limits_;
   CutChecker checker_;
   const CutRules rules_;
   ModelCosts costs_;
   /// From before the head held anything.
   Capacity own_;
+  std::vector<Machine> machines_;
+  bool runs_alone_ = false;
   int fixed_context_ = 0;
   UnreachablePairs unreachable_;
   SpeedMeter meter_;

@@ -4,7 +4,6 @@
 
 #include "base/fail.h"
 #include "head/grpc_session.h"
-#include "rpc/dialer.h"
 
 namespace baton {
 namespace {
@@ -25,12 +24,13 @@ Clock::duration pause_after(Disconnect::Kind kind, bool is_awaited, int failures
 
 }  // namespace
 
-WorkerPool::WorkerPool(const EngineOptions& options)
-    : WorkerPool(options.workers, grpc_sessions(options), {.silence = options.stage_timeout}) {}
+WorkerPool::WorkerPool(const EngineOptions& options, std::uint64_t head, std::uint64_t model)
+    : WorkerPool(options.workers, grpc_sessions(options, model), {.silence = options.stage_timeout},
+                 head) {}
 
 WorkerPool::WorkerPool(const std::vector<std::string>& workers, SessionFactory connect,
-                       Timings timings)
-    : connect_(std::move(connect)), timings_(timings), head_(draw_number()) {
+                       Timings timings, std::uint64_t head)
+    : connect_(std::move(connect)), timings_(timings), head_(head) {
   for (const std::string& text : workers) {
     const Address address = Address::parse(text);
     if (std::ranges::count(entries_, address, &Entry::address) > 0)

@@ -10,6 +10,7 @@
 
 #include "baton/options.h"
 #include "head/worker_session.h"
+#include "rpc/dialer.h"
 
 namespace baton {
 
@@ -60,13 +61,15 @@ struct Timings {
   Clock::duration idle = std::chrono::seconds(1);
 };
 
-/// The process's workers, for every pipeline. Keeps a session with each that it can reach: it looks
+/// The workers, as one pipeline sees them. Keeps a session with each that it can reach: it looks
 /// their names up again and again, and dials those that are away. For any thread.
 class WorkerPool {
  public:
-  /// Over gRPC.
-  explicit WorkerPool(const EngineOptions& options);
-  WorkerPool(const std::vector<std::string>& workers, SessionFactory connect, Timings timings);
+  /// Over gRPC. Pools of the same `head` share their workers, each with its own `model`.
+  explicit WorkerPool(const EngineOptions& options, std::uint64_t head = draw_number(),
+                      std::uint64_t model = 0);
+  WorkerPool(const std::vector<std::string>& workers, SessionFactory connect, Timings timings,
+             std::uint64_t head = draw_number());
   /// Releases the workers. No `Peer` may outlive the pool.
   ~WorkerPool();
 

@@ -7,10 +7,26 @@ namespace baton::http {
 // The routes that have a file of their own. Each API has a folder.
 
 // status.cpp and metrics.cpp
-Reply health(const Service& service, const Incoming& incoming);
-Reply describe_cluster(const Service& service, const Incoming& incoming);
-Reply recent_requests(const Service& service, const Incoming& incoming);
-Reply metrics(const Service& service, const Incoming& incoming);
+Reply health(const Site& site, const Incoming& incoming);
+Reply describe_cluster(const Site& site, const Incoming& incoming);
+Reply recent_requests(const Site& site, const Incoming& incoming);
+Reply metrics(const Site& site, const Incoming& incoming);
+
+// model_list.cpp and markdown.cpp
+Reply list_models(const Site& site, const Incoming& incoming);
+Reply one_model(const Site& site, const Incoming& incoming);
+Reply load_or_unload(const Site& site, const Incoming& incoming);
+Reply render_markdown(const Site& site, const Incoming& incoming);
+
+// ollama/
+Reply ollama_embed(const Service& service, const Incoming& incoming);
+Reply ollama_generation(const Site& site, const Incoming& incoming);
+Reply ollama_tags(const Site& site, const Incoming& incoming);
+Reply ollama_running(const Site& site, const Incoming& incoming);
+Reply ollama_show(const Site& site, const Incoming& incoming);
+Reply ollama_pull(const Site& site, const Incoming& incoming);
+Reply ollama_delete(const Site& site, const Incoming& incoming);
+Reply ollama_version(const Site& site, const Incoming& incoming);
 
 // openai/
 Reply chat_completion(const Service& service, const Incoming& incoming);
@@ -22,8 +38,8 @@ Reply create_embeddings(const Service& service, const Incoming& incoming);
 // responses/
 Reply create_response(const Service& service, const Incoming& incoming);
 Reply count_response_tokens(const Service& service, const Incoming& incoming);
-Reply find_response(const Service& service, const Incoming& incoming);
-Reply delete_response(const Service& service, const Incoming& incoming);
+Reply find_response(const Site& site, const Incoming& incoming);
+Reply delete_response(const Site& site, const Incoming& incoming);
 
 // anthropic/
 Reply create_message(const Service& service, const Incoming& incoming);

@@ -22,6 +22,26 @@ std::span<const DashboardFile> dashboard_files() {
           "text/css; charset=utf-8",
 #include "web/dashboard.css.inc"
       },
+      {
+          "/chat",
+          "text/html; charset=utf-8",
+#include "web/chat.html.inc"
+      },
+      {
+          "/page\\.js",
+          "text/javascript; charset=utf-8",
+#include "web/page.js.inc"
+      },
+      {
+          "/chat\\.js",
+          "text/javascript; charset=utf-8",
+#include "web/chat.js.inc"
+      },
+      {
+          "/conversations\\.js",
+          "text/javascript; charset=utf-8",
+#include "web/conversations.js.inc"
+      },
   });
   return kFiles;
 }

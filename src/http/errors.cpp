@@ -21,6 +21,8 @@ Translation translate(ErrorKind kind) {
       return {400, "invalid_request_error", "context_length_exceeded"};
     case ErrorKind::kDenied:
       return {403, "invalid_request_error", "denied"};
+    case ErrorKind::kNotFound:
+      return {404, "invalid_request_error", "model_not_found"};
     case ErrorKind::kOverloaded:
       return {429, "rate_limit_error", "rate_limit_exceeded"};
     case ErrorKind::kUnavailable:
@@ -44,6 +46,7 @@ const char* anthropic_type(int status) {
 }
 
 Reply envelope(std::string_view path, Translation translation, std::string_view message) {
+  if (path.starts_with("/api/")) return {translation.status, serialize({{"error", message}})};
   if (path.starts_with("/v1/messages")) {
     const Json error = {{"type", anthropic_type(translation.status)}, {"message", message}};
     return {translation.status, serialize({{"type", "error"}, {"error", error}})};

@@ -26,12 +26,15 @@ struct Incoming {
 /// Sends bytes at once. False if the client has gone.
 using Write = std::function<bool(std::string_view)>;
 
+inline constexpr const char* kEventStream = "text/event-stream";
+inline constexpr const char* kJsonLines = "application/x-ndjson";
+
 struct Reply {
   int status = 200;
   /// Unless there is a stream.
   std::string body;
   const char* content_type = "application/json";
-  /// Writes server-sent events, after the headers have been sent.
+  /// Writes the body bit by bit, after the headers have been sent.
   std::function<void(const Write&)> stream;
   /// What the request asked for and does not get. Any text; it becomes the header
   /// `x-baton-warning`.

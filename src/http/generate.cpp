@@ -119,9 +119,10 @@ Reply start_stream(const std::shared_ptr<Choices>& choices, std::chrono::millise
       keep_alive > 0ms ? Clock::now() + keep_alive : Clock::time_point::max();
   while (!choices->wait_until_started() && Clock::now() < until && !incoming.client_gone()) {
   }
-  return {.stream = [choices, keep_alive, client_gone = incoming.client_gone](const Write& write) {
-    stream_reply(std::move(*choices), keep_alive, client_gone, write);
-  }};
+  return {.content_type = choices->writer().stream_type(),
+          .stream = [choices, keep_alive, client_gone = incoming.client_gone](const Write& write) {
+            stream_reply(std::move(*choices), keep_alive, client_gone, write);
+          }};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "base/log.h"
@@ -17,13 +18,13 @@ using Labels = std::vector<prometheus::ClientMetric::Label>;
 
 class MetricList {
  public:
-  /// A counter if its name ends in `_total`, else a gauge. Those of one name must come in a row.
+  /// A counter if its name ends in `_total`, else a gauge.
   template <typename Number>
   void add(const std::string& name, const char* help, Number value, Labels labels = {}) {
     const bool counts = name.ends_with("_total");
     prometheus::ClientMetric& metric = sample(
         name, help, counts ? prometheus::MetricType::Counter : prometheus::MetricType::Gauge);
-    metric.label = std::move(labels);
+    std::ranges::move(labels, std::back_inserter(metric.label));
     metric.counter.value = metric.gauge.value = static_cast<double>(value);
   }
 
@@ -39,16 +40,22 @@ class MetricList {
     }
   }
 
+  /// For every metric from now on.
+  void set_labels(Labels labels) { labels_ = std::move(labels); }
   std::string text() const { return prometheus::TextSerializer().Serialize(families_); }
 
  private:
   prometheus::ClientMetric& sample(const std::string& name, const char* help,
                                    prometheus::MetricType type) {
-    if (families_.empty() || families_.back().name != "baton_" + name)
-      families_.push_back({"baton_" + name, help, type, {}});
-    return families_.back().metric.emplace_back();
+    auto family = std::ranges::find(families_, "baton_" + name, &prometheus::MetricFamily::name);
+    if (family == families_.end())
+      family = families_.insert(family, {"baton_" + name, help, type, {}});
+    prometheus::ClientMetric& metric = family->metric.emplace_back();
+    metric.label = labels_;
+    return metric;
   }
 
+  Labels labels_;
   std::vector<prometheus::MetricFamily> families_;
 };
 
@@ -77,8 +84,6 @@ void add_engine_metrics(const EngineStatus& status, MetricList& list) {
   list.add("tokens_accepted_total", "Those of them that were right.", status.tokens_accepted);
   list.add("receipts_dropped_total", "Receipts lost to a slow or failing sink.",
            status.receipts_dropped);
-  list.add("log_lines_dropped_total", "Lines lost to a log that nobody read.",
-           log::lines_dropped());
 }
 
 void add_request_metrics(const RequestStatistics& requests, MetricList& list) {
@@ -120,12 +125,18 @@ void add_stage_metrics(const std::vector<StageStatus>& stages, MetricList& list)
 
 }  // namespace
 
-Reply metrics(const Service& service, const Incoming& /*incoming*/) {
-  const EngineStatus status = service.engine.status();
+Reply metrics(const Site& site, const Incoming& /*incoming*/) {
   MetricList list;
-  add_engine_metrics(status, list);
-  add_request_metrics(status.requests, list);
-  add_stage_metrics(status.stages, list);
+  list.add("log_lines_dropped_total", "Lines lost to a log that nobody read.",
+           log::lines_dropped());
+  for (const ModelStatus& model : site.models.list()) {
+    if (!site.models.is_single()) list.set_labels({{"model", printable(model.name)}});
+    list.add("model_loaded", "1 while a model is loaded.", model.engine.has_value());
+    if (!model.engine) continue;
+    add_engine_metrics(*model.engine, list);
+    add_request_metrics(model.engine->requests, list);
+    add_stage_metrics(model.engine->stages, list);
+  }
   return {200, list.text(), "text/plain; version=0.0.4; charset=utf-8"};
 }
 

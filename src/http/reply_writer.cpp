@@ -14,6 +14,10 @@ void ReplyWriter::fail(const Error& error) { send(Json::parse(error_reply("", er
 
 void ReplyWriter::send(const Json& data, std::string_view name) {
   if (!streams_) return;
+  if (std::string_view(stream_type_) == kJsonLines) {
+    events_ += serialize(data) + '\n';
+    return;
+  }
   if (!name.empty()) events_ += fmt::format("event: {}\n", name);
   events_ += fmt::format("data: {}\n\n", serialize(data));
 }

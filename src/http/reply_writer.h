@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "baton/chat.h"
 #include "baton/error.h"
+#include "http/exchange.h"
 
 namespace baton::http {
 
@@ -14,11 +15,13 @@ namespace baton::http {
 /// cannot differ.
 class ReplyWriter {
  public:
-  explicit ReplyWriter(bool streams) : streams_(streams) {}
+  explicit ReplyWriter(bool streams, const char* stream_type = kEventStream)
+      : streams_(streams), stream_type_(stream_type) {}
   virtual ~ReplyWriter() = default;
 
   bool streams() const { return streams_; }
-  /// The server-sent events since the last call.
+  const char* stream_type() const { return stream_type_; }
+  /// The events since the last call.
   std::string take_events() { return std::exchange(events_, {}); }
 
   virtual void open() {}
@@ -40,6 +43,7 @@ class ReplyWriter {
 
  private:
   bool streams_;
+  const char* stream_type_;
   std::string events_;
 };
 

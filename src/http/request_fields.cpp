@@ -65,7 +65,10 @@ void read_truncation(const Field& body, BatchOptions& options) {
 }  // namespace
 
 Json parse_request(const Service& service, const Incoming& incoming) {
-  Json body = parse_body(incoming.body);
+  return with_default_fields(parse_body(incoming.body), service);
+}
+
+Json with_default_fields(Json body, const Service& service) {
   if (service.options.defaults.fields.empty()) return body;
   Json defaults = parse_json(service.options.defaults.fields, "the default fields");
   // A default grammar would overrule the request's own wishes for the output.

@@ -15,6 +15,7 @@ namespace baton::http {
 
 /// The body, with the server's default fields where it has none of its own.
 Json parse_request(const Service& service, const Incoming& incoming);
+Json with_default_fields(Json body, const Service& service);
 
 /// Refuses the field unless it is absent or in `harmless`, a JSON array.
 void refuse_unless(const Field& field, std::string_view harmless = "[]");

@@ -1,47 +1,15 @@
 #include "http/routes.h"
 
-#include <fmt/chrono.h>
-
 #include <array>
-#include <ctime>
 
 #include "http/apis.h"
 #include "http/json.h"
+#include "http/model_choice.h"
 
 namespace baton::http {
 namespace {
 
 Reply ok(const Json& body) { return {200, serialize(body)}; }
-
-Json describe_model(const Service& service) {
-  static const std::time_t first_asked = std::time(nullptr);
-  constexpr std::array kKinds = {"decoder", "encoder-decoder", "embedding", "reranking"};
-  const ModelInfo& model = service.engine.model();
-  return {{"id", service.model_name()},
-          {"object", "model"},
-          {"created", first_asked},
-          {"owned_by", "baton"},
-          // Anthropic's fields.
-          {"type", "model"},
-          {"display_name", service.model_name()},
-          {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(first_asked))},
-          {"meta",
-           {{"architecture", model.architecture},
-            {"kind", kKinds.at(static_cast<std::size_t>(model.kind))},
-            {"vision", model.reads_images},
-            {"n_layer", model.layers},
-            {"n_vocab", model.vocabulary_size},
-            {"n_ctx", model.context_tokens}}}};
-}
-
-Reply list_models(const Service& service, const Incoming& /*incoming*/) {
-  return ok(
-      {{"object", "list"}, {"data", Json::array({describe_model(service)})}, {"has_more", false}});
-}
-
-Reply one_model(const Service& service, const Incoming& /*incoming*/) {
-  return ok(describe_model(service));
-}
 
 Reply tokenize(const Service& service, const Incoming& incoming) {
   const Json json = parse_body(incoming.body);
@@ -61,33 +29,48 @@ Reply detokenize(const Service& service, const Incoming& incoming) {
   return ok({{"content", service.engine.detokenize(Field(json)["tokens"].tokens())}});
 }
 
+template <ModelHandler handle>
+Reply with_model(const Site& site, const Incoming& incoming) {
+  return answer_with_model(site, incoming, handle);
+}
+
 constexpr auto kRoutes = std::to_array<Route>({
-    {"POST", "(/v1)?/chat/completions", chat_completion},
-    {"POST", "(/v1)?/chat/completions/input_tokens", count_chat_tokens},
-    {"POST", "/apply-template", apply_template},
-    {"POST", "/v1/completions", text_completion},
-    {"POST", "/completions?", native_completion},
-    {"POST", "/infill", native_infill},
-    {"POST", "(/v1)?/embeddings|/embedding", create_embeddings},
-    {"POST", "(/v1)?/rerank(ing)?|/v2/rerank", rerank},
-    {"GET", "/slots", list_slots},
-    {"GET", "/lora-adapters", list_adapters},
-    {"POST", "/lora-adapters", set_adapters},
-    {"GET", "(/v1)?/props", native_properties},
-    {"POST", "(/v1)?/responses", create_response},
-    {"POST", "/v1/responses/input_tokens", count_response_tokens},
+    {"POST", "(/v1)?/chat/completions", with_model<chat_completion>},
+    {"POST", "(/v1)?/chat/completions/input_tokens", with_model<count_chat_tokens>},
+    {"POST", "/apply-template", with_model<apply_template>},
+    {"POST", "/v1/completions", with_model<text_completion>},
+    {"POST", "/completions?", with_model<native_completion>},
+    {"POST", "/infill", with_model<native_infill>},
+    {"POST", "(/v1)?/embeddings|/embedding", with_model<create_embeddings>},
+    {"POST", "(/v1)?/rerank(ing)?|/v2/rerank", with_model<rerank>},
+    {"GET", "/slots", with_model<list_slots>},
+    {"GET", "/lora-adapters", with_model<list_adapters>},
+    {"POST", "/lora-adapters", with_model<set_adapters>},
+    {"GET", "(/v1)?/props", with_model<native_properties>},
+    {"POST", "(/v1)?/responses", with_model<create_response>},
+    {"POST", "/v1/responses/input_tokens", with_model<count_response_tokens>},
     {"GET", "/v1/responses/[^/]{1,128}", find_response},
     {"DELETE", "/v1/responses/[^/]{1,128}", delete_response},
-    {"POST", "/v1/messages", create_message},
-    {"POST", "/v1/messages/count_tokens", count_message_tokens},
+    {"POST", "/v1/messages", with_model<create_message>},
+    {"POST", "/v1/messages/count_tokens", with_model<count_message_tokens>},
     {"GET", "(/v1)?/models", list_models},
     {"GET", "/v1/models/.{1,256}", one_model},
-    {"POST", "(/v1)?/tokenize", tokenize},
-    {"POST", "(/v1)?/detokenize", detokenize},
+    {"POST", "(/v1)?/tokenize", with_model<tokenize>},
+    {"POST", "(/v1)?/detokenize", with_model<detokenize>},
     {"GET", "(/v1)?/health", health},
     {"GET", "/v1/cluster", describe_cluster},
     {"GET", "/v1/requests", recent_requests},
     {"GET", "/metrics", metrics},
+    {"POST", "/models/(un)?load", load_or_unload},
+    {"POST", "/v1/markdown", render_markdown},
+    {"POST", "/api/(chat|generate)", ollama_generation},
+    {"POST", "/api/embed(dings)?", with_model<ollama_embed>},
+    {"GET", "/api/tags", ollama_tags},
+    {"GET", "/api/ps", ollama_running},
+    {"POST", "/api/show", ollama_show},
+    {"POST", "/api/pull", ollama_pull},
+    {"DELETE", "/api/delete", ollama_delete},
+    {"GET", "/api/version", ollama_version},
 });
 
 }  // namespace

@@ -10,16 +10,34 @@
 
 namespace baton::http {
 
-/// What a route works with.
-struct Service {
-  Engine& engine;
-  const RouteOptions& options;
+/// What every route works with.
+struct Site {
+  ModelPool& models;
+  const ServerOptions& options;
   /// Where `/v1/responses` keeps its conversations.
   ResponseStore& responses;
 
-  const std::string& model_name() const {
-    return options.alias.empty() ? engine.model().name : options.alias;
+  /// `model` is a name as the pool lists it.
+  const RouteOptions& options_for(const std::string& model) const {
+    const auto own = options.model_routes.find(model);
+    return own != options.model_routes.end() ? own->second : options.routes;
   }
+  const std::string& shown_name(const std::string& model) const {
+    const std::string& alias = options.routes.alias;
+    return alias.empty() || !models.is_single() ? model : alias;
+  }
+};
+
+/// What a route works with that needs a model loaded.
+struct Service {
+  Engine& engine;
+  const RouteOptions& options;
+  ResponseStore& responses;
+  const Site& site;
+  /// How long the request has waited for the model.
+  std::chrono::nanoseconds load_time{};
+
+  const std::string& model_name() const { return site.shown_name(engine.model().name); }
 };
 
 struct Route {
@@ -27,7 +45,7 @@ struct Route {
   /// A regular expression.
   std::string_view path;
   /// May throw an `Error`.
-  Reply (*handle)(const Service&, const Incoming&);
+  Reply (*handle)(const Site&, const Incoming&);
 };
 
 std::span<const Route> routes();

@@ -79,7 +79,7 @@ void send(Reply reply, httplib::Response& response) {
   response.set_header("Cache-Control", "no-cache");
   response.set_header("X-Accel-Buffering", "no");
   response.set_chunked_content_provider(
-      "text/event-stream",
+      reply.content_type,
       [stream = std::move(reply.stream)](std::size_t /*offset*/, httplib::DataSink& sink) {
         try {
           stream([&sink](std::string_view part) { return sink.write(part.data(), part.size()); });
@@ -147,11 +147,11 @@ class Listener {
  public:
   explicit Listener(ServerOptions options)
       : address_{options.host, options.port},
-        options_(std::move(options.routes)),
-        access_(with_decoded_keys(std::move(options.door))),
+        options_(std::move(options)),
+        access_(with_decoded_keys(options_.door)),
         server_(make_listener(access_.options())) {
     check_range("the port", address_.port, 0, 65535);
-    options_.path_prefix = plain_path("/" + options_.path_prefix, "");
+    options_.routes.path_prefix = plain_path("/" + options_.routes.path_prefix, "");
     set_limits(access_.options());
     set_hooks();
     for (const Route& route : routes()) add(route);
@@ -183,12 +183,12 @@ class Listener {
 
   ServerStatus status() const {
     const std::scoped_lock lock(mutex_);
-    return {engine_ ? std::nullopt : std::optional(progress_), open_replies_};
+    return {models_ ? std::nullopt : std::optional(progress_), open_replies_};
   }
 
-  Engine* engine() const {
+  ModelPool* models() const {
     const std::scoped_lock lock(mutex_);
-    return engine_.get();
+    return models_.get();
   }
 
   void report(const Progress& progress) {
@@ -196,10 +196,12 @@ class Listener {
     progress_ = progress;
   }
 
-  void serve(std::shared_ptr<Engine> engine) {
+  void serve(std::shared_ptr<ModelPool> models) {
     const std::scoped_lock lock(mutex_);
-    if (engine_ || !engine) fail(ErrorKind::kInvalidArgument, "a server takes one engine, once");
-    engine_ = std::move(engine);
+    if (models_ || !models)
+      fail(ErrorKind::kInvalidArgument, "a server takes one engine or pool, once");
+    models_ = std::move(models);
+    site_ = std::make_unique<Site>(Site{*models_, options_, responses_});
   }
 
  private:
@@ -225,7 +227,7 @@ class Listener {
       return is_turned_away(request, response) ? response.status : 100;
     });
     server_->set_pre_routing_handler([this](const Request& request, Response& response) {
-      tidy(request, options_.path_prefix);
+      tidy(request, options_.routes.path_prefix);
       stamp(request, response);
       return is_turned_away(request, response) ? Handling::Handled : Handling::Unhandled;
     });
@@ -307,17 +309,17 @@ class Listener {
       return send(key ? starting_reply(request.path, *progress) : error_reply(request.path, vague),
                   response);
     }
-    RequestIds ids = AccessControl::ids_of(head_of(request), options_.agent_session_header);
+    RequestIds ids = AccessControl::ids_of(head_of(request), options_.routes.agent_session_header);
     ids.request = response.get_header_value(kRequestIdHeader);
     try {
       ++open_replies_;
       const std::shared_ptr<void> open(nullptr, [this](void* /*nothing*/) { --open_replies_; });
-      Reply reply = route.handle({*engine(), options_, responses_}, {.path = request.path,
-                                                                     .body = std::move(body),
-                                                                     .query = request.params,
-                                                                     .ids = std::move(ids),
-                                                                     .api_key = key.value_or(""),
-                                                                     .client_gone = client_gone});
+      Reply reply = route.handle(*site_, {.path = request.path,
+                                          .body = std::move(body),
+                                          .query = request.params,
+                                          .ids = std::move(ids),
+                                          .api_key = key.value_or(""),
+                                          .client_gone = client_gone});
       if (reply.stream) {
         reply.stream = [open, stream = std::move(reply.stream)](const auto& write) {
           stream(write);
@@ -330,12 +332,13 @@ class Listener {
   }
 
   Address address_;
-  RouteOptions options_;
+  ServerOptions options_;
   AccessControl access_;
   ResponseStore responses_;
   mutable std::mutex mutex_;
   /// Set once, and never changed.
-  std::shared_ptr<Engine> engine_;
+  std::shared_ptr<ModelPool> models_;
+  std::unique_ptr<Site> site_;
   Progress progress_{"Loading the model"};
   std::atomic<bool> stopping_{false};
   std::atomic<int> open_replies_{0};
@@ -362,12 +365,16 @@ ServerStatus Server::status() const { return impl_->status(); }
 
 void Server::report(const Progress& progress) { impl_->report(progress); }
 
-void Server::serve(std::shared_ptr<Engine> engine) { impl_->serve(std::move(engine)); }
+void Server::serve(std::shared_ptr<Engine> engine) {
+  serve_models(std::make_shared<ModelPool>(std::move(engine)));
+}
+
+void Server::serve_models(std::shared_ptr<ModelPool> models) { impl_->serve(std::move(models)); }
 
 bool Server::drain(std::chrono::milliseconds patience) {
   using namespace std::chrono_literals;
   const Clock::time_point deadline = Clock::now() + std::min<decltype(patience)>(patience, 8760h);
-  if (Engine* const engine = impl_->engine(); engine != nullptr && !engine->drain(patience))
+  if (ModelPool* const models = impl_->models(); models != nullptr && !models->drain(patience))
     return false;
   for (; status().open_replies > 0; std::this_thread::sleep_for(10ms)) {
     if (Clock::now() >= deadline) return false;

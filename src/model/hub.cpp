@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <optional>
 #include <thread>
@@ -17,6 +16,8 @@
 #include "base/text.h"
 #include "base/text_file.h"
 
+#include "llama/runtime.h"
+#include "model/hub_cache.h"
 #include "model/import/import.h"
 #include "model/import/safetensors.h"
 #include "model/json_file.h"
@@ -28,18 +29,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// The Hub refuses to send a very large file in one reply.
+constexpr std::uint64_t kLongestRange = std::uint64_t{1} << 30;
+
 struct RemoteFile {
   /// The file's name among the cache's blobs. For a large file it is its SHA-256.
   std::string digest;
   std::uint64_t size = 0;
 };
-
-/// True for a name that is safe as one part of a path and, but for its spaces, of a URL.
-bool is_plain_name(std::string_view name, std::string_view marks = "-_.") {
-  return !name.empty() && name[0] != '.' && std::ranges::all_of(name, [&](unsigned char c) {
-    return std::isalnum(c) != 0 || marks.find(static_cast<char>(c)) != std::string_view::npos;
-  });
-}
 
 bool is_plain_path(const fs::path& path) {
   return !path.empty() && std::ranges::all_of(path, [](const fs::path& part) {
@@ -63,38 +60,9 @@ bool is_intact(const fs::path& model) {
   }
 }
 
-/// Projectors are small, and most come in floats.
-std::optional<std::string> choose_part(std::span<const std::string> models,
-                                       std::string_view quantization, GgufPart part) {
-  const bool prefers_floats = part == GgufPart::kProjector && quantization.empty();
-  if (auto found = choose_gguf(models, "F16"); found && prefers_floats) return found;
-  return choose_gguf(models, quantization);
-}
-
-/// The GGUF model of that quantization in a snapshot, if it has all its shards.
-std::optional<fs::path> cached_gguf(const fs::path& folder, std::string_view quantization,
-                                    GgufPart part) {
-  std::vector<std::string> files;
-  for (const auto& entry : fs::recursive_directory_iterator(folder))
-    files.push_back(entry.path().lexically_relative(folder));
-  std::vector<std::string> models = gguf_models(files, part);
-  const auto is_there = [&](const std::string& name) { return fs::exists(folder / name); };
-  std::erase_if(models, [&](const std::string& model) {
-    return !std::ranges::all_of(shard_names(model), is_there);
-  });
-  std::ranges::sort(models);
-  const std::optional<std::string> chosen = choose_part(models, quantization, part);
-  return chosen ? std::optional(folder / *chosen) : std::nullopt;
-}
-
-fs::path hub_home() {
-  const auto home = environment_variable("HF_HOME");
-  return home ? fs::path(*home) : user_cache_dir() / "huggingface";
-}
-
 std::string hub_token() {
   if (const auto token = environment_variable("HF_TOKEN")) return std::string(trim(*token));
-  const fs::path saved = hub_home() / "token";
+  const fs::path saved = environment_variable("HF_TOKEN_PATH").value_or(hub_home() / "token");
   return fs::exists(saved) ? std::string(trim(read_edited_text(saved))) : "";
 }
 
@@ -109,51 +77,60 @@ std::string sha256_of(const File& file) {
   return digest.finish();
 }
 
+/// False while the file has only the start of a GGUF header.
+bool has_whole_header(const fs::path& path) try {
+  const LlamaGuard guard;
+  gguf_context_ptr header;
+  survive_division(
+      [&] { header.reset(gguf_init_from_file(path.c_str(), {.no_alloc = true, .ctx = nullptr})); });
+  return header != nullptr;
+} catch (const std::exception&) {
+  return false;
+}
+
 class Repository {
  public:
-  Repository(const std::string& id, std::string_view quantization, GgufPart part,
-             const ProgressCallback& on_progress)
-      : id_(id), quantization_(quantization), part_(part), on_progress_(on_progress) {
-    const std::size_t slash = id.find('/');
-    if (slash == std::string::npos || !is_plain_name(id.substr(0, slash)) ||
-        !is_plain_name(id.substr(slash + 1))) {
-      fail(ErrorKind::kInvalidArgument, "'{}' is not a repository; write hf:owner/name", id);
-    }
-    const auto cache = environment_variable("HF_HUB_CACHE");
-    root_ = (cache ? fs::path(*cache) : hub_home() / "hub") /
-            fmt::format("models--{}--{}", id.substr(0, slash), id.substr(slash + 1));
+  Repository(const HubRequest& request, const ProgressCallback& on_progress)
+      : id_(request.repository),
+        quantization_(request.quantization),
+        part_(request.part),
+        on_progress_(on_progress),
+        root_((request.downloads_to_cache_dir ? own_hub_root(request.cache_dir)
+                                              : shared_hub_roots().front()) /
+              repository_folder(id_)) {
     while (endpoint_.ends_with('/')) endpoint_.pop_back();
   }
 
-  /// The cached GGUF file, or else the cached snapshot if it has all that an import needs.
-  std::optional<fs::path> cached() const {
-    if (!fs::exists(root_ / "refs" / "main")) return std::nullopt;
-    const fs::path folder = root_ / "snapshots" / trim(read_edited_text(root_ / "refs" / "main"));
-    if (!fs::is_directory(folder)) return std::nullopt;
-    if (auto model = cached_gguf(folder, quantization_, part_)) return model;
-    if (part_ == GgufPart::kProjector) return std::nullopt;
-    std::vector<std::string> needed = Safetensors::file_names(folder);
-    needed.insert(needed.end(), {"config.json", "tokenizer.json", "tokenizer_config.json"});
-    if (fs::exists(folder / "modules.json")) needed.emplace_back("1_Pooling/config.json");
-    const auto present = [&](const std::string& name) { return fs::exists(folder / name); };
-    return std::ranges::all_of(needed, present) ? std::optional(folder) : std::nullopt;
+  std::optional<HubPreview> preview(const fs::path& folder) {
+    list_files();
+    const std::vector<std::string> models = gguf_files();
+    HubPreview found;
+    for (const std::string& model : models) {
+      std::uint64_t bytes = 0;
+      for (const std::string& name : shard_names(model)) bytes += files_[name].size;
+      found.variants.push_back({model, bytes});
+    }
+    std::ranges::stable_sort(found.variants, {}, &HubPreview::Variant::bytes);
+    std::optional<std::string> chosen = choose_gguf(models, quantization_);
+    if (!chosen && quantization_.empty() && !models.empty()) chosen = found.variants[0].file;
+    if (!chosen) return std::nullopt;
+    found.chosen = *std::ranges::find(found.variants, *chosen, &HubPreview::Variant::file);
+    for (const std::string& name : shard_names(*chosen)) fetch_header(name, folder / name);
+    return found;
   }
 
   fs::path download() {
     list_files();
     const File lock = take_lock("baton");
     const fs::path folder = root_ / "snapshots" / commit_;
-    std::vector<std::string> names;
-    names.reserve(files_.size());
-    for (const auto& [name, file] : files_) names.push_back(name);
-    const std::vector<std::string> models = gguf_models(names, part_);
+    const std::vector<std::string> models = gguf_files();
     const std::optional<std::string> gguf = choose_part(models, quantization_, part_);
     if (gguf) {
       for (const std::string& name : shard_names(*gguf)) fetch(name, folder);
     } else if (part_ == GgufPart::kProjector && models.empty()) {
       fail(ErrorKind::kBadModel, "{} has no projector, which would be a GGUF file called mmproj",
            id_);
-    } else if (part_ == GgufPart::kModel && has_safetensors()) {
+    } else if (part_ != GgufPart::kProjector && has_safetensors()) {
       fetch_safetensors(folder);
     } else if (models.empty()) {
       fail(ErrorKind::kBadModel,
@@ -173,6 +150,33 @@ class Repository {
   }
 
  private:
+  std::vector<std::string> gguf_files() const {
+    std::vector<std::string> names;
+    names.reserve(files_.size());
+    for (const auto& [name, file] : files_) names.push_back(name);
+    return gguf_models(names, part_);
+  }
+
+  /// Returns the status. While the Hub says that it is busy, this waits as long as that asks.
+  long call(HttpCall request) const {
+    constexpr int kAttempts = 8;
+    constexpr std::int64_t kLongestWait = 600;
+    HttpCall::Headers headers;
+    if (request.headers == nullptr) request.headers = &headers;
+    for (int attempt = 1;; ++attempt) {
+      const long status = http_call(request);
+      const std::int64_t asked = request.headers->retry_after_seconds;
+      const bool is_busy = status == 429 || (status == 503 && asked > 0);
+      if (!is_busy || attempt == kAttempts || asked > kLongestWait) return status;
+      const std::int64_t seconds = asked > 0 ? asked : attempt;
+      log::warning("the Hub is busy; trying again in {} s", seconds);
+      for (std::int64_t second = 0; second < seconds; ++second) {
+        if (on_progress_) on_progress_({"Waiting for the Hub"});
+        std::this_thread::sleep_for(std::chrono::seconds(1));
+      }
+    }
+  }
+
   bool has_safetensors() const {
     return files_.contains("model.safetensors") || files_.contains(Safetensors::kIndexFile);
   }
@@ -215,8 +219,9 @@ class Repository {
       body.append(data.data(), data.size());
       if (body.size() > kMaxReplyBytes) fail(ErrorKind::kUnavailable, "{} sends too much", url);
     };
-    std::string link;
-    check_status(http_call({.url = url, .token = token_, .on_data = collect, .link = &link}), url);
+    HttpCall::Headers headers;
+    check_status(call({.url = url, .token = token_, .on_data = collect, .headers = &headers}), url);
+    const std::string& link = headers.link;
     // Only its query is taken, so that the token goes to no other host.
     const std::size_t end = link.find(R"(>; rel="next")");
     const std::size_t query = end == std::string::npos ? end : link.rfind('?', end);
@@ -249,13 +254,48 @@ class Repository {
     }
   }
 
-  void fetch(const std::string& name, const fs::path& folder) const {
+  const RemoteFile& usable(const std::string& name) const {
     const auto found = files_.find(name);
     if (found == files_.end() || !is_plain_path(name) || !is_plain_name(found->second.digest)) {
       fail(ErrorKind::kBadModel, "{} has no usable file {}; try another quantization or repository",
            id_, name);
     }
-    const RemoteFile& remote = found->second;
+    return found->second;
+  }
+
+  std::string url_of(const std::string& name) const {
+    return fmt::format("{}/{}/resolve/{}/{}", endpoint_, id_, commit_, with_escaped_spaces(name));
+  }
+
+  /// Makes a file of the right size, whose weights are holes that take no room.
+  void fetch_header(const std::string& name, const fs::path& path) const {
+    constexpr std::uint64_t kLargestHeader = 256 << 20;
+    const std::uint64_t size = usable(name).size;
+    const std::string url = url_of(name);
+    const File file = File::append_to(path);
+    if (on_progress_) on_progress_({fmt::format("Reading the header of {}", name)});
+    while (file.size() < std::min(size, kLargestHeader) && !has_whole_header(path)) {
+      const std::uint64_t begin = file.size();
+      const std::uint64_t end = std::min(size, (begin * 3 / 2) + (256 << 10));
+      const auto store = [&](long status, std::span<const char> data) {
+        if ((status != 206 && (begin > 0 || end < size)) || file.size() + data.size() > end)
+          fail(ErrorKind::kUnavailable, "{} does not send a part of a file; pull the model first",
+               url);
+        file.append(data);
+      };
+      check_status(call({.url = url,
+                         .token = token_,
+                         .first_byte = begin,
+                         .on_data = store,
+                         .end_byte = end}),
+                   url);
+      if (file.size() == begin) fail(ErrorKind::kUnavailable, "{} ended early", url);
+    }
+    fs::resize_file(path, size);
+  }
+
+  void fetch(const std::string& name, const fs::path& folder) const {
+    const RemoteFile& remote = usable(name);
     const auto is_whole = [&](const fs::path& path) {
       return fs::exists(path) && fs::file_size(path) == remote.size;
     };
@@ -272,13 +312,17 @@ class Repository {
   void fetch_blob(const std::string& name, const RemoteFile& remote, const fs::path& blob) const {
     constexpr int kAttempts = 4;
     const File partial = File::append_to(blob.string() + ".incomplete");
-    for (int attempt = 1; partial.size() < remote.size; ++attempt) {
+    // Only the attempts that get no further count.
+    std::uint64_t furthest = partial.size();
+    for (int attempt = 1; partial.size() < remote.size;) {
       try {
         resume(name, remote, partial);
       } catch (const Error& error) {
-        if (error.kind() != ErrorKind::kUnavailable || attempt == kAttempts) throw;
+        attempt = partial.size() > furthest ? 1 : attempt + 1;
+        furthest = std::max(furthest, partial.size());
+        if (error.kind() != ErrorKind::kUnavailable || attempt > kAttempts) throw;
         log::warning("{}; trying again", error.what());
-        std::this_thread::sleep_for(std::chrono::milliseconds(250) * attempt * attempt);
+        std::this_thread::sleep_for(std::chrono::milliseconds(100) * attempt * attempt);
       }
     }
     const bool has_checksum = remote.digest.size() == 64;
@@ -290,8 +334,8 @@ class Repository {
   }
 
   void resume(const std::string& name, const RemoteFile& remote, const File& partial) const {
-    const std::string url =
-        fmt::format("{}/{}/resolve/{}/{}", endpoint_, id_, commit_, with_escaped_spaces(name));
+    const std::string url = url_of(name);
+    const std::uint64_t end = std::min(remote.size, partial.size() + kLongestRange);
     bool started = false;
     const auto store = [&](long status, std::span<const char> data) {
       if (!std::exchange(started, true) && status != 206) partial.clear();
@@ -300,8 +344,13 @@ class Repository {
       if (on_progress_)
         on_progress_({fmt::format("Downloading {} of {}", name, id_), partial.size(), remote.size});
     };
-    check_status(http_call({url, token_, partial.size(), store}), url);
-    if (partial.size() < remote.size) fail(ErrorKind::kUnavailable, "{} ended early", url);
+    check_status(call({.url = url,
+                       .token = token_,
+                       .first_byte = partial.size(),
+                       .on_data = store,
+                       .end_byte = remote.size > kLongestRange ? end : 0}),
+                 url);
+    if (partial.size() < end) fail(ErrorKind::kUnavailable, "{} ended early", url);
   }
 
   std::string id_;
@@ -317,23 +366,35 @@ class Repository {
 
 }  // namespace
 
-fs::path fetch_from_hub(const std::string& repository, std::string_view quantization, GgufPart part,
-                        const ProgressCallback& on_progress) {
-  Repository hub(repository, quantization, part, on_progress);
+bool is_hub_offline() {
   const std::string offline = lower_case(environment_variable("HF_HUB_OFFLINE").value_or(""));
-  const bool is_offline =
-      offline == "1" || offline == "true" || offline == "yes" || offline == "on";
-  const bool is_trusted = is_offline || part == GgufPart::kProjector;
-  if (const auto model = hub.cached(); model && (is_trusted || is_intact(*model))) return *model;
-  if (is_offline) {
-    fail(ErrorKind::kBadModel, "{} is not in the cache, and HF_HUB_OFFLINE is set", repository);
-  }
-  return hub.download();
+  return offline == "1" || offline == "true" || offline == "yes" || offline == "on";
 }
 
-bool is_in_hub_cache(const std::string& repository, std::string_view quantization) {
-  const ProgressCallback none;
-  return Repository(repository, quantization, GgufPart::kModel, none).cached().has_value();
+std::optional<fs::path> find_in_hub_cache(const HubRequest& request) {
+  std::vector<fs::path> roots = shared_hub_roots();
+  roots.push_back(own_hub_root(request.cache_dir));
+  const bool is_trusted = is_hub_offline() || request.part == GgufPart::kProjector;
+  for (const fs::path& root : roots) {
+    std::optional<fs::path> model =
+        cached_in(root / repository_folder(request.repository), request.quantization, request.part);
+    if (model && (is_trusted || is_intact(*model))) return model;
+  }
+  return std::nullopt;
+}
+
+fs::path fetch_from_hub(const HubRequest& request, const ProgressCallback& on_progress) {
+  if (const std::optional<fs::path> model = find_in_hub_cache(request)) return *model;
+  if (is_hub_offline()) {
+    fail(ErrorKind::kBadModel, "{} is not in the cache, and HF_HUB_OFFLINE is set",
+         request.repository);
+  }
+  return Repository(request, on_progress).download();
+}
+
+std::optional<HubPreview> preview_from_hub(const HubRequest& request, const fs::path& folder,
+                                           const ProgressCallback& on_progress) {
+  return Repository(request, on_progress).preview(folder);
 }
 
 }  // namespace baton

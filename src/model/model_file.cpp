@@ -87,7 +87,8 @@ void ModelFile::Shard::check_magic() const {
   reject("it is not a GGUF file");
 }
 
-ModelFile::Shard::Shard(const std::filesystem::path& path) : file(File::open(path)) {
+ModelFile::Shard::Shard(const std::filesystem::path& path)
+    : file(File::open(path)), contents(file.contents_stamp()) {
   check_magic();
   const LlamaGuard guard;
   ggml_context* context = nullptr;
@@ -133,6 +134,9 @@ ModelFile::ModelFile(const std::filesystem::path& path, std::optional<Pooling> p
   std::set<std::string_view> names;
   for (const Shard& shard : shards_) {
     for (const StoredTensor& tensor : shard.tensors) {
+      // Ollama packs a model's encoders for images and sound into the same file.
+      const std::string_view name = tensor.name();
+      if (name.starts_with("v.") || name.starts_with("mm.") || name.starts_with("a.")) continue;
       if (!names.insert(tensor.name()).second) {
         shard.reject(
             fmt::format("{} is in an earlier shard too; download the shards again", tensor.name()));
@@ -291,6 +295,13 @@ void ModelFile::open_other_shards(int count) {
         !is_as_in_first("split.tensors.count")) {
       shard.reject(fmt::format("it is not shard {} of this model; download it again", number + 1));
     }
+  }
+}
+
+void ModelFile::check_unchanged() const {
+  for (const Shard& shard : shards_) {
+    if (shard.file.contents_stamp() != shard.contents)
+      shard.reject("the file has changed since it was loaded; load the model again");
   }
 }
 

@@ -88,6 +88,8 @@ class ModelFile {
   const std::filesystem::path& path() const { return shards_.front().file.path(); }
   /// A digest that changes whenever one of the files may have, or any change to the model does.
   std::string identity() const;
+  /// Throws `kBadModel` if a file has been written to since it was opened. Call it after reading.
+  void check_unchanged() const;
   std::uint64_t weight_bytes() const;
   const gguf_context* metadata() const { return shards_.front().metadata.get(); }
   /// The metadata less the tokenizer, which is large, and less what describes the files.
@@ -143,6 +145,8 @@ class ModelFile {
     std::optional<std::string> text(const std::string& key) const;
 
     File file;
+    /// As it was when it was opened.
+    std::string contents;
     gguf_context_ptr metadata;
     ggml_context_ptr infos;
     std::vector<StoredTensor> tensors;

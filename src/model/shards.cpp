@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <filesystem>
+#include <array>
+#include <cctype>
 
 #include "base/text.h"
 
@@ -33,15 +34,33 @@ std::vector<std::string> shard_names(const std::string& name) {
   return names;
 }
 
+std::string model_stem(const std::filesystem::path& file) {
+  const std::optional<ShardName> shard = ShardName::parse(file.filename().string());
+  return shard ? shard->stem : file.stem().string();
+}
+
+std::string quantization_in(std::string_view stem) {
+  const std::size_t mark = stem.find_last_of("-.");
+  const bool is_variant = mark != std::string_view::npos && stem.substr(0, mark).ends_with("-UD");
+  std::string tag(stem.substr(is_variant ? mark - 2 : mark + 1));
+  std::ranges::transform(tag, tag.begin(),
+                         [](unsigned char c) { return static_cast<char>(std::toupper(c)); });
+  return tag;
+}
+
 std::vector<std::string> gguf_models(std::span<const std::string> files, GgufPart part) {
   std::vector<std::string> models;
   std::ranges::copy_if(files, std::back_inserter(models), [&](const std::string& file) {
     const std::string name = lower_case(std::filesystem::path(file).filename().string());
     const std::optional<ShardName> shard = ShardName::parse(file);
     const bool is_projector = name.find("mmproj") != std::string::npos;
-    return name.ends_with(".gguf") && is_projector == (part == GgufPart::kProjector) &&
-           !name.starts_with("imatrix") && !name.ends_with("imatrix.gguf") &&
-           (!shard || shard->name_of(0) == file);
+    const bool is_sidecar =
+        lower_case(std::filesystem::path(file).parent_path().filename().string()) == "mtp" ||
+        std::ranges::any_of(std::array{"mtp-", "eagle3-", "dflash-", "dspark-"},
+                            [&](const char* prefix) { return name.starts_with(prefix); });
+    return name.ends_with(".gguf") && (!is_sidecar || part == GgufPart::kDraft) &&
+           is_projector == (part == GgufPart::kProjector) && !name.starts_with("imatrix") &&
+           !name.ends_with("imatrix.gguf") && (!shard || shard->name_of(0) == file);
   });
   return models;
 }

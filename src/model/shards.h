@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
@@ -21,7 +22,13 @@ struct ShardName {
 /// The names of all the shards of the model that `name` is one of; or just `name`.
 std::vector<std::string> shard_names(const std::string& name);
 
-enum class GgufPart { kModel, kProjector };
+/// A file's name without its ending, and without a shard's numbers.
+std::string model_stem(const std::filesystem::path& file);
+/// Such as "Q4_K_M" or "UD-IQ2_M", from the end of such a name.
+std::string quantization_in(std::string_view stem);
+
+/// A draft is a model, or a sidecar that only drafts for one.
+enum class GgufPart { kModel, kDraft, kProjector };
 
 /// Of a repository's files, those that start a language model in GGUF, or its projector.
 std::vector<std::string> gguf_models(std::span<const std::string> files, GgufPart part);

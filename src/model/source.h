@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "baton/options.h"
+#include "model/hub.h"
 
 namespace baton {
 
@@ -20,8 +21,18 @@ struct LocalModel {
   std::string name;
 };
 
+/// Nothing unless `source` is `hf:owner/name[:quant]`, the same without `hf:`, or an address on the
+/// Hub.
+std::optional<HubRequest> hub_request(std::string_view source, const ModelOptions& options);
+/// Whether it can be served without the network.
+bool is_downloaded(const HubRequest& request);
+
+/// What to call the model before it has been fetched.
+std::string name_of_source(const ModelOptions& options);
+
 /// Downloads and converts the model, unless it is a GGUF file or that was done before.
-LocalModel resolve_model(const ModelOptions& options, const ProgressCallback& on_progress);
+LocalModel resolve_model(const ModelOptions& options, const ProgressCallback& on_progress,
+                         GgufPart part = GgufPart::kModel);
 
 /// The same for `ImageOptions::projector`.
 std::filesystem::path resolve_projector(const std::string& source,

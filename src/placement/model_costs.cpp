@@ -15,6 +15,16 @@ Load& Load::add(const Load& other, double factor) {
   return *this;
 }
 
+ModelCosts ModelCosts::requantized(double factor) const {
+  ModelCosts other = *this;
+  for (Load& layer : other.layers) {
+    layer.dense_bytes *= factor;
+    layer.expert_bytes *= factor;
+  }
+  other.whole_table_bytes *= factor;
+  return other;
+}
+
 CostModel::CostModel(ModelCosts costs) : costs_(std::move(costs)), sums_(1) {
   for (const Load& layer : costs_.layers) sums_.push_back(Load(sums_.back()).add(layer));
 }

@@ -49,6 +49,9 @@ struct ModelCosts {
   double compute_cell_bytes = 0;
   /// The most cells that the windowed layers' cache has.
   int window_cells = 0;
+
+  /// Those of the same model in a quantization whose weights take `factor` times the room.
+  ModelCosts requantized(double factor) const;
 };
 
 /// How one machine would hold a range of layers.

@@ -275,14 +275,9 @@ class Planner {
       ways.push_back(fmt::format("-c {}", shorter));
     std::string both;
     for (const auto& [name, bits] : kQuantizations) {
-      ModelCosts smaller = model_.costs();
-      const double factor = bits / smaller.bits_per_weight;
+      const double factor = bits / model_.costs().bits_per_weight;
       if (factor > 0.95) continue;
-      for (Load& layer : smaller.layers) {
-        layer.dense_bytes *= factor;
-        layer.expert_bytes *= factor;
-      }
-      smaller.whole_table_bytes *= factor;
+      const ModelCosts smaller = model_.costs().requantized(factor);
       const int tokens = Planner(smaller, search_, request_).longest_fitting(context);
       if (tokens == context) {
         ways.push_back(fmt::format("a {} file of the model", name));
@@ -318,6 +313,14 @@ Plan make_plan(const ModelCosts& costs, const CutRules& rules, PlanRequest reque
   if (request.context == 0) plan = planner.with_default_context(*plan);
   if (request.split.empty()) planner.add_notes(*plan);
   return *plan;
+}
+
+std::optional<Plan> try_plan(const ModelCosts& costs, const CutRules& rules,
+                             PlanRequest request) try {
+  return make_plan(costs, rules, std::move(request));
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::kUnavailable) throw;
+  return std::nullopt;
 }
 
 }  // namespace baton

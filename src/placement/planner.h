@@ -55,4 +55,7 @@ struct Plan {
 /// `kUnavailable`, saying by how much, and what context or quantization would.
 Plan make_plan(const ModelCosts& costs, const CutRules& rules, PlanRequest request);
 
+/// The same, with nothing if nothing fits.
+std::optional<Plan> try_plan(const ModelCosts& costs, const CutRules& rules, PlanRequest request);
+
 }  // namespace baton

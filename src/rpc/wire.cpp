@@ -13,7 +13,7 @@ namespace baton {
 namespace {
 
 /// Raise it with any change to worker.proto, or to what a stage does with a step.
-constexpr std::uint32_t kProtocol = 10;
+constexpr std::uint32_t kProtocol = 11;
 
 static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
 

@@ -20,6 +20,7 @@ void serve_lookup(const ModelFile& model, ggml_tensor& node) {
   ggml_backend_tensor_get(node.src[1], ids.data(), 0, ggml_nbytes(node.src[1]));
   std::vector<float> rows(static_cast<std::size_t>(ggml_nelements(&node)));
   read_rows(model, *model.find_tensor(original_name(*node.src[0])), ids, rows.data());
+  model.check_unchanged();
   ggml_backend_tensor_set(&node, rows.data(), 0, ggml_nbytes(&node));
 }
 

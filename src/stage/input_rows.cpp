@@ -80,6 +80,7 @@ void InputRows::look_up(Step& step) const {
     for (std::size_t j = 0; j < second_segment_.size(); ++j)
       step.values[start + j] += second_segment_[j];
   }
+  model_.check_unchanged();
 }
 
 }  // namespace baton

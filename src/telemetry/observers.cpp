@@ -28,7 +28,7 @@ Observers::Observers(const ObserverOptions& options, std::string_view model, Mod
   if (sink.on_start || sink.on_commit || sink.on_receipt || sink.on_abort)
     sink_ = std::make_unique<BackgroundQueue>();
   if (!options.receipts_file.empty()) {
-    const auto file = std::make_shared<ReceiptFile>(options.receipts_file);
+    const auto file = std::make_shared<ReceiptFile>(options.receipts_file, std::string(model));
     add_reader([file](const Record& record) { file->write(record); }, true);
   }
   if (options.telemetry == Telemetry::kOff) return;

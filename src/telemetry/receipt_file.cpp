@@ -22,13 +22,14 @@ std::int64_t microseconds(std::chrono::nanoseconds time) {
   return std::chrono::duration_cast<std::chrono::microseconds>(time).count();
 }
 
-std::string line_of(const Record& record) {
+std::string line_of(const Record& record, const std::string& model) {
   using Json = nlohmann::ordered_json;
   const Receipt& receipt = record.receipt;
   std::vector<std::int64_t> times(receipt.token_times.size());
   std::ranges::transform(receipt.token_times, times.begin(), microseconds);
   const auto started = std::chrono::floor<std::chrono::microseconds>(receipt.started_at);
   Json line = {{"version", kReceiptVersion},
+               {"model", model},
                {"number", receipt.number},
                {"request_id", receipt.ids.request},
                {"session_id", receipt.ids.session},
@@ -55,7 +56,10 @@ std::string line_of(const Record& record) {
 
 }  // namespace
 
-ReceiptFile::ReceiptFile(std::filesystem::path path) : path_(std::move(path)) { open(); }
+ReceiptFile::ReceiptFile(std::filesystem::path path, std::string model)
+    : path_(std::move(path)), model_(std::move(model)) {
+  open();
+}
 
 ReceiptFile::~ReceiptFile() { ::close(descriptor_); }
 
@@ -87,7 +91,7 @@ void ReceiptFile::open() {
 void ReceiptFile::write(const Record& record) {
   constexpr int kPatienceMs = 1000;
   open();
-  const std::string line = (is_within_line_ ? "\n" : "") + line_of(record);
+  const std::string line = (is_within_line_ ? "\n" : "") + line_of(record, model_);
   for (std::string_view rest = line; !rest.empty();) {
     const ssize_t written = ::write(descriptor_, rest.data(), rest.size());
     if (written > 0) {

@@ -11,7 +11,7 @@ namespace baton {
 class ReceiptFile {
  public:
   /// Throws `kUnavailable` if it cannot be written.
-  explicit ReceiptFile(std::filesystem::path path);
+  ReceiptFile(std::filesystem::path path, std::string model);
   ~ReceiptFile();
   ReceiptFile(const ReceiptFile&) = delete;
   ReceiptFile& operator=(const ReceiptFile&) = delete;
@@ -24,6 +24,7 @@ class ReceiptFile {
   [[noreturn]] void fail_to_write() const;
 
   std::filesystem::path path_;
+  std::string model_;
   int descriptor_ = -1;
   bool is_within_line_ = false;
 };

@@ -57,8 +57,8 @@ inline const char* name_of(CacheHit hit) {
 }
 
 inline const char* name_of(ErrorKind kind) {
-  return std::array{"invalid_argument", "context_length", "bad_model", "unavailable",
-                    "overloaded",       "timeout",        "internal",  "denied"}
+  return std::array{"invalid_argument", "context_length", "bad_model", "unavailable", "overloaded",
+                    "timeout",          "internal",       "denied",    "not_found"}
       .at(raw(kind));
 }
 

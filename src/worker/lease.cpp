@@ -91,8 +91,8 @@ void Call::close() {
   context_ = nullptr;
 }
 
-Lease::Lease(const WorkerOptions& options, const std::optional<ClusterKey>& key)
-    : options_(options), key_(key), capacity_(find_capacity(options.compute)) {}
+Lease::Lease(const WorkerOptions& options, const std::optional<ClusterKey>& key, Capacity capacity)
+    : options_(options), key_(key), capacity_(std::move(capacity)) {}
 
 bool Lease::serve(const std::shared_ptr<Call>& call, wire::Welcome welcome) {
   const auto is_sound = [](const std::shared_ptr<StageRunner>& held) {

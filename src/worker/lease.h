@@ -40,12 +40,11 @@ class Call {
   Stream* stream_;
 };
 
-/// One head's use of a worker, through any number of calls and epochs.
+/// One head's use of a worker for one model, through any number of calls and epochs.
 class Lease {
  public:
-  /// `options` and `key` must outlive it. It must be the only lease, since it notes what memory
-  /// is free.
-  Lease(const WorkerOptions& options, const std::optional<ClusterKey>& key);
+  /// `options` and `key` must outlive it. `capacity` is for all of the head's models together.
+  Lease(const WorkerOptions& options, const std::optional<ClusterKey>& key, Capacity capacity);
   ~Lease() { end(); }
 
   /// Sends `welcome`, and follows the orders. True if the call broke off, so that the head may come

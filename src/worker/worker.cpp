@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <map>
 #include <mutex>
 
 #include "base/event_count.h"
@@ -13,6 +14,7 @@
 #include "base/machine.h"
 #include "base/text.h"
 #include "rpc/grpc_link.h"
+#include "rpc/stock.h"
 #include "stage/device.h"
 #include "worker/lease.h"
 
@@ -27,7 +29,8 @@ constexpr auto kLeaseHeldAgainstOthers = 1500ms;
 /// How long a second head waits for the first to go.
 constexpr auto kWaitForLease = 3s;
 /// Each call has a thread, and a ring needs four.
-constexpr int kMostWorkerThreads = 64;
+constexpr int kMostWorkerThreads = 160;
+constexpr std::size_t kMostModels = 32;
 
 std::string host_name() {
   std::array<char, 256> name{};
@@ -80,7 +83,9 @@ class Worker::Impl final : public wire::Worker::Service {
   }
 
   ~Impl() override {
-    if (std::unique_lock lock(mutex_); call_) call_->cancel();
+    for (const std::scoped_lock lock(mutex_); const auto& [model, tenancy] : tenancies_) {
+      if (tenancy.call) tenancy.call->cancel();
+    }
     for (grpc::Server* server : {server_.get(), probe_server_.get()}) {
       if (server != nullptr) server->Shutdown(std::chrono::system_clock::now());
     }
@@ -92,8 +97,10 @@ class Worker::Impl final : public wire::Worker::Service {
   WorkerState state() {
     const std::scoped_lock lock(mutex_);
     if (is_draining_) return WorkerState::kDraining;
-    if (!lease_) return WorkerState::kFree;
-    return lease_->runner() ? WorkerState::kServing : WorkerState::kClaimed;
+    if (tenancies_.empty()) return WorkerState::kFree;
+    return any([](const Tenancy& one) { return one.lease->runner() != nullptr; })
+               ? WorkerState::kServing
+               : WorkerState::kClaimed;
   }
 
   bool drain(std::chrono::milliseconds patience) {
@@ -103,13 +110,12 @@ class Worker::Impl final : public wire::Worker::Service {
     }
     std::unique_lock lock(mutex_);
     is_draining_ = true;
-    const std::shared_ptr<Lease> lease = lease_;
+    const std::map<std::uint64_t, Tenancy> tenancies = tenancies_;
     lock.unlock();
-    if (!lease) return true;
-    lease->announce_leaving();
+    for (const auto& [model, tenancy] : tenancies) tenancy.lease->announce_leaving();
     const auto is_needed = [&] {
       const std::scoped_lock again(mutex_);
-      return (call_ || Clock::now() < left_ + kLeaseHeldAgainstOthers) && lease->runner();
+      return any([](const Tenancy& one) { return one.is_held() && one.lease->runner(); });
     };
     while (is_needed() && Clock::now() < deadline) sleep_for(20ms);
     return !is_needed();
@@ -139,10 +145,11 @@ class Worker::Impl final : public wire::Worker::Service {
     call->close();
 
     std::unique_lock lock(mutex_);
-    if (call_ == call) {
-      call_.reset();
-      left_ = Clock::now();
-      if (!may_return) end_lease(lock, "the head has gone");
+    if (const auto own = tenancies_.find(order.hello().model());
+        own != tenancies_.end() && own->second.call == call) {
+      own->second.call.reset();
+      own->second.left = Clock::now();
+      if (!may_return) end_lease(lock, own->first, "the head has gone");
       changed_.notify();
     }
     if (!may_return) return grpc::Status::OK;
@@ -178,12 +185,34 @@ class Worker::Impl final : public wire::Worker::Service {
     return grpc::Status::OK;
   }
 
+  grpc::Status TakeStock(grpc::ServerContext* /*context*/, const wire::StockOrder* order,
+                         wire::Stock* stock) override {
+    const std::vector<std::string> digests(order->sha256().begin(), order->sha256().end());
+    stock->set_bytes(take_stock(options_.cache_dir, digests, order->removes()));
+    return grpc::Status::OK;
+  }
+
   grpc::Status Echo(grpc::ServerContext* /*context*/, const wire::Payload* /*payload*/,
                     wire::Ready* /*ready*/) override {
     return grpc::Status::OK;
   }
 
  private:
+  /// The head's hold on this worker for one of its models.
+  struct Tenancy {
+    std::shared_ptr<Lease> lease;
+    std::string route;
+    /// Null since `left`, if the head is away.
+    std::shared_ptr<Call> call;
+    Clock::time_point left;
+
+    bool is_held() const { return call || Clock::now() < left + kLeaseHeldAgainstOthers; }
+  };
+
+  bool any(const std::function<bool(const Tenancy&)>& holds) const {
+    return std::ranges::any_of(tenancies_, [&](const auto& item) { return holds(item.second); });
+  }
+
   static grpc::Status unknown_ticket() {
     return {grpc::StatusCode::NOT_FOUND, "this worker is not that stage of that ring"};
   }
@@ -223,10 +252,12 @@ class Worker::Impl final : public wire::Worker::Service {
                      const std::shared_ptr<Call>& call, std::shared_ptr<Lease>& lease) {
     const Clock::time_point deadline = Clock::now() + kWaitForLease;
     std::unique_lock lock(mutex_);
-    while (is_freeing_ || (lease_ && head_ != hello.head())) {
-      if (lease_ && !call_ && Clock::now() > left_ + kLeaseHeldAgainstOthers) {
-        end_lease(lock, "another head has come");
-      } else if (call_ && Clock::now() > deadline) {
+    while (being_freed_ > 0 || (!tenancies_.empty() && head_ != hello.head())) {
+      const bool is_anothers = !tenancies_.empty() && head_ != hello.head();
+      if (is_anothers && !any(&Tenancy::is_held)) {
+        end_lease(lock, tenancies_.begin()->first, "another head has come");
+      } else if (is_anothers && Clock::now() > deadline &&
+                 any([](const Tenancy& one) { return one.call != nullptr; })) {
         return {grpc::StatusCode::FAILED_PRECONDITION,
                 fmt::format("it is in use by another head, at {}; stop that one first", peer_)};
       } else {
@@ -235,48 +266,60 @@ class Worker::Impl final : public wire::Worker::Service {
         lock.lock();
       }
     }
-    if (is_draining_ && !lease_) return {grpc::StatusCode::ABORTED, "it is shutting down"};
+    const bool is_new = !tenancies_.contains(hello.model());
+    if (is_draining_ && is_new) return {grpc::StatusCode::ABORTED, "it is shutting down"};
+    if (is_new && tenancies_.size() == kMostModels)
+      return {grpc::StatusCode::FAILED_PRECONDITION,
+              "it serves too many models; lower --models-max"};
+    // What is free now is the budget for all that this head will load.
+    if (tenancies_.empty()) capacity_ = find_capacity(options_.compute);
+    Tenancy& tenancy = tenancies_[hello.model()];
     const std::string route = printable(std::string_view(hello.route()).substr(0, 400));
-    if (call_ && route_ != route) {
+    if (tenancy.call && tenancy.route != route) {
       return {grpc::StatusCode::ALREADY_EXISTS,
-              fmt::format("it is listed twice, since it is also {}", route_)};
+              fmt::format("it is listed twice, since it is also {}", tenancy.route)};
     }
-    if (!lease_) lease_ = std::make_shared<Lease>(options_, key_);
-    if (call_) call_->cancel();
-    call_ = call;
+    if (tenancy.call) tenancy.call->cancel();
+    lease = is_new ? std::make_shared<Lease>(options_, key_, capacity_) : tenancy.lease;
+    tenancy = {lease, route, call};
     head_ = hello.head();
-    route_ = route;
     peer_ = peer.substr(peer.find(':') + 1);
-    lease = lease_;
     return grpc::Status::OK;
   }
 
   /// Lets go of the lock meanwhile.
-  void end_lease(std::unique_lock<std::mutex>& lock, std::string_view why) {
-    const std::shared_ptr<Lease> lease = std::exchange(lease_, nullptr);
-    is_freeing_ = true;
+  void end_lease(std::unique_lock<std::mutex>& lock, std::uint64_t model, std::string_view why) {
+    const std::shared_ptr<Lease> lease = tenancies_.extract(model).mapped().lease;
+    const bool is_last = tenancies_.empty();
+    ++being_freed_;
     lock.unlock();
     lease->end();
-    log::info("{}, so this worker is free again", why);
+    if (is_last) log::info("{}, so this worker is free again", why);
     lock.lock();
-    is_freeing_ = false;
+    --being_freed_;
   }
 
   void reap(const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       const std::uint64_t count = changed_.count();
       std::unique_lock lock(mutex_);
-      const Clock::time_point end = lease_ && !call_ ? left_ + options_.grace : Clock::now() + 1h;
-      if (Clock::now() >= end) end_lease(lock, "the head has not come back");
+      std::pair<Clock::time_point, std::uint64_t> first(Clock::now() + 1h, 0);
+      for (const auto& [model, tenancy] : tenancies_) {
+        if (!tenancy.call) first = std::min(first, {tenancy.left + options_.grace, model});
+      }
+      if (Clock::now() >= first.first) end_lease(lock, first.second, "the head has not come back");
       lock.unlock();
-      changed_.wait(count, stop, end);
+      changed_.wait(count, stop, first.first);
     }
   }
 
   std::shared_ptr<StageRunner> find(std::uint64_t ticket) {
     const std::scoped_lock lock(mutex_);
-    const std::shared_ptr<StageRunner> runner = lease_ ? lease_->runner() : nullptr;
-    return runner && runner->ticket() == ticket ? runner : nullptr;
+    for (const auto& [model, tenancy] : tenancies_) {
+      std::shared_ptr<StageRunner> runner = tenancy.lease->runner();
+      if (runner && runner->ticket() == ticket) return runner;
+    }
+    return nullptr;
   }
 
   WorkerOptions options_;
@@ -287,17 +330,15 @@ class Worker::Impl final : public wire::Worker::Service {
 
   std::mutex mutex_;
   EventCount changed_;
-  std::shared_ptr<Lease> lease_;
-  /// A lease has ended, and its memory is not free yet.
-  bool is_freeing_ = false;
+  /// By the head's number for the model.
+  std::map<std::uint64_t, Tenancy> tenancies_;
+  /// The leases that have ended, and whose memory is not free yet.
+  int being_freed_ = 0;
   bool is_draining_ = false;
-  // Of the lease's head.
+  // Of the tenancies' head.
   std::uint64_t head_ = 0;
-  std::string route_;
   std::string peer_;
-  /// Null since `left_`, if the head is away.
-  std::shared_ptr<Call> call_;
-  Clock::time_point left_;
+  Capacity capacity_;
 
   /// gRPC starts no server that has only the health service.
   grpc::CallbackGenericService no_service_;

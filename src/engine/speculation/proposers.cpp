@@ -33,7 +33,8 @@ std::unique_ptr<ModelFile> open_draft_model(EngineOptions& options, ModelFile& m
     return nullptr;
   const ModelOptions source{.source = speculation.draft_model,
                             .cache_dir = options.model.cache_dir};
-  const std::filesystem::path path = resolve_model(source, options.on_progress).path;
+  const std::filesystem::path path =
+      resolve_model(source, options.on_progress, GgufPart::kDraft).path;
   if (model.attach_sidecar(path)) {
     if (speculation.mode == SpeculationMode::kDraft) speculation.mode = SpeculationMode::kMtp;
     return nullptr;

@@ -1,5 +1,7 @@
 // POST /v1/embeddings, and llama-server's /embedding
 
+#include "http/openai/embeddings.h"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -63,33 +65,43 @@ std::string spell_vector(const std::vector<float>& vector, bool as_base64) {
 
 }  // namespace
 
-Reply create_embeddings(const Service& service, const Incoming& incoming) {
+SpelledEmbeddings spell_embeddings(const Field& body, const Field& input, bool as_base64,
+                                   const Service& service, const Incoming& incoming) {
   const ModelInfo& model = service.engine.model();
   require_kind(model, ModelKind::kEmbedding);
+  const int dimensions = body["dimensions"].integer(model.embedding_size);
+  check_range("dimensions", dimensions, 1, model.embedding_size);
+  const int norm = body["embd_normalize"].integer(2);
+  Embeddings embeddings = service.engine.embed(read_inputs(input, service.engine),
+                                               batch_options(body, service, incoming));
+  SpelledEmbeddings spelled{.tokens = embeddings.tokens};
+  for (std::vector<float>& vector : embeddings.vectors) {
+    vector.resize(dimensions);
+    normalize(vector, norm);
+    spelled.vectors.push_back(spell_vector(vector, as_base64));
+  }
+  return spelled;
+}
+
+Reply create_embeddings(const Service& service, const Incoming& incoming) {
   const Json json = parse_request(service, incoming);
   const Field body(json);
   const std::string format = body["encoding_format"].text_or("float");
   if (format != "float" && format != "base64")
     body["encoding_format"].reject("must be float or base64");
-  const int dimensions = body["dimensions"].integer(model.embedding_size);
-  check_range("dimensions", dimensions, 1, model.embedding_size);
-  const int norm = body["embd_normalize"].integer(2);
   const bool has_content = body["content"].present() && !body["input"].present();
   const bool is_native =
       incoming.path == "/embedding" || (has_content && incoming.path == "/embeddings");
-
-  Embeddings embeddings =
-      service.engine.embed(read_inputs(body[has_content ? "content" : "input"], service.engine),
-                           batch_options(body, service, incoming));
+  const SpelledEmbeddings embeddings =
+      spell_embeddings(body, body[has_content ? "content" : "input"],
+                       format == "base64" && !is_native, service, incoming);
   std::vector<std::string> entries;
-  for (std::vector<float>& vector : embeddings.vectors) {
-    vector.resize(dimensions);
-    normalize(vector, norm);
-    entries.push_back(is_native
-                          ? fmt::format(R"({{"index":{},"embedding":[{}]}})", entries.size(),
-                                        spell_vector(vector, false))
-                          : fmt::format(R"({{"object":"embedding","index":{},"embedding":{}}})",
-                                        entries.size(), spell_vector(vector, format == "base64")));
+  entries.reserve(embeddings.vectors.size());
+  for (const std::string& vector : embeddings.vectors) {
+    entries.push_back(
+        is_native ? fmt::format(R"({{"index":{},"embedding":[{}]}})", entries.size(), vector)
+                  : fmt::format(R"({{"object":"embedding","index":{},"embedding":{}}})",
+                                entries.size(), vector));
   }
   if (is_native) return {200, fmt::format("[{}]", fmt::join(entries, ","))};
   const Json usage = {{"prompt_tokens", embeddings.tokens}, {"total_tokens", embeddings.tokens}};

@@ -53,20 +53,20 @@ Reply count_response_tokens(const Service& service, const Incoming& incoming) {
                           {"input_tokens", service.engine.chat_tokens(chat).size()}})};
 }
 
-Reply find_response(const Service& service, const Incoming& incoming) {
+Reply find_response(const Site& site, const Incoming& incoming) {
   const std::string id = id_in(incoming);
-  const std::string text = service.responses.find(incoming.api_key, id);
+  const std::string text = site.responses.find(incoming.api_key, id);
   const Json stored = Json::parse(text, nullptr, false);
   if (!stored.contains("response"))
     return error_reply(incoming.path, 404, fmt::format("the response '{}' was not found", id));
   return {200, serialize(stored["response"])};
 }
 
-Reply delete_response(const Service& service, const Incoming& incoming) {
-  Reply found = find_response(service, incoming);
+Reply delete_response(const Site& site, const Incoming& incoming) {
+  Reply found = find_response(site, incoming);
   if (found.status != 200) return found;
   const Json response = Json::parse(found.body);
-  ResponseStore& store = service.responses;
+  ResponseStore& store = site.responses;
   for (const Json& item : response["output"])
     store.store(incoming.api_key, item["id"].get<std::string>(), "");
   store.store(incoming.api_key, id_in(incoming), "");

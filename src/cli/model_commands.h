@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "cli/settings.h"
+
+namespace baton::cli {
+
+/// What the settings mean for a pool of several models.
+ModelPoolOptions pool_options(const ServeSettings& serve);
+
+/// `baton list`, `show` and `rm`.
+std::string manage_models(const CatalogSettings& settings);
+/// `baton ps`.
+std::string list_running(const RunningSettings& settings);
+
+}  // namespace baton::cli
