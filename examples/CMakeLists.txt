@@ -5,7 +5,7 @@ if(NOT TARGET baton::baton)
   find_package(baton REQUIRED)
 endif()
 
-foreach(name generate serve)
+foreach(name generate models serve)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE baton::baton)
 endforeach()

@@ -24,7 +24,7 @@ struct ModelPoolOptions {
   std::filesystem::path folder;
   /// Also offers what Baton, Ollama, LM Studio and llama.cpp have downloaded.
   bool finds_downloads = true;
-  /// The most that are loaded at once. 0: as many as fit.
+  /// The most that are loaded at once. 0: as many as fit, up to 30.
   int most_loaded = 4;
   /// A model is unloaded after this long without a request. Absent: only to make room.
   std::optional<std::chrono::milliseconds> idle_time;

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import scripted_model
 from harness import BUILD, ROOT, Server, zoo
 
 pytestmark = pytest.mark.skipif(
@@ -53,6 +54,14 @@ def test_the_installed_program_serves_a_split_model_with_no_environment(prefix, 
 def test_another_project_builds_against_the_library_and_gets_a_receipt(examples):
     done = run(examples / "example_generate", zoo("llama+quick"), "hello")
     assert done.stdout and re.search(r"receipt example: \d+ tokens in, [1-9]\d* out", done.stderr)
+
+
+def test_another_project_takes_several_models_in_turn(examples, tmp_path):
+    for name in "first", "second":
+        scripted_model.write(tmp_path / f"{name}.gguf", "I am", f" the {name}")
+    done = run(examples / "example_models", tmp_path, "Who?")
+    assert done.stdout == "first: I am the first\nsecond: I am the second\n"
+    assert "unloading first" in done.stderr
 
 
 def test_another_project_serves_http_with_its_hooks(examples):
