@@ -143,7 +143,7 @@ async function answer(count) {
   const conversation = current;
   conversation.messages.length = count;
   const request = requestFor(conversation);
-  const reply = { role: "assistant", text: "", reasoning: "", model: conversation.model };
+  const reply = { role: "assistant", text: "", reasoning: "", model: conversation.model, isOpen: true };
   conversation.messages.push(reply);
   conversation.changed = Date.now();
   stopper = new AbortController();
@@ -168,10 +168,11 @@ async function answer(count) {
       reason = finish_reason;
       rendering ??= renderSoon();
     }
-    if (reason !== "stop") reply.problem = reason ? "The reply has reached its longest." : "The reply broke off.";
+    if (reason !== "stop") reply.problem = reason ? "The reply ends here, at the limit on tokens." : "The reply broke off.";
   } catch (error) {
     if (error.name !== "AbortError") reply.problem = error.message;
   }
+  delete reply.isOpen;
   await rendering;
   await render(conversation, reply);
   document.querySelector(".running")?.classList.remove("running");
@@ -313,6 +314,9 @@ on("toggle", "click", () => byId("chat").classList.toggle("listing"));
 
 conversations = await store.loadAll().catch(() => []);
 conversations.sort((a, b) => b.changed - a.changed);
+for (const { messages } of conversations) {
+  if (messages.at(-1)?.isOpen) messages.at(-1).problem = "The page was closed before the reply had ended.";
+}
 const last = location.hash ? conversations.find((one) => `#${one.id}` === location.hash) : conversations[0];
 open(last ?? store.begin("", ""));
 keepFresh(refresh, 3000);

@@ -1,6 +1,6 @@
 // Conversations stay in the browser's own database, which has room for images. Each is
 // { version, id, changed, model, system, draft, messages }, and a message is
-// { role, text, images, reasoning, html, model, problem }.
+// { role, text, images, reasoning, html, model, problem, isOpen }.
 
 const VERSION = 1;
 const STORE = "conversations";

@@ -45,7 +45,7 @@ function advise({ models, workers, stages }) {
       if (/key/.test(problem)) return `Give ${address} and this server the same --cluster-key.`;
       if (/protocol|release|llama\.cpp/.test(problem)) return `Run the same release of Baton on ${address} as here.`;
       if (/another head|in use|busy/.test(problem)) return `Stop the other server that uses ${address}.`;
-      return `Wake the machine ${address}, and run \`baton worker --listen ${address}\` there. It rejoins by itself.`;
+      return `Wake the machine ${address}, and run \`baton worker --listen ${address}\` there, with the --cluster-key if this server has one.`;
     });
   if (!models.length) advice.push("There is no model yet. Get one with `baton pull hf:owner/name`.");
   for (const { name, state, problem } of models) {

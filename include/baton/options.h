@@ -177,6 +177,9 @@ struct EngineOptions {
   ModelChanges changes;
   /// Only with `prefix_cache`.
   KvStoreOptions kv_store;
+  /// After this long, the start goes ahead without the missing workers, if the rest can hold the
+  /// model and there is no `split`. They join when they come. Absent: it waits for all.
+  std::optional<std::chrono::milliseconds> partial_start_wait;
 };
 
 }  // namespace baton

@@ -67,7 +67,7 @@ void run(const WorkerSettings& settings) {
   // The head reports what its own workers hold, and why one could not start.
   set_log_level(log::Level::kError);
   // Where a signal goes to the whole service, the head needs its workers while it drains.
-  static_cast<void>(std::signal(SIGTERM, SIG_IGN));
+  for (const int signal : {SIGTERM, SIGHUP}) static_cast<void>(std::signal(signal, SIG_IGN));
   try {
     WorkerOptions options = settings.worker;
     options.health_listen.clear();
@@ -100,8 +100,9 @@ void run(PlanSettings settings) {
   if (settings.serve.worker_wait) settings.serve.engine.worker_wait = *settings.serve.worker_wait;
   const std::deque<LocalWorker> workers = start_local_workers(settings.serve);
   ProgressBar bar;
-  settings.serve.engine.on_progress = [&](const Progress& progress) { bar.show(progress); };
-  report_plan(settings.serve.engine, settings.as_json, std::cout);
+  EngineOptions options = options_to_plan(settings);
+  options.on_progress = [&](const Progress& progress) { bar.show(progress); };
+  report_plan(options, settings.as_json, std::cout);
 }
 
 void run(const VerifySettings& settings) {
@@ -128,8 +129,8 @@ void serve_one(const ServeSettings& settings, Server& server) {
     engine = std::make_shared<Engine>(options);
     server.serve(engine);
   }
-  log::info("serving {} at {}/v1, with a context of {} tokens", engine->model().name, server.url(),
-            engine->model().context_tokens);
+  log::info("serving {} at {}/v1, with a context of {}", engine->model().name, server.url(),
+            describe_context(engine->model().context_tokens, engine->status().kv_tokens));
 }
 
 void serve_several(const ServeSettings& settings, Server& server) {
@@ -148,6 +149,8 @@ void run(ServeSettings settings) {
   // With several models, it is a request that waits for the workers.
   settings.engine.worker_wait = settings.worker_wait.value_or(
       settings.serves_several ? settings.engine.worker_wait : std::chrono::milliseconds::max());
+  if (!settings.worker_wait)
+    settings.engine.partial_start_wait = std::chrono::seconds(settings.serves_several ? 3 : 10);
   exit_on_terminate();
   // Before the server, so that they inherit none of its sockets and outlive its engine.
   const std::deque<LocalWorker> workers = start_local_workers(settings);

@@ -23,7 +23,7 @@ std::string place_of(const LayerStock& stock) {
 /// What `list` and `show` tell of every model.
 Json disk_use(const CatalogEntry& entry, std::vector<std::string>& workers) {
   Json fields = {{"name", entry.name},
-                 {"origin", "not downloaded"},
+                 {"origin", "not here"},
                  {"path", ""},
                  {"bytes", 0},
                  {"layer_bytes", Json::object()}};
@@ -117,14 +117,23 @@ ModelPoolOptions pool_options(const ServeSettings& serve) {
                            .finds_downloads = serve.finds_models.value_or(true),
                            .most_loaded = serve.most_loaded,
                            .idle_time = serve.idle_time};
+  check_folder(options);
   for (const ModelSettings& model : serve.models) {
     EngineOptions& own = options.models[model.name] = model.engine;
     // These are only settled once the local workers have started.
     own.workers = serve.engine.workers;
     own.worker_wait = serve.engine.worker_wait;
+    own.partial_start_wait = serve.engine.partial_start_wait;
     if (own.compute.threads == 0) own.compute.threads = serve.engine.compute.threads;
   }
   return options;
+}
+
+EngineOptions options_to_plan(const PlanSettings& plan) {
+  if (!plan.serve.serves_several) return plan.serve.engine;
+  const ModelPoolOptions pool = pool_options(plan.serve);
+  const std::vector<CatalogEntry> entries = scan_catalog(pool);
+  return entry_named(entries, plan.name).options;
 }
 
 std::string manage_models(const CatalogSettings& settings) {

@@ -9,6 +9,9 @@ namespace baton::cli {
 /// What the settings mean for a pool of several models.
 ModelPoolOptions pool_options(const ServeSettings& serve);
 
+/// Of several models, those of the one that `baton plan` names.
+EngineOptions options_to_plan(const PlanSettings& plan);
+
 /// `baton list`, `show` and `rm`.
 std::string manage_models(const CatalogSettings& settings);
 /// `baton ps`.

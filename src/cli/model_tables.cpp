@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "base/log.h"
 #include "cli/serve_flags.h"
+#include "engine/check_options.h"
 #include "model/source.h"
 #include "stage/limits.h"
 
@@ -52,6 +53,11 @@ void combine_settings(ServeSettings& serve) {
   source = source.substr(0, source.find(':', 3)) + ":" + serve.hub_file;
 }
 
+std::string name_of_given_model(const ServeSettings& serve) {
+  const std::string& alias = serve.server.routes.alias;
+  return alias.empty() ? name_of_source(serve.engine.model) : alias;
+}
+
 void add_model_tables(ServeSettings& serve, const std::vector<Given>& given,
                       const ModelTables& tables) {
   const bool has_source = !serve.engine.model.source.empty();
@@ -67,11 +73,8 @@ void add_model_tables(ServeSettings& serve, const std::vector<Given>& given,
          "{} is for one model, and there are several; give it with -m, or in a [models.NAME] table",
          stray->origin);
   }
-  if (has_source) {
-    const std::string& alias = serve.server.routes.alias;
-    serve.models.push_back({alias.empty() ? name_of_source(serve.engine.model) : alias,
-                            serve.engine, serve.server.routes});
-  }
+  if (has_source)
+    serve.models.push_back({name_of_given_model(serve), serve.engine, serve.server.routes});
   for (const auto& [name, entries] : tables) {
     std::vector<Given> own = common;
     overlay(own, entries);
@@ -81,6 +84,22 @@ void add_model_tables(ServeSettings& serve, const std::vector<Given>& given,
   serve.engine = settings_from(common).engine;
   for (const ModelSettings& model : serve.models)
     serve.server.model_routes[model.name] = model.routes;
+}
+
+void check_settings(const ServeSettings& serve) {
+  // The key's file may be a pipe, or be meant for another machine.
+  const auto check = [](EngineOptions options) {
+    options.cluster_key.clear();
+    check_options(options);
+  };
+  check(serve.engine);
+  for (const ModelSettings& model : serve.models) {
+    try {
+      check(model.engine);
+    } catch (const Error& error) {
+      fail(error.kind(), "the model {}: {}", model.name, error.what());
+    }
+  }
 }
 
 }  // namespace baton::cli

@@ -8,6 +8,7 @@
 #include "base/machine.h"
 #include "base/text.h"
 #include "cli/table.h"
+#include "engine/request_check.h"
 #include "engine/served_model.h"
 #include "head/first_layout.h"
 
@@ -16,7 +17,7 @@ namespace {
 
 std::uint64_t whole_bytes(double bytes) { return std::llround(bytes); }
 
-Json plan_as_json(const std::string& name, const Layout& layout, int clients) {
+Json plan_as_json(const std::string& name, const Layout& layout, int clients, int longest) {
   Json stages = Json::array();
   for (const PlannedStage& stage : layout.plan.stages) {
     const Machine& machine = layout.machines[stage.machine];
@@ -35,6 +36,7 @@ Json plan_as_json(const std::string& name, const Layout& layout, int clients) {
   }
   return {{"model", name},
           {"context_tokens", layout.plan.context},
+          {"request_tokens", longest},
           {"stages", stages},
           {"clients", clients},
           {"tokens_per_second",
@@ -42,7 +44,7 @@ Json plan_as_json(const std::string& name, const Layout& layout, int clients) {
           {"notes", layout.plan.notes}};
 }
 
-std::string plan_as_table(const std::string& name, const Layout& layout, int clients) {
+std::string plan_as_table(const std::string& name, const Layout& layout, int clients, int longest) {
   const auto share = [](double bytes, std::uint64_t budget) {
     return fmt::format("{} of {}", format_bytes(whole_bytes(bytes)), format_bytes(budget));
   };
@@ -64,10 +66,10 @@ std::string plan_as_table(const std::string& name, const Layout& layout, int cli
                     machine.capacity.description});
   }
   std::string text = fmt::format(
-      "{}, with a context of {} tokens\n\n{}\nPredicted tokens a second: {:.1f} for one client, "
+      "{}, with a context of {}\n\n{}\nPredicted tokens a second: {:.1f} for one client, "
       "{:.1f} for {} together\n",
-      printable(name), layout.plan.context, align_columns(rows), layout.plan.one_client,
-      layout.plan.many_clients, clients);
+      printable(name), describe_context(longest, layout.plan.context), align_columns(rows),
+      layout.plan.one_client, layout.plan.many_clients, clients);
   for (const std::string& note : layout.plan.notes) text += printable(note) + '\n';
   return text;
 }
@@ -119,6 +121,13 @@ std::string variants_as_table(const Json& variants, const std::string& chosen) {
 
 }  // namespace
 
+std::string describe_context(int request_tokens, int pool_tokens) {
+  return fmt::format("{} tokens{}", request_tokens,
+                     pool_tokens > request_tokens
+                         ? fmt::format(" for each request, and {} for all together", pool_tokens)
+                         : "");
+}
+
 void report_plan(EngineOptions options, bool as_json, std::ostream& out) {
   const ScratchFolder scratch(cache_dir_or_default(options.model.cache_dir));
   std::error_code ignored;
@@ -142,12 +151,15 @@ void report_plan(EngineOptions options, bool as_json, std::ostream& out) {
   if (name.empty()) name = model.local.name;
   const Trial trial = try_out_layout(model.file, model.draft.get(), model.options, factors);
   const int clients = model.options.parallel;
+  const int longest = trial.layout ? longest_request(model.file, trial.layout->limits.stage) : 0;
   if (as_json && (trial.layout || preview)) {
-    Json plan = trial.layout ? plan_as_json(name, *trial.layout, clients) : Json{{"model", name}};
+    Json plan =
+        trial.layout ? plan_as_json(name, *trial.layout, clients, longest) : Json{{"model", name}};
     if (preview) plan["quantizations"] = variants_as_json(*preview, trial);
     out << plan.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
   } else {
-    if (trial.layout) out << plan_as_table(name, *trial.layout, clients) << (preview ? "\n" : "");
+    if (trial.layout)
+      out << plan_as_table(name, *trial.layout, clients, longest) << (preview ? "\n" : "");
     if (preview) out << variants_as_table(variants_as_json(*preview, trial), preview->chosen.file);
   }
   if (!trial.layout) throw Error(ErrorKind::kUnavailable, trial.shortfall);

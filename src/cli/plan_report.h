@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ostream>
+#include <string>
 
 #include "baton/options.h"
 
@@ -10,5 +11,8 @@ namespace baton::cli {
 /// that has not been downloaded it reads only headers, and tells which of its quantizations fit
 /// even where it then throws that the chosen one does not.
 void report_plan(EngineOptions options, bool as_json, std::ostream& out);
+
+/// In the words of both `plan` and `serve`.
+std::string describe_context(int request_tokens, int pool_tokens);
 
 }  // namespace baton::cli

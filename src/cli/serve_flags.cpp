@@ -109,8 +109,9 @@ void add_cluster_flags(Flags& flags, ServeSettings& serve) {
   flags.add_size("--cache-size", serve.local_cache_bytes, "The most that their cached layers take");
   flags.add_seconds("--stage-timeout", engine.stage_timeout,
                     "Seconds of silence after which a worker counts as lost");
-  flags.add_seconds("--worker-wait", serve.worker_wait,
-                    "Seconds to wait for workers at the start (default: no limit; 30 for plan)");
+  flags.add_seconds(
+      "--worker-wait", serve.worker_wait,
+      "Seconds to wait for every worker at the start (default: 10, or until enough have come)");
   flags.add_seconds("--recovery-wait", engine.recovery_wait,
                     "Seconds that a request waits for a lost worker that the rest cannot replace");
   flags.add_seconds("--drain-timeout", serve.drain_timeout,

@@ -271,12 +271,17 @@ Command parse_command_line(int count, const char* const* arguments) {
   for (const Given& entry : all.given) store_values(entry);
   auto* serve = std::get_if<ServeSettings>(&settings);
   if (auto* const catalog = std::get_if<CatalogSettings>(&settings)) serve = &catalog->serve;
+  auto* const plan = std::get_if<PlanSettings>(&settings);
+  if (plan != nullptr) serve = &plan->serve;
   if (serve != nullptr) {
     combine_settings(*serve);
+    if (plan != nullptr) plan->name = name_of_given_model(*serve);
     add_model_tables(*serve, all.given, all.models);
+    // Else a mistake would only show when some request loads its model.
+    if (serve->serves_several || find_given(given, "print-config") != nullptr)
+      check_settings(*serve);
   }
   if (find_given(given, "print-config") != nullptr) return print(format_config(command, all));
-  if (auto* const plan = std::get_if<PlanSettings>(&settings)) combine_settings(plan->serve);
   return settings;
 }
 

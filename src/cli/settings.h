@@ -62,6 +62,8 @@ struct RunningSettings {
 
 struct PlanSettings {
   ServeSettings serve;
+  /// Which model, if there are several.
+  std::string name;
   bool as_json = false;
 };
 

@@ -35,12 +35,16 @@ void exit_on_terminate() {
 Stop wait_for_stop_signal() {
   if (::pipe(wake_pipe.data()) != 0) fail(ErrorKind::kUnavailable, "too many files are open");
   for (const int signal : {SIGINT, SIGTERM}) handle_signal(signal, on_stop_signal);
+  // Under nohup it stays ignored.
+  if (struct sigaction hang_up{};
+      ::sigaction(SIGHUP, nullptr, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN)
+    handle_signal(SIGHUP, on_stop_signal);
   char byte = 0;
   while (::read(wake_pipe[0], &byte, 1) < 0 && errno == EINTR) {
   }
   for (const int signal : {SIGINT, SIGTERM})
     handle_signal(signal, [](int second) { ::_exit(128 + second); });
-  return byte == SIGTERM ? Stop::kDrain : Stop::kAtOnce;
+  return byte == SIGINT ? Stop::kAtOnce : Stop::kDrain;
 }
 
 }  // namespace baton::cli

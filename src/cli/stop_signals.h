@@ -8,7 +8,8 @@ enum class Stop { kDrain, kAtOnce };
 /// files are published whole, and workers notice. A container's first process would else ignore it.
 void exit_on_terminate();
 
-/// Waits for SIGTERM, which asks for a drain, or SIGINT. The next of either ends the process.
+/// Waits for SIGTERM or SIGHUP, which ask for a drain, or SIGINT. A further SIGTERM or SIGINT ends
+/// the process.
 Stop wait_for_stop_signal();
 
 }  // namespace baton::cli

@@ -22,6 +22,12 @@ std::optional<StoredModel> stored_as(const ModelOptions& model) {
   return find_download(cache_dir_or_default(model.cache_dir), model.source);
 }
 
+CatalogEntry entry_for(const std::string& name, EngineOptions options, const StoredModel& model) {
+  options.model.source = model.path;
+  if (options.images.projector.empty()) options.images.projector = model.projector;
+  return {name, std::move(options), model};
+}
+
 Json scalar_metadata(const ModelFile& file) {
   Json values = Json::object();
   for (std::int64_t i = 0; i < gguf_get_n_kv(file.metadata()); ++i) {
@@ -60,25 +66,32 @@ std::vector<LayerStock> visit_caches(const StoredModel& model, const EngineOptio
 
 }  // namespace
 
+void check_folder(const ModelPoolOptions& options) {
+  if (!options.folder.empty() && !std::filesystem::is_directory(options.folder))
+    fail(ErrorKind::kInvalidArgument, "the folder of models {} does not exist",
+         options.folder.string());
+}
+
 std::vector<CatalogEntry> scan_catalog(const ModelPoolOptions& options) {
   std::vector<StoredModel> found;
   if (!options.folder.empty()) found = models_in(options.folder);
+  const std::vector<StoredModel> in_folder = found;
   if (options.finds_downloads && !options.is_single)
     std::ranges::move(downloaded_models(cache_dir_or_default(options.engine.model.cache_dir)),
                       std::back_inserter(found));
 
   std::map<std::string, CatalogEntry> entries;
   for (const auto& [name, own] : options.models) {
-    if (!own.model.source.empty() || options.is_single)
-      entries[name] = {name, own, stored_as(own.model)};
+    if (own.model.source.empty() && !options.is_single) continue;
+    const auto listed = std::ranges::find(in_folder, own.model.source, &StoredModel::name);
+    entries[name] = listed != in_folder.end() ? entry_for(name, own, *listed)
+                                              : CatalogEntry{name, own, stored_as(own.model)};
   }
   for (const StoredModel& model : found) {
     const auto own = options.models.find(model.name);
-    CatalogEntry entry{model.name, own != options.models.end() ? own->second : options.engine,
-                       model};
-    entry.options.model.source = model.path;
-    if (entry.options.images.projector.empty()) entry.options.images.projector = model.projector;
-    entries.emplace(model.name, std::move(entry));
+    entries.emplace(
+        model.name,
+        entry_for(model.name, own != options.models.end() ? own->second : options.engine, model));
   }
   std::vector<CatalogEntry> sorted;
   sorted.reserve(entries.size());

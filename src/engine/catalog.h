@@ -18,6 +18,9 @@ struct CatalogEntry {
   std::optional<StoredModel> stored;
 };
 
+/// For the start. A folder that goes later only has no models.
+void check_folder(const ModelPoolOptions& options);
+
 /// Those that the options name, and those that are on the disk now, in the order of their names.
 std::vector<CatalogEntry> scan_catalog(const ModelPoolOptions& options);
 

@@ -17,9 +17,7 @@ class ModelPool::Impl {
   Impl(ModelPoolOptions given, Residents::Factory make_engine) : options(std::move(given)) {
     if (options.is_single && options.models.size() != 1)
       fail(ErrorKind::kInvalidArgument, "a pool that is single takes exactly one model");
-    if (!options.folder.empty() && !std::filesystem::is_directory(options.folder))
-      fail(ErrorKind::kInvalidArgument, "the folder of models {} does not exist",
-           options.folder.string());
+    check_folder(options);
     check_range("the most models that are loaded", options.most_loaded, 0, kMostLoaded);
     Residents::Settings settings{std::move(make_engine),
                                  options.most_loaded > 0 ? options.most_loaded : kMostLoaded,
@@ -204,7 +202,9 @@ void ModelPool::remove(const std::string& name) {
   const std::vector<CatalogEntry> entries = impl_->scan();
   const CatalogEntry& entry = entry_named(entries, name, true);
   const StoredModel& model = require_own(entry);
-  impl_->residents->unload(entry.name, true);
+  for (const CatalogEntry& one : entries) {
+    if (one.stored && one.stored->path == model.path) impl_->residents->unload(one.name, true);
+  }
   for (const LayerStock& stock : delete_model(model, entry.options)) {
     if (!stock.problem.empty())
       log::warning("layers of {} may be left: {}", entry.name, stock.problem);

@@ -10,19 +10,22 @@
 
 namespace baton {
 
+int longest_request(const ModelFile& model, const StageLimits& limits) {
+  const int most = std::min(limits.context_tokens, model.trained_context());
+  return model.kind() == ModelKind::kDecoder ? most : std::min(most, limits.step_rows);
+}
+
 JobRules job_rules(const ServedModel& model, const StageLimits& limits, Projector* projector) {
   JobRules rules{.vocabulary = model.vocabulary,
                  .token_trie = model.token_trie,
                  .hooks = model.options.observers.hooks,
-                 .context_tokens = std::min(limits.context_tokens, model.file.trained_context()),
+                 .context_tokens = longest_request(model.file, limits),
                  .step_rows = limits.step_rows,
                  .pools = model.file.pools(),
                  .caches = model.options.prefix_cache,
                  .projector = projector,
                  .adapters = model.file.adapters().size()};
-  if (model.file.kind() == ModelKind::kDecoder) return rules;
-  rules.context_tokens = std::min(rules.context_tokens, limits.step_rows);
-  if (rules.pools) return rules;
+  if (model.file.kind() == ModelKind::kDecoder || rules.pools) return rules;
   const std::int64_t start = model.file.parameter("decoder_start_token_id")
                                  .value_or(llama_vocab_bos(model.vocabulary.get()));
   if (start < 0 || start >= model.vocabulary.size())

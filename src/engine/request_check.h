@@ -9,6 +9,9 @@
 
 namespace baton {
 
+/// The most tokens in one request.
+int longest_request(const ModelFile& model, const StageLimits& limits);
+
 /// What a job knows of the model that it runs on.
 struct JobRules {
   const Vocabulary& vocabulary;

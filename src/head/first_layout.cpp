@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/log.h"
+#include "base/text.h"
 
 namespace baton {
 
@@ -10,11 +12,17 @@ namespace {
 
 /// The workers that the first plan still waits for, in words, if any. Throws if waiting is of no
 /// use.
-std::string awaited(const Membership& members, const EngineOptions& options, bool is_overdue) {
+std::string awaited(const Membership& members, const EngineOptions& options, bool is_overdue,
+                    Clock::duration waited) {
+  // Longer than a worker takes to notice that its head has lost power, and to let go of it.
+  constexpr std::chrono::seconds kLongestStaleLease(45);
+  const bool outwaits_lease =
+      options.worker_wait == std::chrono::milliseconds::max() && waited < kLongestStaleLease;
   const double seconds = in_seconds(options.worker_wait);
   for (const auto& [name, why, leaves_gap, is_one_of_several] : members.missing) {
-    const bool is_final =
-        why.kind > Disconnect::Kind::kSilent && (!is_one_of_several || is_overdue);
+    const bool is_final = why.kind > Disconnect::Kind::kSilent &&
+                          (!is_one_of_several || is_overdue) &&
+                          !(outwaits_lease && contains(why.reason, "another head"));
     if (leaves_gap && is_final && !members.awaits_first_try) {
       fail(why.kind == Disconnect::Kind::kDuplicate ? ErrorKind::kInvalidArgument
                                                     : ErrorKind::kUnavailable,
@@ -30,8 +38,9 @@ std::string awaited(const Membership& members, const EngineOptions& options, boo
     if (!is_overdue) return fmt::format("the worker {}: {}{}", gap->name, gap->why.reason, others);
     fail(ErrorKind::kUnavailable,
          "cannot reach the worker {0} after {1:g} s ({2}); start it there with `baton worker "
-         "--listen {0}`{3}",
-         gap->name, seconds, gap->why.reason, others);
+         "--listen {0}{4}`{3}",
+         gap->name, seconds, gap->why.reason, others,
+         options.cluster_key.empty() ? "" : " --cluster-key FILE");
   }
   if (members.present.size() >= options.split.size()) return "";
   std::string more =
@@ -57,25 +66,28 @@ Layout await_first_layout(Placer& placer, const WorkerPool& pool, const EngineOp
     // A worker that is in use takes a while to say so.
     const bool is_overdue =
         waited >= options.worker_wait && (!members.awaits_first_try || waited > 5s);
-    std::string missing = awaited(members, options, is_overdue);
-    if (missing.empty() && !members.awaits_first_try && !members.awaits_return) {
+    std::string missing = awaited(members, options, is_overdue, waited);
+    const bool is_partial = !missing.empty() && options.split.empty() &&
+                            options.partial_start_wait && waited >= *options.partial_start_wait;
+    if (is_partial || (missing.empty() && !members.awaits_first_try && !members.awaits_return)) {
       try {
         if (is_overdue || shortfall.empty() ||
             !std::ranges::equal(members.present, too_few, {}, &Peer::session)) {
-          return placer.place(members.present);
+          Layout layout = placer.place(members.present);
+          if (is_partial) log::warning("starting without {}", missing);
+          return layout;
         }
       } catch (const WorkerLost& lost) {
         if (lost.cause == Disconnect::Kind::kFailed) throw;
       } catch (const Error& error) {
-        if (error.kind() != ErrorKind::kUnavailable || !may_await_more || is_overdue ||
-            !options.split.empty() || !pool.may_grow()) {
-          throw;
-        }
+        const bool may_get_more =
+            may_await_more && !is_overdue && options.split.empty() && pool.may_grow();
+        if (error.kind() != ErrorKind::kUnavailable || (!is_partial && !may_get_more)) throw;
         shortfall = error.what();
         too_few.clear();
         for (const Peer& one : members.present) too_few.push_back(one.session);
       }
-      if (!shortfall.empty()) missing = "more workers, since " + shortfall;
+      if (!shortfall.empty() && !is_partial) missing = "more workers, since " + shortfall;
     }
     if (missing.empty() || waited < 500ms) continue;
     if (options.on_progress) options.on_progress({"Waiting for " + missing});

@@ -42,7 +42,9 @@ Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptio
       options.workers, [](const std::string& text) { return !Address::parse(text).is_numeric(); });
   const std::size_t workers =
       std::max(options.workers.size(), has_names ? options.split.size() : 0);
-  CutSearch::check_counts(rules_.layers, static_cast<int>(workers), options.split);
+  // Workers that are there for several models may well be too many for a small one.
+  if (sharing == nullptr || !options.split.empty())
+    CutSearch::check_counts(rules_.layers, static_cast<int>(workers), options.split);
   if (!options.split.empty()) CutSearch(rules_).follow(options.split);
 
   // A step is one message.

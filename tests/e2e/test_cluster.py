@@ -76,7 +76,7 @@ def test_a_worker_serves_one_head_at_a_time_and_then_the_next():
         flags = ["--workers", worker.address, "-c", 256]
         with Server("-m", zoo("llama"), *flags) as first:
             assert "in use by another head" in refusal(
-                "serve", "-m", zoo("llama"), *flags, "--port", 0
+                "serve", "-m", zoo("llama"), *flags, "--port", 0, "--worker-wait", 30
             )
             assert first.complete(prompt="a", max_tokens=1)["usage"]["completion_tokens"] == 1
             first.kill()

@@ -72,6 +72,10 @@ def test_offline_the_earlier_default_serves_if_only_it_is_cached(tmp_path, is_de
         "HF_HUB_CACHE": str(tmp_path),
         "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
     }
+    # The usual cache has a conversion of the default model, which would serve.
+    env["BATON_CACHE_DIR"] = str(tmp_path / "cache")
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache/models").symlink_to(pull(f"hf:{EARLIER_DEFAULT}").parents[1])
     env["HF_HUB_OFFLINE"] = str(int(is_declared))
     assert DEFAULT_MODEL in baton("plan", env=env).stderr
     cached = hub_folder(EARLIER_DEFAULT).parents[1]

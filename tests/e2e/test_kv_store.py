@@ -23,6 +23,12 @@ GREEDY = {"temperature": 0, "max_tokens": 6, "ignore_eos": True, "logprobs": 5}
 dice = random.Random(1)
 
 
+@pytest.fixture(autouse=True)
+def same_dice():
+    """A test's lengths must not depend on which others have run in its process."""
+    dice.seed(1)
+
+
 def fresh(count):
     return [dice.randrange(261, 512) for _ in range(count)]
 
@@ -315,8 +321,10 @@ def test_a_request_that_was_preempted_is_restored(tmp_path, name):
     with serve(tmp_path, name, *split(5), "-c", 700, "--speculate", "off") as server:
         with ThreadPoolExecutor(3) as pool:
             replies = list(pool.map(lambda body: bits(server.complete(**body)), bodies))
-        assert server.metrics()["baton_preemptions_total"] > 0
-        assert server.cluster()["tokens_computed"] < 3 * 400 + 50
+        preemptions, cluster = server.metrics()["baton_preemptions_total"], server.cluster()
+        assert preemptions > 0 and cluster["tokens_restored"] >= 192
+        # A last block that is still on its way is computed where that is timed to be faster.
+        assert cluster["tokens_computed"] <= 3 * 400 + 64 * preemptions
         assert replies == [computed(server, **body) for body in bodies]
 
 

@@ -153,7 +153,7 @@ def test_stray_variables():
         ("serve --ctx-sise 1", "did you mean --ctx-size?"),
         ("serve --listen a:1", "belongs to `baton worker`"),
         ("sevre", "did you mean `baton serve`?"),
-        ("serve model.gguf", "belongs to no flag"),
+        ("serve -m a.gguf b.gguf", "belongs to no flag"),
         ("serve --api-key --jinja", "--api-key needs a value"),
         ("serve --api-key=", "the key is empty"),
         ("serve --cors-origins app.example", "not an origin"),

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 from chats import ASK, claude
-from faults import Stream, request
+from faults import MODEL, Stream, budgets, request
 from harness import Server, Worker, baton, free_port, plan, refusal, wait_until, zoo
 
 SMALL = ["-c", 1024, "-ub", 64, "-np", 4, "-t", 1]
@@ -159,6 +159,7 @@ def test_a_small_model_runs_whole_beside_a_split_one_and_a_table_has_its_own_set
         ("[models.a]\ntemprature = 1", "did you mean temperature?"),
         ("[models.a]\nctx-size = 'x'", "line 2: ctx-size must be a whole number"),
         ("mmproj = 'p'\n[models.a]", "line 1: mmproj is for one model"),
+        ("[models.a]\ncache-type-k = 'q9'", "the model a: "),
         ("models-dir = '/no/such'", "/no/such does not exist"),
     ],
 )
@@ -261,6 +262,24 @@ def test_each_model_recovers_when_a_worker_that_they_share_returns(tmp_path):
         with Worker(port=port):
             wait_until(lambda: all(len(m["stages"]) == 2 for m in server.cluster()["models"]))
             assert [use(server, name) for name in "ab"] == texts
+
+
+def test_a_sleeping_worker_keeps_no_model_from_loading_that_fits_without_it(tmp_path):
+    lent, own = budgets(9, 5)
+    flags = [*folder_of(tmp_path, big="llama", thin="llama+quick"), *MODEL[2:], *own]
+    with Worker(*lent) as worker:
+        flags += ["--workers", f"{worker.address},127.0.0.1:{free_port()}"]
+        with Server(*flags) as server:
+            assert use(server, "big") and len(server.cluster()["stages"]) == 2
+            assert use(server, "thin")
+
+
+def test_plan_takes_the_names_of_several_models(tmp_path):
+    config = tmp_path / "baton.toml"
+    config.write_text("[models.short]\nmodel = 'a'\nctx-size = 512")
+    flags = [*folder_of(tmp_path, a="llama+quick"), "--config", config, "-c", 1024]
+    assert [plan(name, *flags)["context_tokens"] for name in ("a", "short")] == [1024, 512]
+    assert "a, short" in refusal("plan", *flags)
 
 
 def test_a_single_model_answers_to_any_name_with_a_warning(server):

@@ -1,0 +1,59 @@
+"""Machines that sleep, lose power or are set up wrongly."""
+
+import signal
+
+from faults import MODEL, Stream, budgets, request
+from harness import Server, Worker, baton, free_port, plan, refusal, wait_until, zoo
+
+
+def test_the_head_starts_without_a_sleeping_worker_only_if_the_rest_can_hold_the_model():
+    (lent, own), ports = budgets(9, 5), (free_port(), free_port())
+    with (
+        Server(*MODEL, *own, "--workers", f"127.0.0.1:{ports[0]}", wait=False) as too_small,
+        Server(*MODEL, "--workers", f"127.0.0.1:{ports[1]}") as server,
+    ):
+        assert f"starting without the worker 127.0.0.1:{ports[1]}" in server.log
+        text = server.fingerprint()
+        assert too_small.http.get("/health").status_code == 503
+        with Worker(*lent, port=ports[0]), Worker(port=ports[1]):
+            too_small.wait_for_log("info serving ")
+            wait_until(lambda: server.cluster()["workers"][0]["state"] != "missing")
+            assert too_small.fingerprint() == server.fingerprint() == text
+
+
+def test_a_head_waits_for_a_worker_that_its_former_self_still_holds():
+    with Worker() as worker:
+        flags = [*MODEL, "--workers", worker.address, "--split", 6]
+        with Server(*flags) as former:
+            former.kill(signal.SIGSTOP)
+            with Server(*flags, wait=False) as server:
+                server.wait_for_log("Waiting for the worker .* another head")
+                former.kill()
+                server.wait_for_log("info serving ")
+
+
+def test_sighup_drains():
+    with Server(*MODEL, "--local-workers", 1) as server:
+        stream = Stream(server, request(0, tokens=300))
+        stream.wait_for_parts(1)
+        server.kill(signal.SIGHUP)
+        stream.join()
+        assert (stream.error, server.process.wait(60)) == (None, 0)
+
+
+def test_plan_and_serve_tell_a_request_s_limit_from_the_pool():
+    flags = ["-m", zoo("llama+quick"), "-c", 65536]
+    with Server(*flags) as server:
+        limit = server.http.get("/v1/models").json()["data"][0]["meta"]["n_ctx"]
+        words = f"{limit} tokens for each request, and 65536 for all together"
+        assert words in server.log and words in baton("plan", *flags).stdout
+    planned = plan(*flags)
+    assert (planned["request_tokens"], planned["context_tokens"]) == (limit, 65536)
+
+
+def test_advice_names_the_key_and_print_config_finds_what_serve_would(tmp_path):
+    baton("key", tmp_path / "key")
+    flags = ["--workers", f"127.0.0.1:{free_port()}", "--cluster-key", tmp_path / "key"]
+    assert "--cluster-key FILE`" in refusal("plan", *MODEL, *flags, "--worker-wait", 0.1)
+    bad = ["serve", *MODEL, "--port", 0, "-ctk", "q9"]
+    assert refusal(*bad, "--print-config") == refusal(*bad)
