@@ -159,9 +159,10 @@ class ConfigReader {
     ModelTables models;
     for (const auto& [name, node] : tables) {
       const toml::table* const table = node.as_table();
-      if (table == nullptr || name.empty())
+      if (table == nullptr || name.empty()) {
         fail(ErrorKind::kInvalidArgument, "{}: each model needs a table, such as [models.small]",
              place(node));
+      }
       for (const auto& [key, inner] : *table) {
         if (inner.is_table() && !serve.flags.find("--" + replaced(key.str(), "_", "-"))) {
           fail(ErrorKind::kInvalidArgument,
@@ -170,9 +171,10 @@ class ConfigReader {
         }
       }
       for (const Given& given : models[std::string(name.str())] = read(*table, serve, false)) {
-        if (given.flag->is_server_wide)
+        if (given.flag->is_server_wide) {
           fail(ErrorKind::kInvalidArgument,
                "{} cannot be set for one model; put it above the tables", given.origin);
+        }
       }
     }
     return models;

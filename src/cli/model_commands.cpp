@@ -83,7 +83,7 @@ std::string show_stored(const CatalogEntry& entry, bool as_json) {
     } else if (value.is_object()) {
       for (const auto& [place, bytes] : value.items())
         rows.push_back({"layers, " + place, format_bytes(bytes)});
-    } else if (value != "") {
+    } else if (value != Json("")) {
       rows.push_back(
           {replaced(key, "_", " "), value.is_string() ? value.get<std::string>() : value.dump()});
     }
@@ -141,13 +141,16 @@ std::string manage_models(const CatalogSettings& settings) {
   if (settings.action == CatalogSettings::Action::kList)
     return list_stored(entries, settings.serve.engine.workers, settings.as_json);
   const bool removes = settings.action == CatalogSettings::Action::kRemove;
-  if (settings.name.empty())
+  if (settings.name.empty()) {
     fail(ErrorKind::kInvalidArgument, "name the model, as in `baton {} NAME`; see `baton list`",
          removes ? "rm" : "show");
-  if (std::error_code ignored; !removes && std::filesystem::is_regular_file(settings.name, ignored))
+  }
+  if (std::error_code ignored;
+      !removes && std::filesystem::is_regular_file(settings.name, ignored)) {
     return show_stored(
         {settings.name, settings.serve.engine, StoredModel{settings.name, "folder", settings.name}},
         settings.as_json);
+  }
   const CatalogEntry& entry = entry_named(entries, settings.name, removes);
   return removes ? remove_stored(entry) : show_stored(entry, settings.as_json);
 }

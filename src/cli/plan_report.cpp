@@ -5,7 +5,6 @@
 
 #include "base/fail.h"
 #include "base/json.h"
-#include "base/machine.h"
 #include "base/text.h"
 #include "cli/table.h"
 #include "engine/request_check.h"
@@ -96,10 +95,11 @@ Json variants_as_json(const HubPreview& preview, const Trial& trial) {
                                               {"file", file},
                                               {"bytes", bytes},
                                               {"fits", plan.has_value()}});
-    if (plan)
+    if (plan) {
       fields.update({{"stages", plan->stages.size()},
                      {"context_tokens", plan->context},
                      {"tokens_per_second", plan->one_client}});
+    }
   }
   return variants;
 }
@@ -129,23 +129,25 @@ std::string describe_context(int request_tokens, int pool_tokens) {
 }
 
 void report_plan(EngineOptions options, bool as_json, std::ostream& out) {
-  const ScratchFolder scratch(cache_dir_or_default(options.model.cache_dir));
+  std::optional<ScratchFolder> scratch;
   std::error_code ignored;
   const std::optional<HubRequest> request = std::filesystem::exists(options.model.source, ignored)
                                                 ? std::nullopt
                                                 : hub_request(options.model.source, options.model);
   std::optional<HubPreview> preview;
   if (request && !is_downloaded(*request) && !is_hub_offline())
-    preview = preview_from_hub(*request, scratch.path, options.on_progress);
+    preview =
+        preview_from_hub(*request, scratch.emplace(request->cache_dir).path, options.on_progress);
   std::vector<double> factors;
   std::string name;
-  if (request && preview) {
+  if (request && preview && scratch) {
     name = request->repository;
-    options.model = {.source = scratch.path / preview->chosen.file,
+    options.model = {.source = scratch->path / preview->chosen.file,
                      .cache_dir = options.model.cache_dir};
-    for (const HubPreview::Variant& variant : preview->variants)
+    for (const HubPreview::Variant& variant : preview->variants) {
       factors.push_back(static_cast<double>(variant.bytes) /
                         static_cast<double>(preview->chosen.bytes));
+    }
   }
   const ServedModel model(std::move(options));
   if (name.empty()) name = model.local.name;

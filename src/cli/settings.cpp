@@ -66,9 +66,10 @@ template <CatalogSettings::Action action>
 void add_catalog_flags(Flags& flags, CatalogSettings& settings) {
   using enum CatalogSettings::Action;
   settings.action = action;
-  if (action != kList)
+  if (action != kList) {
     flags.add("--name", settings.name, "The model, as `baton list` has it").positional().is_action =
         true;
+  }
   add_serve_flags(flags, settings.serve);
   flags.hide_all_but({"name", "cache-dir", "models-dir", "workers", "cluster-key"});
   flags.begin_group("Output");
@@ -220,9 +221,10 @@ std::string manual(const Subcommand& command) {
   const auto positional = std::ranges::find_if(
       command.flags.all(), [](const Flag& flag) { return flag.is_positional && !flag.is_hidden; });
   Table examples;
-  for (const auto& [words, purpose] : command.examples)
+  for (const auto& [words, purpose] : command.examples) {
     examples.push_back(
         {fmt::format("  baton {} {}", command.name, words), fmt::format("# {}", purpose)});
+  }
   return fmt::format(
       "{}\n\nusage: baton {} {}[FLAGS]\n\nExamples:\n{}{}\nEach setting also has a variable, such "
       "as "

@@ -19,6 +19,7 @@ namespace {
 std::optional<StoredModel> stored_as(const ModelOptions& model) {
   if (std::error_code ignored; std::filesystem::exists(model.source, ignored))
     return StoredModel{model.source, "folder", model.source};
+  if (std::filesystem::path(model.source).is_absolute()) return std::nullopt;
   return find_download(cache_dir_or_default(model.cache_dir), model.source);
 }
 
@@ -67,18 +68,20 @@ std::vector<LayerStock> visit_caches(const StoredModel& model, const EngineOptio
 }  // namespace
 
 void check_folder(const ModelPoolOptions& options) {
-  if (!options.folder.empty() && !std::filesystem::is_directory(options.folder))
+  if (!options.folder.empty() && !std::filesystem::is_directory(options.folder)) {
     fail(ErrorKind::kInvalidArgument, "the folder of models {} does not exist",
          options.folder.string());
+  }
 }
 
 std::vector<CatalogEntry> scan_catalog(const ModelPoolOptions& options) {
   std::vector<StoredModel> found;
   if (!options.folder.empty()) found = models_in(options.folder);
   const std::vector<StoredModel> in_folder = found;
-  if (options.finds_downloads && !options.is_single)
+  if (options.finds_downloads && !options.is_single) {
     std::ranges::move(downloaded_models(cache_dir_or_default(options.engine.model.cache_dir)),
                       std::back_inserter(found));
+  }
 
   std::map<std::string, CatalogEntry> entries;
   for (const auto& [name, own] : options.models) {
@@ -109,9 +112,10 @@ const CatalogEntry& entry_named(const std::vector<CatalogEntry>& entries, std::s
     std::erase(names, found.name);
     const std::optional<std::size_t> other =
         is_strict && found.name != wanted ? match_name(names, wanted) : std::nullopt;
-    if (other)
+    if (other) {
       fail(ErrorKind::kInvalidArgument, "that may mean {} or {}; give the whole name", found.name,
            names[*other]);
+    }
     return found;
   }
   const std::string problem = wanted.empty() ? "no model was named"

@@ -93,7 +93,8 @@ ModelPool::ModelPool(ModelPoolOptions options)
 ModelPool::ModelPool(std::shared_ptr<Engine> engine) : keeps_engine_(true) {
   if (!engine) fail(ErrorKind::kInvalidArgument, "a pool needs an engine that is not null");
   ModelPoolOptions options{.is_single = true};
-  options.models[engine->model().name].model.source = engine->model().path;
+  options.models[engine->model().name].model.source =
+      std::filesystem::absolute(engine->model().path);
   impl_ = std::make_unique<Impl>(
       std::move(options),
       [engine = std::move(engine)](const EngineOptions& /*options*/, const Sharing* /*sharing*/) {
@@ -170,10 +171,11 @@ std::string ModelPool::problem() {
 }
 
 void ModelPool::pull(const std::string& source, const ProgressCallback& on_progress) {
-  if (is_single() || !impl_->options.finds_downloads)
+  if (is_single() || !impl_->options.finds_downloads) {
     fail(ErrorKind::kDenied,
          "this server would not offer a model that it pulled, since it serves only those that it "
          "was given");
+  }
   ModelOptions model = impl_->options.engine.model;
   model.downloads_to_cache_dir = true;
   const std::string name =

@@ -212,9 +212,10 @@ bool Pipeline::begin_epoch(const Layout& layout, const std::stop_token& stop) {
   }
   // The head also has the prediction layer's pieces, which are numbered after all others.
   if (own_.has_kept_cache) traits.kept_layers.push_back({own_.layers.begin, 2 * kMaxLayers});
-  if (!traits.kept_layers.empty())
+  if (!traits.kept_layers.empty()) {
     log::info("{} of {} stages have kept their KV caches", traits.kept_layers.size(),
               traits.stages);
+  }
   auto ring = std::make_shared<Ring>(model_, head_, pool_.changes(), store_.get(), layout,
                                      std::move(*workers), std::move(traits));
   if (!ring->connect(placer_.unreachable(), stop)) return false;

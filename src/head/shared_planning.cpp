@@ -1,6 +1,7 @@
 #include "head/shared_planning.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace baton {
 
@@ -39,8 +40,8 @@ Plan plan_beside_others(const ModelCosts& costs, const CutRules& rules, PlanRequ
          eviction != Eviction::kNone && next != others.end() && !fits_without(gone); ++next)
       gone.insert(*next);
     // Some may only have had memory on machines where none is lacking.
-    for (auto next = others.rbegin(); next != others.rend(); ++next) {
-      if (gone.erase(*next) > 0 && !fits_without(gone)) gone.insert(*next);
+    for (const Ledger::Model other : std::views::reverse(others)) {
+      if (gone.erase(other) > 0 && !fits_without(gone)) gone.insert(other);
     }
     if (!gone.empty() && fits_without(gone)) {
       lock.unlock();

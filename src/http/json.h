@@ -24,6 +24,8 @@ class Field {
   const Json& json() const { return *value_; }
   bool present() const { return !value_->is_null(); }
 
+  /// Absent, or an empty text, which is how Go's clients leave one out.
+  bool is_blank() const { return !present() || (value_->is_string() && text().empty()); }
   /// A member of this object. It is absent if this is.
   Field operator[](std::string_view key) const;
   std::vector<Field> elements() const;

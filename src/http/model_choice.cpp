@@ -21,9 +21,10 @@ struct StreamFraming {
 StreamFraming framing_at(std::string_view path) {
   // Ollama's clients parse every line, and so must not get an empty one.
   if (path.starts_with("/api/")) return {kJsonLines, " ", "", "\n"};
-  if (path.starts_with("/v1/messages"))
+  if (path.starts_with("/v1/messages")) {
     return {kEventStream, "event: ping\ndata: {\"type\":\"ping\"}\n\n",
             "event: error\ndata: ", "\n\n"};
+  }
   return {kEventStream, ": loading\n\n", "data: ", "\n\n"};
 }
 
@@ -117,7 +118,7 @@ Reply answer_with_model(const Site& site, const Incoming& incoming, ModelHandler
   Reply reply = engine ? wait->answer(std::move(engine))
                        : Reply{.content_type = framing_at(incoming.path).content_type,
                                .stream = [wait](const Write& write) { wait->stream_late(write); }};
-  const std::string& shown = site.shown_name(wait->model);
+  const std::string shown = site.shown_name(wait->model);
   if (site.models.is_single() && !name.empty() &&
       !match_name(std::array{shown, wait->model}, name)) {
     reply.warning += fmt::format("{}answered by {}, the only model here, and not by {:.80}",

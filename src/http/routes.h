@@ -22,7 +22,7 @@ struct Site {
     const auto own = options.model_routes.find(model);
     return own != options.model_routes.end() ? own->second : options.routes;
   }
-  const std::string& shown_name(const std::string& model) const {
+  std::string shown_name(const std::string& model) const {
     const std::string& alias = options.routes.alias;
     return alias.empty() || !models.is_single() ? model : alias;
   }
@@ -37,7 +37,7 @@ struct Service {
   /// How long the request has waited for the model.
   std::chrono::nanoseconds load_time{};
 
-  const std::string& model_name() const { return site.shown_name(engine.model().name); }
+  std::string model_name() const { return site.shown_name(engine.model().name); }
 };
 
 struct Route {

@@ -62,7 +62,8 @@ void visit_extents(llama_context& context, int sequence, bool only_partial,
 
 MemoryParts memory_parts(llama_context& context) {
   llama_memory_i* const memory = llama_get_memory(&context);
-  const std::string_view name = memory != nullptr ? mangled_class(memory) : "";
+  if (memory == nullptr) return {};
+  const std::string_view name = mangled_class(memory);
   if (name == "19llama_kv_cache_iswa") {
     const auto& cache = *reinterpret_cast<const llama_kv_cache_iswa*>(memory);
     return {.rows = cache.get_base(), .window = cache.get_swa()};

@@ -278,9 +278,10 @@ class Repository {
       const std::uint64_t begin = file.size();
       const std::uint64_t end = std::min(size, (begin * 3 / 2) + (256 << 10));
       const auto store = [&](long status, std::span<const char> data) {
-        if ((status != 206 && (begin > 0 || end < size)) || file.size() + data.size() > end)
+        if ((status != 206 && (begin > 0 || end < size)) || file.size() + data.size() > end) {
           fail(ErrorKind::kUnavailable, "{} does not send a part of a file; pull the model first",
                url);
+        }
         file.append(data);
       };
       check_status(call({.url = url,

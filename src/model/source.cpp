@@ -183,6 +183,7 @@ std::optional<HubRequest> hub_request(std::string_view source, const ModelOption
 }
 
 std::string name_of_source(const ModelOptions& options) {
+  if (options.source.empty()) return "";
   if (std::error_code ignored; !fs::exists(options.source, ignored)) {
     const std::optional<HubRequest> request = hub_request(options.source, options);
     return request ? request->repository : options.source;

@@ -74,9 +74,10 @@ void Scheduler::add_decoding(int room, ScheduledStep& scheduled) {
 int Scheduler::room_for_draft_tokens() const {
   if (!waiting_.empty() && running() < running_limit_) return 0;
   int room = pool_.room() - unsent() - running();
-  if (const KvPoolLimits& limits = pool_.limits(); limits.window > 0)
+  if (const KvPoolLimits& limits = pool_.limits(); limits.window > 0) {
     room =
         std::min(room, limits.window_cells - window_cells(false) - (running() * kLongestCatchUp));
+  }
   return std::min(kMostExtraSamples, room);
 }
 

@@ -169,9 +169,10 @@ void Scheduler::save_to_store() {
   if (store_ == nullptr) return;
   for (auto& [id, entry] : running_) {
     // This bounds what a lost stage costs a long reply.
-    if (const int length = entry.state.settled(); entry.has_sampled && !pool_.can_truncate())
+    if (const int length = entry.state.settled(); entry.has_sampled && !pool_.can_truncate()) {
       pool_.save_tail(entry.state.sequence(), length,
                       std::max({2 * kBlockTokens, length / 32, store_->shape().window / 2}));
+    }
   }
   pool_.save_all();
   if (!epoch_.has_gpu || steps_since_shedding_ < kStepsBetweenSheddings) return;

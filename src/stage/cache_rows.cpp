@@ -168,10 +168,11 @@ bool CacheRows::save(const CacheOp& op, std::vector<KvPiece>& pieces) {
       cells = cells.first(end).subspan(op.begin / cache.tokens_per_cell);
     }
     if (cells.empty()) continue;
-    std::string bytes(cells.size() * cache.tensor->nb[1], '\0');
-    for_each_run(*cache.tensor, cache.is_transposed, cells, 0, cells.size(),
+    const ggml_tensor& tensor = *cache.tensor;
+    std::string bytes(cells.size() * tensor.nb[1], '\0');
+    for_each_run(tensor, cache.is_transposed, cells, 0, cells.size(),
                  [&](std::size_t in_tensor, std::size_t in_piece, std::size_t count) {
-                   ggml_backend_tensor_get(cache.tensor, &bytes[in_piece], in_tensor, count);
+                   ggml_backend_tensor_get(&tensor, &bytes[in_piece], in_tensor, count);
                  });
     pieces.push_back({place.first, place.second, std::make_shared<std::string>(std::move(bytes))});
   }

@@ -3,7 +3,8 @@
 namespace baton {
 
 std::optional<KvShape> probe_shape(std::span<CacheRows* const> contexts, bool can_truncate,
-                                   int step_rows, const std::function<void(Step)>& take_cells,
+                                   int step_rows,
+                                   const std::function<void(const Step&)>& take_cells,
                                    const std::function<void()>& clear) {
   const auto add = [&](int begin, int end) {
     while (begin < end) {
@@ -11,7 +12,7 @@ std::optional<KvShape> probe_shape(std::span<CacheRows* const> contexts, bool ca
       while (begin < end && std::ssize(step.rows) < step_rows)
         step.rows.push_back({SequenceId{0}, Position{begin++}});
       step.tokens.resize(step.rows.size());
-      take_cells(std::move(step));
+      take_cells(step);
     }
   };
   KvShape all;

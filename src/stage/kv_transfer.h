@@ -13,7 +13,8 @@ namespace baton {
 /// Probes each context. `take_cells` gives all of them a step of blank rows, and `clear` empties
 /// them.
 std::optional<KvShape> probe_shape(std::span<CacheRows* const> contexts, bool can_truncate,
-                                   int step_rows, const std::function<void(Step)>& take_cells,
+                                   int step_rows,
+                                   const std::function<void(const Step&)>& take_cells,
                                    const std::function<void()>& clear);
 
 /// Adds the answer to a save to the step, in parts that hold up no link for long.

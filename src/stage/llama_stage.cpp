@@ -183,7 +183,7 @@ class LlamaStage::Impl {
     const LlamaGuard guard;
     kv_shape_ = probe_shape(
         all_cache_rows(), survey.can_truncate, rules_.limits.step_rows,
-        [&](Step step) { take_cells(step, guard); }, [&] { clear(); });
+        [&](const Step& step) { take_cells(step, guard); }, [&] { clear(); });
     rules_.stores = kv_shape_.has_value();
     if (!kv_shape_) return;
     kv_shape_->can_keep =

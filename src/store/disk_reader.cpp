@@ -105,8 +105,8 @@ void DiskStore::read_ahead(const std::shared_ptr<Reading>& reading) {
       if (is_held_up) break;
       if (!reading->file) reading->file.emplace(folder_, block.name);
       KvLoad load = block.load;
-      for (std::optional<KvPiece> piece; reading->file && bytes < kParcelBytes;) {
-        if ((piece = reading->file->next(block.skipped))) {
+      while (reading->file && bytes < kParcelBytes) {
+        if (std::optional<KvPiece> piece = reading->file->next(block.skipped)) {
           bytes += load.pieces.emplace_back(std::move(*piece)).bytes->size();
         } else {
           reading->file.reset();

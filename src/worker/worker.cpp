@@ -268,9 +268,10 @@ class Worker::Impl final : public wire::Worker::Service {
     }
     const bool is_new = !tenancies_.contains(hello.model());
     if (is_draining_ && is_new) return {grpc::StatusCode::ABORTED, "it is shutting down"};
-    if (is_new && tenancies_.size() == kMostModels)
+    if (is_new && tenancies_.size() == kMostModels) {
       return {grpc::StatusCode::FAILED_PRECONDITION,
               "it serves too many models; lower --models-max"};
+    }
     // What is free now is the budget for all that this head will load.
     if (tenancies_.empty()) capacity_ = find_capacity(options_.compute);
     Tenancy& tenancy = tenancies_[hello.model()];

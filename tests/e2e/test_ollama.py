@@ -12,6 +12,8 @@ import scripted_model
 from chats import ASK, TOOLS, WEATHER_SCHEMA, hermes, template_file
 from harness import Server, Worker, baton, pull, refusal, wait_until, zoo
 from stand_in_hub import serving
+from test_default_model import DEFAULT_MODEL
+from test_embeddings import EMBEDDER, RANKER
 from test_images import PRINTABLE, noise, user
 
 GREEDY = {"temperature": 0, "num_predict": 8}
@@ -191,6 +193,24 @@ def test_pulling_and_deleting_are_off_unless_asked_for(several):
     for attempt in several.ollama.pull, several.ollama.delete:
         with pytest.raises(ollama.ResponseError, match="--allow-pull"):
             attempt("plain")
+
+
+def test_real_models_retrieve_rerank_and_call_a_tool_side_by_side(tmp_path):
+    (tmp_path / "baton.toml").write_text(f"""
+        models.chat = {{ model = "hf:{DEFAULT_MODEL}", split = [10, 20], ctx-size = 2048 }}
+        models.embed.model = "hf:{EMBEDDER}"
+        models.rank.model = "hf:{RANKER}"
+    """)
+    notes = ["Bread needs yeast.", "Our cabin is in Oslo.", "The train leaves at noon."]
+    with Server("--config", tmp_path / "baton.toml", "--local-workers", 2) as server:
+        client, question = client_of(server), "Where is our cabin?"
+        asked, *vectors = client.embed("embed", [question, *notes]).embeddings
+        ranked = server.post("/v1/rerank", model="rank", query=question, documents=notes)
+        assert np.argmax(np.dot(vectors, asked)) == ranked["results"][0]["index"] == 1
+        messages = [{"role": "user", "content": f"{notes[1]} Get the weather there for 2 days."}]
+        reply = client.chat("chat", messages, tools=TOOLS, options={"temperature": 0})
+        assert reply.message.tool_calls[0].function.arguments == {"city": "Oslo", "days": 2}
+        assert [model.model for model in client.ps().models] == ["chat", "embed", "rank"]
 
 
 def put_others_downloads(home):

@@ -213,9 +213,10 @@ class Simulation {
       const auto piece = std::ranges::find(load.pieces, layer, &KvPiece::layer);
       if (piece == load.pieces.end()) continue;
       Sequence& sequence = cache.at(load.sequence);
-      for (int place = std::max(load.begin, load.from); place < load.end; ++place)
+      for (int place = std::max(load.begin, load.from); place < load.end; ++place) {
         sequence.at(place)->token =
             static_cast<unsigned char>(piece->bytes->at(place - load.begin));
+      }
       if (piece->cache == 1) sequence.at(load.end - 1)->has_state = true;
     }
   }

@@ -47,9 +47,10 @@ class OnDisk : public testing::Test {
   /// A conversation of full blocks and a tail. Returns their names.
   std::vector<BlockName> converse(Token first, int blocks, std::size_t bytes) {
     std::vector<BlockName> names;
-    for (BlockName::Digest parent = root_digest(present(store_), "tenant"); blocks >= 0; --blocks)
+    for (BlockName::Digest parent = root_digest(present(store_), "tenant"); blocks >= 0; --blocks) {
       parent =
           names.emplace_back(save(name_after(parent, first, blocks > 0 ? 64 : 5), bytes)).digest;
+    }
     return names;
   }
 
@@ -153,6 +154,7 @@ TEST_F(OnDisk, AnOldConversationsEndOutlivesANewOnesInteriorTails) {
   const BlockName old_end = save(name_after(converse(1, 3, 100)[2].digest, 1, 9), kState);
   const std::vector<BlockName> blocks = converse(2, 30, 100);
   std::vector<BlockName> tails;
+  tails.reserve(blocks.size());
   for (const BlockName& block : blocks)
     tails.push_back(save(name_after(block.parent, 2, 9), kState));
   EXPECT_TRUE(store.has(old_end));

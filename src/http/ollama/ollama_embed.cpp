@@ -22,7 +22,7 @@ Reply ollama_embed(const Service& service, const Incoming& incoming) {
   follow_keep_alive(body, service);
   const Field input = body[is_older ? "prompt" : "input"];
   // With no input, the request only loads the model.
-  const bool is_empty = input.json().empty() || input.json() == "";
+  const bool is_empty = input.json().empty() || input.is_blank();
   if (is_older && !is_empty) input.text();
   const auto [vectors, tokens] =
       is_empty ? SpelledEmbeddings{} : spell_embeddings(body, input, false, service, incoming);

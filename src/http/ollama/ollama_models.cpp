@@ -47,9 +47,10 @@ Json capabilities_of(const ModelDetails& file) {
 }
 
 void require_permission(const Site& site) {
-  if (!site.options.allows_pull)
+  if (!site.options.allows_pull) {
     fail(ErrorKind::kDenied,
          "pulling and deleting models over HTTP is off; start the server with --allow-pull");
+  }
 }
 
 void stream_pull(const Site& site, const Incoming& incoming, const std::string& source,
@@ -102,7 +103,7 @@ Reply ollama_running(const Site& site, const Incoming& /*incoming*/) {
         .update({{"size", bytes},
                  {"size_vram", on_gpus},
                  {"expires_at", utc_time(model.expires_at.value_or(never))},
-                 {"context_length", model.info->context_tokens}});
+                 {"context_length", present(model.info).context_tokens}});
   }
   return {200, serialize({{"models", std::move(all)}})};
 }

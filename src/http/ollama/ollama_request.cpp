@@ -80,7 +80,7 @@ Json as_chat_completion(const Field& body, const Service& service) {
     fields["response_format"] = {{"type", "json_schema"}, {"schema", format.json()}};
   } else if (format.json() == "json") {
     fields["response_format"] = {{"type", "json_object"}};
-  } else if (format.present() && format.json() != "") {
+  } else if (!format.is_blank()) {
     format.reject("must be \"json\" or a JSON Schema");
   }
   return with_default_fields(std::move(fields), service);
@@ -88,7 +88,7 @@ Json as_chat_completion(const Field& body, const Service& service) {
 
 void follow_keep_alive(const Field& body, const Service& service) {
   const Field given = body["keep_alive"];
-  if (!given.present() || given.json() == "") return;
+  if (given.is_blank()) return;
   constexpr double kLongest = 1e9;
   const double seconds = std::min(seconds_to_keep(given), kLongest);
   std::optional<std::chrono::milliseconds> time;
@@ -98,7 +98,7 @@ void follow_keep_alive(const Field& body, const Service& service) {
 
 bool wants_unloading(const Field& body) {
   const Field given = body["keep_alive"];
-  return given.present() && given.json() != "" && seconds_to_keep(given) == 0;
+  return !given.is_blank() && seconds_to_keep(given) == 0;
 }
 
 }  // namespace baton::http
