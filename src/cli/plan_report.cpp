@@ -135,9 +135,10 @@ void report_plan(EngineOptions options, bool as_json, std::ostream& out) {
                                                 ? std::nullopt
                                                 : hub_request(options.model.source, options.model);
   std::optional<HubPreview> preview;
-  if (request && !is_downloaded(*request) && !is_hub_offline())
+  if (request && !is_downloaded(*request) && !is_hub_offline()) {
     preview =
         preview_from_hub(*request, scratch.emplace(request->cache_dir).path, options.on_progress);
+  }
   std::vector<double> factors;
   std::string name;
   if (request && preview && scratch) {
