@@ -4,7 +4,7 @@ import json
 
 import pytest
 from chats import ASK, chat, prompt_of, scripted, with_template
-from harness import Server, pull
+from harness import Server, forcing, pull
 from hf_models import write_tiny_llama
 
 CHAT = "/v1/chat/completions"
@@ -94,8 +94,12 @@ def test_reasoning_is_steered_however_clients_spell_it():
         for fields in off:
             assert prompt_of(server, ASK, **fields).endswith("</think>\n\n"), fields
         for fields in {"reasoning": {"max_tokens": 3}}, {"reasoning_budget_tokens": 3}:
-            reply = server.post(CHAT, messages=ASK, max_tokens=9, ignore_eos=True, **fields)
-            assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] == 3
+            # A character that has been begun is finished first.
+            for thought, tokens in ("abcd", 3), ("abéd", 4):
+                forced = forcing(thought.encode()) | {"max_tokens": 9}
+                del forced["prompt"]
+                reply = server.post(CHAT, messages=ASK, **forced, **fields)
+                assert reply["usage"]["completion_tokens_details"]["reasoning_tokens"] == tokens
         spent = {"reasoning_budget": 0, "reasoning_budget_message": "Enough.", "max_tokens": 30}
         assert chat(server, **spent)["message"]["reasoning_content"] == "Enough."
 
