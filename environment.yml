@@ -1,6 +1,7 @@
 # Everything that Baton needs to build, run and test. `./run serve` installs the first two groups
-# into .env, and `./run test` the rest. They swap llama.cpp's `cpu*` build for `cuda*` or `mps*`
-# where the machine calls for it. Its range is from b9222, to which `./run` falls back, to 0.7.0.
+# into .env, and `./run test` the rest. They swap llama.cpp's `cpu*` build for `cuda*` beside an NVIDIA
+# card; on Apple silicon it has Metal. Its range is from b9222, to which `./run` falls back, to
+# 0.7.0.
 name: baton
 channels:
   - conda-forge

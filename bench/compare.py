@@ -49,7 +49,7 @@ def compare(model: str, name: str, args: argparse.Namespace) -> tuple[Result, in
     """Runs one workload on new servers. Also returns the two servers' peak memory."""
     workload, path = WORKLOADS[name], model_path(model)
     flags = ["-m", path, "-t", args.threads, "-c", workload.context, "-np", workload.clients]
-    flags += ["-ngl", 0]
+    flags += [] if args.gpu else ["-ngl", 0]
     result = Result(Path(model).stem, workload.title)
     repeats = args.repeats * workload.weight
     with (
@@ -97,6 +97,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--threads", type=int, default=2, help="for each server (default: 2)")
     parser.add_argument("--repeats", type=int, default=3, help="pairs of turns (default: 3)")
+    parser.add_argument("--gpu", action="store_true", help="let both use this machine's GPUs")
     parser.add_argument("--chart", type=Path, help="write the ratios to this SVG file")
     args = parser.parse_args()
     if args.repeats < 1 or args.threads < 1:

@@ -38,7 +38,7 @@ requirements:
     - prometheus-cpp 1.3.*
     - if: linux and x86_64
       then: cmark-gfm
-  # The rest follow from the host's packages. Any of llama.cpp's builds will do: cpu, cuda or mps.
+  # The rest follow from the host's packages. Any of llama.cpp's builds will do: cpu or cuda.
   run:
     - llama.cpp ==9222
     - if: linux

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,8 @@
 #include "baton/speculation.h"
 
 namespace baton {
+
+class JoinServer;
 
 /// What a slow start is busy with. `total_bytes` is 0 where the work has no size.
 struct Progress {
@@ -52,6 +55,16 @@ struct ComputeOptions {
   /// The RAM and the GPU memory that may be used. 0: nine tenths of what is free.
   std::uint64_t memory_bytes = 0;
   std::uint64_t gpu_memory_bytes = 0;
+  /// The GPUs to use, by llama.cpp's names, such as "CUDA1"; or "none". Empty: all.
+  std::vector<std::string> devices;
+  /// Their shares of the layers. Empty: as their memory allows.
+  std::vector<float> tensor_split;
+  /// Each is `PATTERN=DEVICE`: the weights whose names match go to that GPU, or to "CPU".
+  std::vector<std::string> tensor_overrides;
+  /// Whether the GPU multiplies prompts with the experts in RAM. Absent: where that is faster.
+  std::optional<bool> op_offload;
+
+  bool uses_gpus() const { return gpu_layers != 0 && devices != std::vector<std::string>{"none"}; }
 };
 
 /// How one vector is made of an input's tokens.
@@ -180,6 +193,11 @@ struct EngineOptions {
   /// After this long, the start goes ahead without the missing workers, if the rest can hold the
   /// model and there is no `split`. They join when they come. Absent: it waits for all.
   std::optional<std::chrono::milliseconds> partial_start_wait;
+  /// The machines that have joined there are workers too, after those of `workers`. It must have
+  /// the same `cluster_key`.
+  std::shared_ptr<JoinServer> join_server;
+
+  bool may_have_workers() const { return !workers.empty() || join_server; }
 };
 
 }  // namespace baton

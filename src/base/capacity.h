@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace baton {
 
@@ -15,26 +16,54 @@ struct Speed {
   bool operator==(const Speed&) const = default;
 };
 
+struct Gpu {
+  /// llama.cpp's, such as "CUDA0".
+  std::string name;
+  /// What a stage may take, with headroom already left.
+  std::uint64_t bytes = 0;
+  /// Like `Capacity::ram_id`, for this card's memory.
+  std::string id;
+  /// Its part of `-ts`. Where all of a machine's are 0, the planner decides.
+  float share = 0;
+};
+
+/// One item of `-ot`.
+struct TensorOverride {
+  /// A regular expression that is searched for in weights' names.
+  std::string pattern;
+  /// A place in `Capacity::gpus`, or `kCpu`.
+  int gpu = kCpu;
+
+  static constexpr int kCpu = -1;
+  auto operator<=>(const TensorOverride&) const = default;
+};
+
 /// What a machine offers to a ring.
 struct Capacity {
   /// Such as "CPU (AVX2 kernels, 8 threads)".
   std::string description;
   /// What a stage may take, with headroom already left.
   std::uint64_t ram_bytes = 0;
-  /// 0 if it has no GPU, or is not to use it.
-  std::uint64_t gpu_bytes = 0;
-  /// What the GPU holds comes out of `ram_bytes` too.
+  /// Those that it is to use, in the order in which they take layers.
+  std::vector<Gpu> gpus;
+  /// What the GPUs hold comes out of `ram_bytes` too.
   bool gpu_shares_ram = false;
   /// Processes with the same id have each been offered the same memory. Empty if its owner has
   /// said how much to take.
   std::string ram_id;
-  /// The same for the GPU's memory.
-  std::string gpu_id;
   /// The wishes of the machine's owner, as in `ComputeOptions`.
   int gpu_layers = -1;
   int cpu_expert_layers = -1;
+  std::vector<TensorOverride> overrides;
+  bool offloads_experts = true;
   Speed cpu;
   Speed gpu;
+
+  std::uint64_t gpu_bytes() const {
+    std::uint64_t all = 0;
+    for (const Gpu& one : gpus) all += one.bytes;
+    return all;
+  }
 };
 
 struct LinkSpeed {

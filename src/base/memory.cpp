@@ -13,6 +13,7 @@
 #include "base/fail.h"
 
 #ifdef __APPLE__
+#include <mach/mach.h>
 #include <sys/sysctl.h>
 #else
 #include <malloc.h>
@@ -29,8 +30,16 @@ FreeMemory free_memory(const std::filesystem::path& /*root*/) {
   std::array<char, 64> boot{};
   size = boot.size() - 1;
   sysctlbyname("kern.bootsessionuuid", boot.data(), &size, nullptr, 0);
-  // macOS keeps its memory full of caches, so the free count says little.
-  return {total / 4 * 3, boot.data()};
+  static const mach_port_t host = mach_host_self();
+  vm_statistics64_data_t pages{};
+  mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
+  host_statistics64(host, HOST_VM_INFO64, reinterpret_cast<host_info64_t>(&pages), &count);
+  const auto page = static_cast<std::uint64_t>(vm_kernel_page_size);
+  const MacMemory memory{total,
+                         page * (pages.internal_page_count -
+                                 std::min(pages.internal_page_count, pages.purgeable_count)),
+                         page * pages.wire_count, page * pages.compressor_page_count};
+  return {memory.available(), boot.data(), total};
 }
 
 void prefer_huge_pages(void* /*memory*/, std::size_t /*bytes*/) {}
@@ -91,6 +100,7 @@ FreeMemory free_memory(const std::filesystem::path& root) {
       if (group.empty()) break;
     }
   }
+  free.total_bytes = number_after(root / "proc/meminfo", "MemTotal:") * 1024;
   return free;
 }
 

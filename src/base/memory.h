@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -12,10 +13,23 @@ struct FreeMemory {
   std::uint64_t bytes = 0;
   /// Equal for processes that draw on the same memory.
   std::string ram_id;
+  /// All that the machine has.
+  std::uint64_t total_bytes = 0;
 };
 
 /// `root` holds the system's `proc` and `sys`.
 FreeMemory free_memory(const std::filesystem::path& root = "/");
+
+/// A Mac's memory in bytes, by the headings of Activity Monitor.
+struct MacMemory {
+  std::uint64_t total = 0;
+  std::uint64_t apps = 0;
+  std::uint64_t wired = 0;
+  std::uint64_t compressed = 0;
+
+  /// The rest is cached files, which make way. macOS keeps next to nothing unused.
+  std::uint64_t available() const { return total - std::min(total, apps + wired + compressed); }
+};
 
 /// Asks for huge pages under memory that is read over and over. The system may decline.
 void prefer_huge_pages(void* memory, std::size_t bytes);

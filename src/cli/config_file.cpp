@@ -60,7 +60,8 @@ std::optional<std::string> node_text(const toml::node& node, ValueKind kind) {
       whole != nullptr && is_among(kInteger, kNumber, kWord, kList, kAnything)) {
     return std::to_string(whole->get());
   }
-  if (const auto* real = node.as_floating_point(); real != nullptr && is_among(kNumber, kAnything))
+  if (const auto* real = node.as_floating_point();
+      real != nullptr && is_among(kNumber, kList, kAnything))
     return fmt::to_string(real->get());
   if (const auto* truth = node.as_boolean(); truth != nullptr && is_among(kBare, kWord, kAnything))
     return truth->get() ? "true" : "false";

@@ -30,8 +30,6 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
     {"--keep= --context-shift,!--no-context-shift",
      "the context is never shifted, and a reply ends where it does"},
     {"--jinja,!--no-jinja", "chat templates are always Jinja"},
-    {"-ts,--tensor-split=",
-     "a machine's GPUs share its layers by their free memory; for several machines, see --split"},
     {"--metrics", "/metrics is always served"},
     {"--webui,--ui,!--no-webui,!--no-ui --ui-config,--webui-config= "
      "--ui-config-file,--webui-config-file= --path=",
@@ -56,11 +54,10 @@ constexpr auto kIgnoredFlags = std::to_array<ForeignFlags>({
      "--cpu-strict-batch-draft,--spec-draft-cpu-strict-batch= "
      "--prio-batch-draft,--spec-draft-prio-batch= --poll-batch-draft,--spec-draft-poll-batch=",
      "place the process with taskset, numactl or nice"},
-    {"-dev,--device= -mg,--main-gpu= -sm,--split-mode= -mmdev,--mmproj-device=",
-     "choose a GPU with its driver's variable, such as CUDA_VISIBLE_DEVICES, or none with -ngl 0"},
-    {"-ot,--override-tensor=", "keep experts in RAM with --cpu-moe or --n-cpu-moe"},
+    {"-mg,--main-gpu= -sm,--split-mode= -mmdev,--mmproj-device=",
+     "GPUs take whole layers, and the first of -dev is the main one"},
     {"-fit,--fit= -fitt,--fit-target= -fitc,--fit-ctx= -kvo,--kv-offload,!-nkvo,!--no-kv-offload "
-     "--op-offload,!--no-op-offload --moe-cache-mib= -ncffn,--n-cpu-ffn=",
+     "--moe-cache-mib= -ncffn,--n-cpu-ffn=",
      "the planner fits the model to --memory and --gpu-memory"},
     {"--repack,!-nr,!--no-repack", "--kernels decides how weights are laid out"},
     {"--spec-type= --spec-default --spec-draft-n-max,--draft-max,--draft,--draft-n= "

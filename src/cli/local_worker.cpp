@@ -74,6 +74,12 @@ LocalWorker::LocalWorker(const WorkerOptions& options) {
   if (compute.memory_bytes > 0) command.push_back(fmt::format("--memory={}", compute.memory_bytes));
   if (compute.gpu_memory_bytes > 0)
     command.push_back(fmt::format("--gpu-memory={}", compute.gpu_memory_bytes));
+  for (const std::string& name : compute.devices) command.push_back("--device=" + name);
+  for (const float share : compute.tensor_split)
+    command.push_back(fmt::format("--tensor-split={}", share));
+  for (const std::string& text : compute.tensor_overrides)
+    command.push_back("--override-tensor=" + text);
+  if (compute.op_offload) command.push_back(fmt::format("--op-offload={}", *compute.op_offload));
   address_ = start(command, "127.0.0.1:0");
   keeper_ =
       std::jthread([this, command](const std::stop_token& stopped) { keep(command, stopped); });

@@ -23,6 +23,7 @@
 #include "cli/verify.h"
 #include "llama/runtime.h"
 #include "model/source.h"
+#include "stage/device.h"
 
 namespace baton::cli {
 namespace {
@@ -86,13 +87,22 @@ std::deque<LocalWorker> start_local_workers(ServeSettings& settings) {
   if (settings.local_workers > 0 && options.compute.threads == 0) {
     options.compute.threads = std::max(1, physical_cores() / (settings.local_workers + 1));
   }
-  const WorkerOptions each{.compute = options.compute,
-                           .cache_dir = options.model.cache_dir,
-                           .cache_bytes = settings.local_cache_bytes,
-                           .cluster_key = options.cluster_key};
+  WorkerOptions each{.compute = options.compute,
+                     .cache_dir = options.model.cache_dir,
+                     .cache_bytes = settings.local_cache_bytes,
+                     .cluster_key = options.cluster_key};
   std::deque<LocalWorker> workers;
-  for (int i = 0; i < settings.local_workers; ++i)
+  if (settings.local_workers == 0) return workers;
+  // With a process for each card, the cards work at the same time.
+  const std::vector<Gpu> gpus = find_capacity(options.compute).gpus;
+  const bool deals_cards = std::ssize(gpus) == settings.local_workers + 1 &&
+                           options.compute.tensor_split.empty() &&
+                           options.compute.tensor_overrides.empty();
+  for (int i = 0; i < settings.local_workers; ++i) {
+    if (deals_cards) each.compute.devices = {gpus[i].name};
     options.workers.push_back(workers.emplace_back(each).address());
+  }
+  if (deals_cards) options.compute.devices = {gpus.back().name};
   return workers;
 }
 

@@ -124,6 +124,7 @@ ModelPoolOptions pool_options(const ServeSettings& serve) {
     own.workers = serve.engine.workers;
     own.worker_wait = serve.engine.worker_wait;
     own.partial_start_wait = serve.engine.partial_start_wait;
+    own.compute.devices = serve.engine.compute.devices;
     if (own.compute.threads == 0) own.compute.threads = serve.engine.compute.threads;
   }
   return options;

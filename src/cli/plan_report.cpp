@@ -1,5 +1,7 @@
 #include "cli/plan_report.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -21,15 +23,23 @@ Json plan_as_json(const std::string& name, const Layout& layout, int clients, in
   for (const PlannedStage& stage : layout.plan.stages) {
     const Machine& machine = layout.machines[stage.machine];
     const LayerRange layers = layout.slices[stages.size()].layers;
+    Json gpus = Json::array();
+    for (const Gpu& gpu : machine.capacity.gpus) {
+      gpus.push_back({{"name", gpu.name},
+                      {"layers", stage.fit.offload.layers_by_gpu[gpus.size()]},
+                      {"memory_bytes", whole_bytes(stage.fit.bytes_by_gpu[gpus.size()])},
+                      {"memory_budget_bytes", gpu.bytes}});
+    }
     stages.push_back({{"address", machine.name},
                       {"layers", {layers.begin, layers.end}},
                       {"device", machine.capacity.description},
                       {"memory_bytes", whole_bytes(stage.fit.ram_bytes)},
                       {"memory_budget_bytes", machine.capacity.ram_bytes},
-                      {"gpu_memory_bytes", whole_bytes(stage.fit.gpu_bytes)},
-                      {"gpu_memory_budget_bytes", machine.capacity.gpu_bytes},
-                      {"gpu_layers", stage.fit.gpu_layers},
-                      {"cpu_moe_layers", stage.fit.cpu_expert_layers},
+                      {"gpu_memory_bytes", whole_bytes(stage.fit.gpu_bytes())},
+                      {"gpu_memory_budget_bytes", machine.capacity.gpu_bytes()},
+                      {"gpus", gpus},
+                      {"gpu_layers", stage.fit.offload.gpu_layers()},
+                      {"cpu_moe_layers", stage.fit.offload.cpu_expert_layers},
                       {"cpu_bytes_per_second", whole_bytes(machine.capacity.cpu.bytes_per_second)},
                       {"link_ms", 1000 * machine.from_previous.seconds}});
   }
@@ -52,13 +62,14 @@ std::string plan_as_table(const std::string& name, const Layout& layout, int cli
     const Machine& machine = layout.machines[stage.machine];
     const LayerRange layers = layout.slices[rows.size() - 1].layers;
     const Fit& fit = stage.fit;
+    std::vector<std::string> gpus(fit.bytes_by_gpu.size());
+    std::ranges::transform(fit.bytes_by_gpu, machine.capacity.gpus, gpus.begin(), share, {},
+                           &Gpu::bytes);
     rows.push_back({machine.name, fmt::format("[{}, {})", layers.begin, layers.end),
                     share(fit.ram_bytes, machine.capacity.ram_bytes),
-                    fit.gpu_layers == 0
+                    fit.gpu_bytes() == 0
                         ? "-"
-                        : fmt::format("{} (-ngl {} --n-cpu-moe {})",
-                                      share(fit.gpu_bytes, machine.capacity.gpu_bytes),
-                                      fit.gpu_layers, fit.cpu_expert_layers),
+                        : fmt::format("{} ({})", fmt::join(gpus, " and "), fit.offload.as_flags()),
                     layout.plan.stages.size() == 1
                         ? "-"
                         : fmt::format("{:.1f} ms", 1000 * machine.from_previous.seconds),

@@ -298,6 +298,24 @@ void add_compute_flags(Flags& flags, ComputeOptions& compute) {
           },
           "Keep all of this machine's experts in RAM")
       .instead_of("n-cpu-moe");
+  flags
+      .add("-dev,--device", compute.devices,
+           "The GPUs to use, such as CUDA0,CUDA1, or none; `baton doctor` lists them")
+      .is_server_wide = true;
+  flags.add_with(
+      "-ts,--tensor-split", ValueKind::kList,
+      [&compute](const std::string& text) {
+        for (const std::string& share : split_trimmed(text, '/')) {
+          if (!share.empty()) compute.tensor_split.push_back(static_cast<float>(to_number(share)));
+        }
+      },
+      "Their shares of the layers, such as 3,1 (default: as their memory allows)");
+  flags.add("-ot,--override-tensor", compute.tensor_overrides,
+            "Put the weights whose names match on a device, as in exps=CPU");
+  flags.add_with(
+      "--op-offload,!--no-op-offload", ValueKind::kBare,
+      [&compute](const std::string& text) { compute.op_offload = to_bool(text); },
+      "Multiply prompts with experts in RAM on the GPU (default: where that is faster)");
   flags.add_switch("--kernels", compute.kernels,
                    "Baton's CPU kernels; off leaves everything to llama.cpp");
   add_log_flags(flags);

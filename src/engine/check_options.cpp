@@ -49,7 +49,7 @@ void check_options(const EngineOptions& options) {
   check_speculation(options.speculation);
   cache_type(options.cache_type_k);
   cache_type(options.cache_type_v);
-  thread_count(options.compute);
+  check_compute(options.compute);
   for (const std::string& worker : options.workers) Address::parse(worker);
 }
 

@@ -144,6 +144,8 @@ class GrpcSession final : public WorkerSession {
         on_transfer(std::exchange(wanted, 0), bytes.size());
       }
     }
+    if (const wire::Lack& lack = report.loaded().lack(); report.loaded().has_lack())
+      throw OutOfMemory(quote_worker(lack.message()), lack.on_gpu());
     return report.loaded().has_kept_cache();
   }
 
@@ -198,8 +200,12 @@ class GrpcSession final : public WorkerSession {
           fmt::format("it has {}, but the head has {}; run one release everywhere",
                       quote_worker(describe(welcome.version())), describe(this_version()))};
     }
-    greeting_ = {welcome.instance(), quote_worker(welcome.host_name()), welcome.ticket(),
-                 decode(welcome)};
+    try {
+      greeting_ = {welcome.instance(), quote_worker(welcome.host_name()), welcome.ticket(),
+                   decode(welcome.offer())};
+    } catch (const Error& error) {
+      return Disconnect{Disconnect::Kind::kRefused, error.what()};
+    }
     return std::nullopt;
   }
 

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 constexpr double kPatienceForRecompute = 0.1;
 /// An outage counts as stuck after this many rings that could not be loaded.
 constexpr int kAttemptsBeforeStuck = 3;
-constexpr int kAttemptsAtStart = 10;
+constexpr int kAttemptsAtStart = 20;
 
 std::vector<Peer> staying(const Membership& members, bool with_unlisted = false) {
   std::vector<Peer> workers = members.present;
@@ -44,10 +44,15 @@ Pipeline::Pipeline(const ModelFile& model, const ModelFile* draft, EngineOptions
       placer_(model, draft, options_, false, sharing),
       head_([this](Step step) { take_back(std::move(step)); }, pool.changes()) {
   for (int attempt = 1; !ring_; ++attempt) {
+    Layout layout;
     try {
-      const Layout layout = await_first_layout(placer_, pool_, options_, sharing == nullptr);
+      layout = await_first_layout(placer_, pool_, options_, sharing == nullptr);
       begin_epoch(layout, {});
       limits_ = layout.limits;
+    } catch (const StageOutOfMemory& failure) {
+      if (attempt == kAttemptsAtStart) throw;
+      placer_.conclude(false);
+      placer_.plan_less(layout, failure);
     } catch (const WorkerLost& lost) {
       if (lost.cause == Disconnect::Kind::kFailed || attempt == kAttemptsAtStart) throw;
       placer_.conclude(false);
@@ -281,6 +286,8 @@ void Pipeline::rebuild(const Membership& members, const std::stop_token& stop) {
     layout = place(members);
     report({downtime_.cause + "; a new ring is being assembled"});
     if (begin_epoch(*layout, stop)) listener_.on_epoch(ring_);
+  } catch (const StageOutOfMemory& failure) {
+    placer_.plan_less(present(layout), failure);
   } catch (const WorkerLost& lost) {
     log::warning("{}; planning again", lost.what());
     if (++downtime_.failed_attempts >= kAttemptsBeforeStuck) report({lost.what(), true});

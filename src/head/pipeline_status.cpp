@@ -11,11 +11,14 @@ namespace {
 
 constexpr double kFadeSeconds = 4;
 
-std::string describe_offload(const PlannedStage& stage) {
-  if (stage.fit.gpu_layers == 0) return "";
-  return fmt::format("; {} on the GPU, with -ngl {} --n-cpu-moe {}",
-                     format_bytes(static_cast<std::uint64_t>(stage.fit.gpu_bytes)),
-                     stage.fit.gpu_layers, stage.fit.cpu_expert_layers);
+std::string describe_offload(const Fit& fit, std::span<const Gpu> gpus) {
+  if (fit.gpu_bytes() == 0) return "";
+  std::string text = "; ";
+  for (std::size_t i = 0; i < gpus.size(); ++i) {
+    text +=
+        fmt::format("{} on {}, ", format_bytes(std::llround(fit.bytes_by_gpu[i])), gpus[i].name);
+  }
+  return text + "with " + fit.offload.as_flags();
 }
 
 }  // namespace
@@ -39,13 +42,14 @@ void PipelineStatus::begin_epoch(const Layout& layout, const std::vector<WorkerS
                        machine.capacity.description});
     const Fit& fit = layout.plan.stages[i].fit;
     const Capacity& offered = machine.capacity;
-    stages_.back().memory_bytes = static_cast<std::uint64_t>(fit.ram_bytes + fit.gpu_bytes);
+    stages_.back().memory_bytes =
+        static_cast<std::uint64_t>(fit.ram_bytes + (offered.gpu_shares_ram ? 0 : fit.gpu_bytes()));
     stages_.back().memory_limit_bytes =
-        offered.ram_bytes + (offered.gpu_shares_ram ? 0 : offered.gpu_bytes);
+        offered.ram_bytes + (offered.gpu_shares_ram ? 0 : offered.gpu_bytes());
     addresses_.push_back(i < workers.size() ? workers[i].worker.session->address() : Address());
     log::info("{} has layers [{}, {}), {}, on {}{}", machine.name, slice.layers.begin,
               slice.layers.end, format_bytes(slice.bytes.size()), machine.capacity.description,
-              describe_offload(layout.plan.stages[i]));
+              describe_offload(fit, offered.gpus));
   }
   note_relays(workers);
   if (++epoch_ > 1) log::info("the ring of epoch {} is ready", epoch_);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "placement/footprint.h"
 #include "placement/model_limits.h"
 #include "schedule/scheduler.h"
@@ -18,8 +19,11 @@ void even_out_shared_memory(std::vector<Machine>& machines) {
     for (const Machine& other : machines) {
       if (!own.ram_id.empty() && own.ram_id == other.capacity.ram_id)
         own.ram_bytes = std::max(own.ram_bytes, other.capacity.ram_bytes);
-      if (own.gpu_bytes > 0 && !own.gpu_id.empty() && own.gpu_id == other.capacity.gpu_id)
-        own.gpu_bytes = std::max(own.gpu_bytes, other.capacity.gpu_bytes);
+      for (Gpu& gpu : own.gpus) {
+        const auto same = std::ranges::find(other.capacity.gpus, gpu.id, &Gpu::id);
+        if (!gpu.id.empty() && same != other.capacity.gpus.end())
+          gpu.bytes = std::max(gpu.bytes, same->bytes);
+      }
     }
   }
 }
@@ -53,10 +57,11 @@ Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptio
       std::min(limits_.stage.step_rows,
                std::max(1, Step::kMaxBytes / 2 / static_cast<int>(sizeof(float)) / widest));
   const int sampled_rows = std::min(limits_.stage.step_rows, options.parallel + kMostExtraSamples);
+  if (model.kind() == ModelKind::kDecoder) limits_.stage.sampled_rows = sampled_rows;
   costs_ = model.naming([&] {
     return measure_footprint(
         model, {limits_.stage, sampled_rows, cut_widths(Anatomy::kTypicalCells), limits_.predicts,
-                draft, options.images.projector});
+                draft, options.images});
   });
   own_ = sharing != nullptr ? sharing->memory->head : find_capacity(options.compute);
   if (sharing != nullptr && options.split.empty()) {
@@ -88,6 +93,17 @@ void Placer::conclude(bool is_loaded) {
   } else {
     sharing_->memory->ledger.withdraw(sharing_->model);
   }
+}
+
+void Placer::plan_less(const Layout& layout, const StageOutOfMemory& failure) {
+  std::vector<Machine> beside_others = layout.machines;
+  if (sharing_ != nullptr) {
+    const std::scoped_lock lock(sharing_->memory->mutex);
+    beside_others = sharing_->memory->ledger.rest_of(layout.machines, {sharing_->model});
+  }
+  const PlannedStage& stage = layout.plan.stages.at(failure.stage);
+  ceilings_.lower(layout, stage, beside_others[stage.machine].capacity, failure.on_gpu);
+  log::warning("{}; planning again with less", failure.what());
 }
 
 std::uint64_t Placer::room_changes() const {
@@ -131,6 +147,7 @@ Layout Placer::place(std::vector<Peer> workers, const std::vector<int>& split, E
     meter_.measure_links(layout, fixed_context_ == 0);
   }
   even_out_shared_memory(layout.machines);
+  ceilings_.apply(layout);
   machines_ = layout.machines;
 
   const PlanRequest request = request_for(layout.machines, split);
@@ -141,6 +158,7 @@ Layout Placer::place(std::vector<Peer> workers, const std::vector<int>& split, E
   if (layout.plan.stages.size() == 1) layout.link = {};
   for (const PlannedStage& stage : layout.plan.stages)
     layout.slices.push_back(checker_.slice(stage.layers, limits_.predicts));
+  layout.limits.offload = layout.plan.stages.back().fit.offload;
   const int image_width = options_.images.projector.empty() ? 0 : model_.media_width();
   layout.limits.widest_row = std::ranges::max(cut_widths(layout.plan.context)) + image_width;
   return layout;

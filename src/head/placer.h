@@ -1,5 +1,6 @@
 #pragma once
 
+#include "head/memory_ceilings.h"
 #include "head/shared_planning.h"
 #include "head/speed_meter.h"
 
@@ -27,6 +28,8 @@ class Placer {
   Layout place(std::vector<Peer> workers, Eviction eviction = Eviction::kOfAny);
   /// Tells the other models whether this one has taken up its latest plan.
   void conclude(bool is_loaded);
+  /// Later plans give that stage's machine less than it failed to allocate.
+  void plan_less(const Layout& layout, const StageOutOfMemory& failure);
   /// Changes whenever they may have left more room.
   std::uint64_t room_changes() const;
   /// From now on every plan has this context, and the split is followed only while it can be.
@@ -52,6 +55,7 @@ class Placer {
   std::vector<Machine> machines_;
   bool runs_alone_ = false;
   int fixed_context_ = 0;
+  MemoryCeilings ceilings_;
   UnreachablePairs unreachable_;
   SpeedMeter meter_;
 };

@@ -10,7 +10,7 @@ std::optional<int> context_if_small(const ModelCosts& costs, const CutRules& rul
   constexpr int kLeastUsefulContext = 8192;
   Capacity& head = alone.machines.back().capacity;
   head.ram_bytes /= 2;
-  head.gpu_bytes /= 2;
+  for (Gpu& gpu : head.gpus) gpu.bytes /= 2;
   const int least =
       alone.context > 0 ? alone.context : std::min(kLeastUsefulContext, alone.longest_context);
   const std::optional<Plan> plan = try_plan(costs, rules, std::move(alone));

@@ -2,11 +2,13 @@
 
 #include <exception>
 #include <mutex>
+#include <ranges>
 #include <thread>
 
 #include "base/machine.h"
 #include "base/memory.h"
 #include "head/digest_memo.h"
+#include "head/memory_ceilings.h"
 #include "llama/versions.h"
 #include "rpc/dialer.h"
 #include "stage/llama_stage.h"
@@ -62,8 +64,11 @@ bool StageLoader::may_go_on(const std::vector<WorkerStage>& workers) const {
 Offload StageLoader::offload_of(std::size_t stage) const {
   const PlannedStage& planned = layout_.plan.stages[stage];
   const int extra = layout_.slices[stage].layers.size() - planned.layers.size();
-  return {planned.fit.gpu_layers + (planned.fit.gpu_layers > 0 ? extra : 0),
-          planned.fit.cpu_expert_layers};
+  Offload offload = planned.fit.offload;
+  const auto counts = std::views::reverse(offload.layers_by_gpu);
+  const auto last = std::ranges::find_if(counts, [](int count) { return count > 0; });
+  if (last != counts.end()) *last += extra;
+  return offload;
 }
 
 bool StageLoader::load_all(std::vector<WorkerStage>& workers,
@@ -105,6 +110,11 @@ bool StageLoader::load_all(std::vector<WorkerStage>& workers,
     std::exception_ptr error;
     try {
       i < workers.size() ? load_worker(i) : load_own();
+    } catch (const OutOfMemory& lack) {
+      const std::string who =
+          i < workers.size() ? "the worker " + workers[i].worker.name : "the head";
+      error = std::make_exception_ptr(StageOutOfMemory(
+          {fmt::format("{} cannot hold its share: {}", who, lack.what()), lack.on_gpu}, i));
     } catch (...) {
       error = std::current_exception();
     }

@@ -103,7 +103,8 @@ class WorkerSession {
                                            const std::optional<Address>& next) = 0;
   /// Sends the pieces of `slice` that the worker asks for, and waits until it is the stage with
   /// that ticket or, with 0, has only stored them. `on_transfer` gets the bytes that are newly
-  /// asked for, and those that are newly sent. True if the worker has kept its KV cache.
+  /// asked for, and those that are newly sent. True if the worker has kept its KV cache. Throws
+  /// `OutOfMemory` if it could not allocate its share.
   virtual bool load(const LoadOrder& order, std::uint64_t ticket, const ByteSource& slice,
                     const std::function<void(std::uint64_t, std::uint64_t)>& on_transfer) = 0;
   /// Tells the worker where its steps go. False, if there is no `next` or it is out of reach, means

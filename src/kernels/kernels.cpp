@@ -130,6 +130,7 @@ class Kernels::Impl {
     }
   }
 
+  Matmul& matmul() { return matmul_; }
   CellOrder& cell_order() { return attention_.cell_order(); }
 
  private:
@@ -215,6 +216,10 @@ Kernels::Kernels(std::set<std::string> packable)
 Kernels::~Kernels() = default;
 
 void Kernels::adopt(ggml_tensor& node) { impl_->adopt(node); }
+
+void Kernels::offload_experts(std::unique_ptr<GpuExperts> gpu) {
+  impl_->matmul().use(std::move(gpu));
+}
 
 CellOrder& Kernels::cell_order() { return impl_->cell_order(); }
 

@@ -10,6 +10,8 @@
 
 namespace baton::kernels {
 
+class GpuExperts;
+
 /// The instruction set that the kernels use on this CPU, such as "AVX2".
 std::string target_name();
 
@@ -29,6 +31,9 @@ class Kernels {
   /// that a graph is run, call it for every node in turn, before the node is computed. Throws if a
   /// packed weight would reach ggml.
   void adopt(ggml_tensor& node);
+
+  /// Null leaves all experts in RAM to the CPU.
+  void offload_experts(std::unique_ptr<GpuExperts> gpu);
 
   /// Must hear, between graphs, of each sequence that libllama copies, and of the cells that are
   /// taken without being computed.

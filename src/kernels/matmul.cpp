@@ -113,8 +113,10 @@ void Matmul::compute(const ggml_tensor& node, bool packed, const Member& member)
   if (ggml_is_empty(&node)) return;
   const ggml_tensor& weights = *node.src[0];
   const ggml_tensor& inputs = *node.src[1];
+  const bool may_use_gpu = gpu_ && node.src[2] != nullptr;
   if (member.leads()) {
     gather_columns(node, packed);
+    is_on_gpu_ = may_use_gpu && gpu_->begin(node, columns_);
     plan_tasks(weights, packed, member.count);
   }
   if (packed) {
@@ -126,10 +128,13 @@ void Matmul::compute(const ggml_tensor& node, bool packed, const Member& member)
     }
   }
   member.meet();
-  for (std::size_t i = member.claim(); i < tasks_.size(); i = member.claim()) {
-    const Task& task = tasks_[i];
-    (task.in_panels ? multiply_panels : multiply_rows)(task.rows, task.columns);
+  if (!is_on_gpu_ || !gpu_->compute(weights, packed, member)) {
+    for (std::size_t i = member.claim(); i < tasks_.size(); i = member.claim()) {
+      const Task& task = tasks_[i];
+      (task.in_panels ? multiply_panels : multiply_rows)(task.rows, task.columns);
+    }
   }
+  if (may_use_gpu && member.leads()) gpu_->end();
 }
 
 }  // namespace baton::kernels

@@ -3,9 +3,11 @@
 #include <ggml.h>
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <vector>
 
+#include "kernels/gpu_experts.h"
 #include "kernels/product.h"
 #include "kernels/team.h"
 
@@ -18,6 +20,8 @@ class Matmul {
 
   /// Makes room for a node whose weights are packed. Not while a node is being computed.
   void reserve(const ggml_tensor& node);
+
+  void use(std::unique_ptr<GpuExperts> gpu) { gpu_ = std::move(gpu); }
 
   /// Every member of the team calls this for the same node.
   void compute(const ggml_tensor& node, bool packed, const Member& member);
@@ -37,6 +41,9 @@ class Matmul {
   /// For each matrix of the weights (an expert, say), the inputs that it multiplies.
   std::vector<std::vector<Column>> columns_;
   std::vector<Task> tasks_;
+  /// May be null.
+  std::unique_ptr<GpuExperts> gpu_;
+  bool is_on_gpu_ = false;
 };
 
 }  // namespace baton::kernels

@@ -147,6 +147,15 @@ void interleave(const std::uint8_t* from, std::size_t row_bytes, std::size_t cou
   }
 }
 
+template <std::size_t Unit>
+void separate(const std::uint8_t* from, std::size_t row_bytes, std::size_t count,
+              std::uint8_t* to) {
+  for (std::size_t i = 0; i < count; ++i, to += Unit) {
+    for (std::size_t row = 0; row < kPanelRows; ++row, from += Unit)
+      std::memcpy(to + (row * row_bytes), from, Unit);
+  }
+}
+
 }  // namespace
 
 bool has_panel_layout(ggml_type type) { return layouts().contains(type); }
@@ -169,6 +178,16 @@ void pack_panels(ggml_tensor& weights) {
       });
     }
   }
+}
+
+void unpack_panel(ggml_type type, const std::uint8_t* panel, std::size_t row_bytes,
+                  std::uint8_t* out) {
+  for_each_field(layouts().at(type), row_bytes, [&](const Field& field, std::size_t offset) {
+    const auto copy = field.unit == 4 ? separate<4> : field.unit == 2 ? separate<2> : separate<1>;
+    copy(panel + (offset * kPanelRows), row_bytes, field.count, out + offset);
+    for (std::size_t row = 0; field.recoding != nullptr && row < kPanelRows; ++row)
+      field.recoding->unpack.apply(out + (row * row_bytes) + offset, field.unit * field.count);
+  });
 }
 
 void unpack_row(const ggml_tensor& weights, std::size_t row, std::uint8_t* out) {

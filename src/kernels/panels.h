@@ -27,6 +27,10 @@ bool has_panel_layout(ggml_type type);
 /// Rearranges each matrix of a contiguous tensor in place.
 void pack_panels(ggml_tensor& weights);
 
+/// Copies the rows of one panel to `out`, in ggml's layout.
+void unpack_panel(ggml_type type, const std::uint8_t* panel, std::size_t row_bytes,
+                  std::uint8_t* out);
+
 /// Copies one row of a packed tensor's first matrix to `out`, in ggml's layout.
 void unpack_row(const ggml_tensor& weights, std::size_t row, std::uint8_t* out);
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/types.h"
 #include "llama/context.h"
 #include "llama/runtime.h"
 
@@ -50,11 +51,19 @@ ggml_cgraph& build_graph(llama_context& context, BatchShape shape) {
   return *graph;
 }
 
-void reserve_working_memory(llama_context& context) {
+ggml_cgraph& build_step_graph(llama_context& context) {
+  const auto sequences = static_cast<int>(llama_n_seq_max(&context));
+  const bool pools = llama_pooling_type(&context) != LLAMA_POOLING_TYPE_NONE;
+  return build_graph(context, {sequences, sequences, pools ? sequences : 1});
+}
+
+void reserve_working_memory(llama_context& context, int outputs) {
   const LlamaGuard guard;
   context.sched_reserve();
-  const auto rows = static_cast<int>(llama_n_ubatch(&context));
-  build_graph(context, {rows, static_cast<int>(llama_n_seq_max(&context)), rows});
+  const auto sequences = static_cast<int>(llama_n_seq_max(&context));
+  // Were libllama to round them, it would make every row an output.
+  const int rows = round_up(static_cast<int>(llama_n_ubatch(&context)), sequences);
+  build_graph(context, {rows, sequences, outputs > 0 ? outputs : rows});
 }
 
 void finish_copies(llama_context& context) { context.memory_update(false); }

@@ -25,9 +25,13 @@ struct BatchShape {
 /// computed, but gets its working memory. Throws `kBadModel` with the reason.
 ggml_cgraph& build_graph(llama_context& context, BatchShape shape);
 
+/// The same for a row of every sequence, with as few logits as may be.
+ggml_cgraph& build_step_graph(llama_context& context);
+
 /// Allocates the working memory of a context whose model was loaded without weights, which libllama
 /// only measures. Call before the first batch, and after any change to the context's settings.
-void reserve_working_memory(llama_context& context);
+/// It has room for the logits of `outputs` rows, or with 0 of all, and grows for a batch with more.
+void reserve_working_memory(llama_context& context, int outputs = 0);
 
 /// Carries out the copies that `llama_memory_seq_cp` has put off until the next batch. A change to
 /// their source before then would be copied too.

@@ -44,7 +44,10 @@ void LlamaGuard::start_llama() {
   llama_log_set(&LlamaGuard::take_message, nullptr);
   ggml_set_abort_callback([](const char* message) {
     if (current_guard != nullptr) {
-      fail(ErrorKind::kBadModel, "a check in llama.cpp failed: {}", without_origin(message));
+      // CUDA logs why it aborts, and then aborts with no reason.
+      const bool is_full = contains(current_guard->first_error_, "out of memory");
+      fail(ErrorKind::kBadModel, "a check in llama.cpp failed: {}{}", without_origin(message),
+           is_full ? ", since the device is out of memory" : "");
     }
     log::error("llama.cpp is aborting: {}", message);
   });

@@ -32,6 +32,11 @@ inline constexpr std::string_view kSegmentTensor = "token_types.weight";
 /// Whether the weight's rows are looked up by the tokens' ids, as the embeddings are.
 bool is_token_table(std::string_view name);
 
+/// Whether the tensor of that name has a matrix or a bias for each expert.
+inline bool is_of_experts(std::string_view name) {
+  return name.find("exps.") != std::string_view::npos;
+}
+
 /// N for a weight named `blk.N.*`.
 std::optional<int> layer_of_weight(std::string_view name);
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "kernels/gpu_experts.h"
 #include "llama/internals.h"
 #include "model/slice.h"
 #include "stage/predictor.h"
@@ -144,17 +145,23 @@ void add_weights(const ModelFile& model, const FootprintOptions& options, ModelC
     const auto weights = static_cast<double>(ggml_nelements(tensor.info));
     const int layer = &tensor == &output ? model.main_layers() : tensor.layer().value_or(-1);
     all_weights += weights;
+    const bool is_held = layer >= 0 && (layer < model.main_layers() || &tensor == &output);
     if (is_token_table(tensor.name()) && &tensor != &output) {
       if (&tensor == &model.embedding()) costs.whole_table_bytes = bytes;
     } else if (layer < 0) {
       costs.process_bytes += bytes;
-    } else if (layer >= model.main_layers() && &tensor != &output) {
-      if (options.predicts && layer == model.main_layers())
-        costs.layers.back().other_bytes += bytes;
-    } else if (tensor.name().find("exps.") != std::string_view::npos) {
-      costs.layers[layer].add({.expert_bytes = bytes, .expert_weights = weights});
-    } else {
-      costs.layers[layer].add({.dense_bytes = bytes, .dense_weights = weights});
+    } else if (is_held) {
+      const Load load = is_of_experts(tensor.name())
+                            ? Load{.expert_bytes = bytes, .expert_weights = weights}
+                            : Load{.dense_bytes = bytes, .dense_weights = weights};
+      costs.layers[layer].add(load);
+      costs.weights.push_back({std::string(tensor.name()), layer, load});
+    } else if (options.predicts && layer == model.main_layers()) {
+      costs.layers.back().other_bytes += bytes;
+    }
+    if (is_of_experts(tensor.name())) {
+      const auto buffer = static_cast<double>(kernels::GpuExperts::buffer_bytes(tensor.bytes()));
+      costs.expert_buffer_bytes = std::max(costs.expert_buffer_bytes, buffer);
     }
   }
   for (const Adapter& adapter : model.adapters()) {
@@ -182,6 +189,10 @@ ModelCosts own_costs(const ModelFile& model, const FootprintOptions& options) {
   const int logit_rows =
       std::max(options.limits.sequences, options.sampled_rows) + (3 * options.sampled_rows);
   costs.head_bytes = static_cast<double>(sizeof(float)) * model.vocabulary_size() * logit_rows;
+  const StageLimits& limits = options.limits;
+  const double outputs = limits.sampled_rows > 0 ? limits.sampled_rows : limits.step_rows;
+  costs.output_compute_bytes =
+      sizeof(float) * outputs * (model.width() + (model.pools() ? 0 : model.vocabulary_size()));
   // libllama keeps logits for each row of a prompt that it reads at once.
   if (const double rows = options.limits.step_rows; model.kind() != ModelKind::kDecoder)
     costs.head_bytes = 2 * sizeof(float) * rows * (model.pools() ? rows : model.vocabulary_size());
@@ -196,8 +207,10 @@ ModelCosts measure_footprint(const ModelFile& model, const FootprintOptions& opt
       kProgramBytes + (kStepCopies * options.limits.step_rows * std::ranges::max(costs.row_bytes));
   if (options.limits.stores) costs.process_bytes += kStoreBytes;
   costs.head_bytes += kHeadBytes + (kBytesPerToken * model.vocabulary_size());
-  if (!options.projector.empty())
-    costs.head_bytes += kImageBytes + static_cast<double>(File::open(options.projector).size());
+  if (const std::string& projector = options.images.projector; !projector.empty()) {
+    (options.images.uses_gpu ? costs.projector_bytes : costs.head_bytes) +=
+        kImageBytes + static_cast<double>(File::open(projector).size());
+  }
   if (options.draft == nullptr) return costs;
 
   StageLimits limits = options.limits;
@@ -209,6 +222,7 @@ ModelCosts measure_footprint(const ModelFile& model, const FootprintOptions& opt
   costs.layers.back().add(
       {.cell_bytes = all.cell_bytes + draft.compute_cell_bytes,
        .other_bytes = all.dense_bytes + all.expert_bytes + all.other_bytes + draft.compute_bytes});
+  costs.output_compute_bytes += draft.output_compute_bytes;
   costs.head_bytes += draft.head_bytes + draft.whole_table_bytes + draft.process_bytes;
   return costs;
 }

@@ -17,8 +17,7 @@ struct FootprintOptions {
   bool predicts = false;
   /// A model that the head runs too, or null.
   const ModelFile* draft = nullptr;
-  /// The file of its projector, if it has one.
-  std::filesystem::path projector;
+  ImageOptions images;
 };
 
 /// What each layer costs, from the model's tensors and from graphs built without weights.

@@ -9,8 +9,8 @@ std::string ram_of(const Machine& machine) {
   return "ram " + (machine.capacity.ram_id.empty() ? machine.name : machine.capacity.ram_id);
 }
 
-std::string gpu_of(const Machine& machine) {
-  return "gpu " + (machine.capacity.gpu_id.empty() ? machine.name : machine.capacity.gpu_id);
+std::string memory_of(const Machine& machine, const Gpu& gpu) {
+  return "gpu " + (gpu.id.empty() ? machine.name + " " + gpu.name : gpu.id);
 }
 
 }  // namespace
@@ -18,8 +18,10 @@ std::string gpu_of(const Machine& machine) {
 void Ledger::promise(Model model, const Plan& plan, const std::vector<Machine>& machines) {
   Bytes& bytes = promised_[model] = {};
   for (const PlannedStage& stage : plan.stages) {
-    bytes[ram_of(machines[stage.machine])] += stage.fit.ram_bytes;
-    bytes[gpu_of(machines[stage.machine])] += stage.fit.gpu_bytes;
+    const Machine& machine = machines[stage.machine];
+    bytes[ram_of(machine)] += stage.fit.ram_bytes;
+    for (std::size_t i = 0; i < stage.fit.bytes_by_gpu.size(); ++i)
+      bytes[memory_of(machine, machine.capacity.gpus[i])] += stage.fit.bytes_by_gpu[i];
   }
 }
 
@@ -42,12 +44,12 @@ std::vector<Machine> Ledger::rest_of(std::vector<Machine> machines,
   }
   for (auto& [model, bytes] : most) {
     if (gone.contains(model)) continue;
+    const auto take = [](std::uint64_t& offered, double taken) {
+      offered -= std::min(offered, static_cast<std::uint64_t>(taken));
+    };
     for (Machine& machine : machines) {
-      for (const auto& [offered, taken] :
-           {std::pair(&machine.capacity.ram_bytes, bytes[ram_of(machine)]),
-            {&machine.capacity.gpu_bytes, bytes[gpu_of(machine)]}}) {
-        *offered -= std::min(*offered, static_cast<std::uint64_t>(taken));
-      }
+      take(machine.capacity.ram_bytes, bytes[ram_of(machine)]);
+      for (Gpu& gpu : machine.capacity.gpus) take(gpu.bytes, bytes[memory_of(machine, gpu)]);
     }
   }
   return machines;

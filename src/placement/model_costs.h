@@ -1,9 +1,12 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "base/capacity.h"
 #include "base/types.h"
+#include "stage/device.h"
 
 namespace baton {
 
@@ -23,6 +26,13 @@ struct Load {
   double other_bytes = 0;
 
   Load& add(const Load& other, double factor = 1);
+};
+
+struct WeightCost {
+  std::string name;
+  /// The place in `ModelCosts::layers` that counts it.
+  int layer = 0;
+  Load load;
 };
 
 struct ModelCosts {
@@ -49,6 +59,14 @@ struct ModelCosts {
   double compute_cell_bytes = 0;
   /// The most cells that the windowed layers' cache has.
   int window_cells = 0;
+  /// The least working memory on a GPU that has the output layer.
+  double output_compute_bytes = 0;
+  /// On the head's first GPU if it has one, and else in RAM.
+  double projector_bytes = 0;
+  /// On a machine's first GPU, and in RAM, if that GPU works with experts in RAM.
+  double expert_buffer_bytes = 0;
+  /// For `Capacity::overrides`.
+  std::vector<WeightCost> weights;
 
   /// Those of the same model in a quantization whose weights take `factor` times the room.
   ModelCosts requantized(double factor) const;
@@ -56,11 +74,10 @@ struct ModelCosts {
 
 /// How one machine would hold a range of layers.
 struct Fit {
-  /// As in `ComputeOptions`. On the head, the output layer counts as the last.
-  int gpu_layers = 0;
-  int cpu_expert_layers = 0;
+  Offload offload;
   double ram_bytes = 0;
-  double gpu_bytes = 0;
+  /// For each of the machine's GPUs.
+  std::vector<double> bytes_by_gpu;
   /// By how much those exceed what the machine offers.
   double missing_bytes = 0;
   /// The layers' work by where it is done, and the output layer's.
@@ -68,6 +85,8 @@ struct Fit {
   Load on_gpu;
   Load output;
   bool output_on_gpu = false;
+
+  double gpu_bytes() const;
 };
 
 /// Works out a stage's memory and time.
@@ -78,22 +97,29 @@ class CostModel {
   const ModelCosts& costs() const { return costs_; }
   int layers() const { return static_cast<int>(costs_.layers.size()) - 1; }
 
-  /// The stage that ends the model is the head. Unless the machine's owner says otherwise, its GPU
-  /// gets all but the experts first, and then as many layers' experts as there is room for.
+  /// The stage that ends the model is the head. Unless the machine's owner says otherwise, its GPUs
+  /// get all but the experts first, and then as many layers' experts as there is room for. They are
+  /// filled evenly, unless the first is enough.
   Fit fit(const Capacity& machine, LayerRange range, int context) const;
 
   /// For a step of `rows` at the start of their sequences, of which `sampled` get logits.
   double step_seconds(const Capacity& machine, const Fit& fit, double rows, double sampled) const;
 
  private:
-  Load between(int begin, int end) const;
-  Fit place(const Capacity& machine, LayerRange range, int context, int gpu_layers,
-            int cpu_expert_layers) const;
+  /// Each is a running sum: an item has all the layers before it.
+  struct Sums {
+    /// What goes where its layer does.
+    std::vector<Load> loose;
+    /// What overrides send elsewhere, by `TensorOverride::gpu`.
+    std::map<int, std::vector<Load>> pinned;
+  };
+  class Trial;
+
+  const Sums& sums_for(const std::vector<TensorOverride>& overrides) const;
   double seconds(const Load& load, Speed speed, double rows) const;
 
   ModelCosts costs_;
-  /// The sum of the layers before each.
-  std::vector<Load> sums_;
+  mutable std::map<std::vector<TensorOverride>, Sums> sums_;
 };
 
 }  // namespace baton

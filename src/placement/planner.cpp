@@ -61,15 +61,14 @@ void even_out_twins(std::vector<Machine>& machines) {
   }
 }
 
-/// Processes on one machine have each been offered all of its GPU.
+/// Processes that use one card have each been offered all of it.
 void share_gpus(std::vector<Machine>& machines) {
   std::map<std::string, std::uint64_t> users;
   for (const Machine& machine : machines) {
-    if (machine.capacity.gpu_bytes > 0) ++users[machine.capacity.gpu_id];
+    for (const Gpu& gpu : machine.capacity.gpus) ++users[gpu.id];
   }
   for (Machine& machine : machines) {
-    if (!machine.capacity.gpu_id.empty() && machine.capacity.gpu_bytes > 0)
-      machine.capacity.gpu_bytes /= users[machine.capacity.gpu_id];
+    for (Gpu& gpu : machine.capacity.gpus) gpu.bytes /= gpu.id.empty() ? 1 : users[gpu.id];
   }
 }
 
@@ -150,6 +149,14 @@ class Planner {
       } else if (quickest && !uses(*quickest, i)) {
         slow.push_back(name);
       }
+    }
+    for (const PlannedStage& stage : plan.stages) {
+      const std::vector<int>& counts = stage.fit.offload.layers_by_gpu;
+      if (std::ssize(counts) - std::ranges::count(counts, 0) < 2) continue;
+      plan.notes.push_back(
+          fmt::format("the GPUs of {} take turns; with a worker for each (see -dev), they would "
+                      "work on a prompt together",
+                      request_.machines[stage.machine].name));
     }
     if (!quickest || slow.empty() || quickest->one_client < 1.05 * plan.one_client) return;
     plan.notes.push_back(

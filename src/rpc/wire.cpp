@@ -13,7 +13,7 @@ namespace baton {
 namespace {
 
 /// Raise it with any change to worker.proto, or to what a stage does with a step.
-constexpr std::uint32_t kProtocol = 11;
+constexpr std::uint32_t kProtocol = 12;
 
 static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
 
@@ -204,26 +204,50 @@ Step decode(wire::Step message) {
   return step;
 }
 
-void encode(const Capacity& capacity, wire::Welcome& message) {
+void encode(const Capacity& capacity, wire::Offer& message) {
   message.set_device(capacity.description);
   message.set_ram_bytes(capacity.ram_bytes);
-  message.set_gpu_bytes(capacity.gpu_bytes);
+  for (const Gpu& gpu : capacity.gpus) {
+    wire::Offer::Gpu& out = *message.add_gpus();
+    out.set_name(gpu.name);
+    out.set_bytes(gpu.bytes);
+    out.set_id(gpu.id);
+    out.set_share(gpu.share);
+  }
   message.set_gpu_shares_ram(capacity.gpu_shares_ram);
   message.set_ram_id(capacity.ram_id);
-  message.set_gpu_id(capacity.gpu_id);
   message.set_gpu_layers(capacity.gpu_layers);
   message.set_cpu_expert_layers(capacity.cpu_expert_layers);
+  for (const TensorOverride& one : capacity.overrides) {
+    wire::Offer::Override& out = *message.add_overrides();
+    out.set_pattern(one.pattern);
+    out.set_gpu(one.gpu);
+  }
+  message.set_offloads_experts(capacity.offloads_experts);
 }
 
-Capacity decode(const wire::Welcome& message) {
-  return {printable(std::string_view(message.device()).substr(0, 500)),
-          message.ram_bytes(),
-          message.gpu_bytes(),
-          message.gpu_shares_ram(),
-          std::string(message.ram_id()),
-          std::string(message.gpu_id()),
-          message.gpu_layers(),
-          message.cpu_expert_layers()};
+Capacity decode(const wire::Offer& message) {
+  check_range("a worker's number of GPUs", message.gpus_size(), 0, static_cast<int>(kMostGpus));
+  Capacity capacity{.description = printable(std::string_view(message.device()).substr(0, 500)),
+                    .ram_bytes = message.ram_bytes(),
+                    .gpu_shares_ram = message.gpu_shares_ram(),
+                    .ram_id = std::string(message.ram_id()),
+                    .gpu_layers = message.gpu_layers(),
+                    .cpu_expert_layers = message.cpu_expert_layers(),
+                    .offloads_experts = message.offloads_experts()};
+  ComputeOptions wishes;
+  for (const wire::Offer::Gpu& gpu : message.gpus()) {
+    capacity.gpus.push_back({printable(std::string_view(gpu.name()).substr(0, 100)), gpu.bytes(),
+                             std::string(gpu.id()), gpu.share()});
+    wishes.tensor_split.push_back(gpu.share());
+  }
+  for (const wire::Offer::Override& one : message.overrides()) {
+    check_range("an override's GPU", one.gpu(), TensorOverride::kCpu, message.gpus_size() - 1);
+    capacity.overrides.push_back({std::string(one.pattern()), one.gpu()});
+    wishes.tensor_overrides.push_back(fmt::format("{}=", one.pattern()));
+  }
+  check_compute(wishes);
+  return capacity;
 }
 
 void encode(const LoadOrder& order, wire::Load& message) {
@@ -249,7 +273,8 @@ void encode(const LoadOrder& order, wire::Load& message) {
   message.set_stores(order.limits.stores);
   message.mutable_earlier_tickets()->Add(order.earlier_tickets.begin(),
                                          order.earlier_tickets.end());
-  message.set_gpu_layers(order.offload.gpu_layers);
+  message.mutable_layers_by_gpu()->Add(order.offload.layers_by_gpu.begin(),
+                                       order.offload.layers_by_gpu.end());
   message.set_cpu_expert_layers(order.offload.cpu_expert_layers);
   message.set_link_delay_ns(order.link.delay.count());
   message.set_link_bytes_per_second(order.link.bytes_per_second);
@@ -262,7 +287,9 @@ LoadOrder decode(const wire::Load& message) {
   check_range("a slice's last layer", layers.end, layers.begin + 1, message.main_layers() - 1);
   check_range("the size of a slice's header", message.header().size(), 1, 16 << 20);
   check_range("a slice's number of pieces", message.pieces_size(), 0, 1 << 20);
-  check_range("the number of layers on the GPU", message.gpu_layers(), 0, kMaxLayers + 1);
+  check_range("the number of GPUs", message.layers_by_gpu_size(), 0, static_cast<int>(kMostGpus));
+  for (const int count : message.layers_by_gpu())
+    check_range("the number of layers on a GPU", count, 0, kMaxLayers + 1);
   check_range("the link delay in nanoseconds", message.link_delay_ns(), 0, 10'000'000'000);
   if (const double speed = message.link_bytes_per_second(); speed != 0)
     check_range("the link's speed", speed, 1e3, std::numeric_limits<double>::infinity());
@@ -272,7 +299,8 @@ LoadOrder decode(const wire::Load& message) {
       {decode_cut(message.entry()), decode_cut(message.exit())},
       {message.context_tokens(), message.sequences(), message.step_rows(), message.cache_type_k(),
        message.cache_type_v(), true, message.windows(), message.stores()},
-      {message.gpu_layers(), message.cpu_expert_layers()},
+      {{message.layers_by_gpu().begin(), message.layers_by_gpu().end()},
+       message.cpu_expert_layers()},
       {std::chrono::nanoseconds(message.link_delay_ns()), message.link_bytes_per_second()},
       message.main_layers(),
       std::string(message.fingerprint()),

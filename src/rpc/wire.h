@@ -21,8 +21,8 @@ void encode(const Step& step, wire::Step& message);
 /// Throws `kInvalidArgument` if the message's parts do not agree, or are too many.
 Step decode(wire::Step message);
 
-void encode(const Capacity& capacity, wire::Welcome& message);
-Capacity decode(const wire::Welcome& message);
+void encode(const Capacity& capacity, wire::Offer& message);
+Capacity decode(const wire::Offer& message);
 
 void encode(const LoadOrder& order, wire::Load& message);
 /// Throws `kInvalidArgument` if it is malformed.

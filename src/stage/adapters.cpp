@@ -8,7 +8,6 @@
 
 #include "base/fail.h"
 #include "base/types.h"
-#include "llama/internals.h"
 #include "model/slice.h"
 
 namespace baton {
@@ -82,14 +81,14 @@ Adapters::Adapters(const SliceLoader& slice, llama_model& model) {
   scales_.resize(size());
 }
 
-void Adapters::apply(std::span<const float> scales, llama_context& context) {
+bool Adapters::apply(std::span<const float> scales, llama_context& context) {
   std::vector<float> wanted(size());
   for (std::size_t i = 0; i < scales.size(); ++i)
     wanted[i] = adapters_[i] != nullptr ? scales[i] : 0;
-  if (wanted == scales_) return;
+  if (wanted == scales_) return false;
   scales_ = std::move(wanted);
   llama_set_adapters_lora(&context, adapters_.data(), size(), scales_.data());
-  reserve_working_memory(context);
+  return true;
 }
 
 void apply_control_vector(const SliceLoader& slice, llama_context& context) {

@@ -17,8 +17,9 @@ class Adapters {
   Adapters(const SliceLoader& slice, llama_model& model);
 
   std::size_t size() const { return adapters_.size(); }
-  /// Takes `Step::adapter_scales`. A change costs libllama a new graph and its working memory.
-  void apply(std::span<const float> scales, llama_context& context);
+  /// Takes `Step::adapter_scales`. True at a change, which costs libllama a new graph, and after
+  /// which its working memory must be reserved again.
+  bool apply(std::span<const float> scales, llama_context& context);
 
  private:
   /// Null for one that changes nothing here.

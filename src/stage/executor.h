@@ -9,6 +9,7 @@
 
 #include "baton/status.h"
 #include "schedule/scheduler.h"
+#include "stage/device.h"
 #include "stage/limits.h"
 
 namespace baton {
@@ -23,6 +24,8 @@ struct ExecutorLimits {
   int widest_row = 0;
   /// The last stage runs the model's prediction layer.
   bool predicts = false;
+  /// Of the last stage, in the first epoch.
+  Offload offload;
 };
 
 /// The epoch has ended, and its steps in flight are gone.

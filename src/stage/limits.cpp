@@ -46,8 +46,8 @@ llama_context_params context_params(const StageLimits& limits, const ComputeOpti
     params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
   params.n_threads = params.n_threads_batch = thread_count(compute);
   params.no_perf = true;
-  // Offloading an operation would copy weights that the kernels have rearranged to a GPU.
-  params.op_offload = !compute.kernels;
+  // The kernels offload by themselves; see kernels/gpu_experts.h.
+  params.op_offload = !compute.kernels && compute.op_offload != false;
   return params;
 }
 

@@ -26,6 +26,8 @@ struct StageLimits {
   int windows = 0;
   /// Steps may save and restore KV.
   bool stores = false;
+  /// The most rows of a step that get logits, for which a GPU must have room. 0: all.
+  int sampled_rows = 0;
 
   static constexpr int kMaxSequences = 256;
   static constexpr int kMaxStepRows = 4096;

@@ -1,6 +1,7 @@
 #include "stage/llama_stage.h"
 
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <numeric>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "base/fail.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "kernels/kernels.h"
 #include "llama/internals.h"
 #include "llama/memory.h"
@@ -17,6 +19,7 @@
 #include "stage/adapters.h"
 #include "stage/batch.h"
 #include "stage/cuts/boundary.h"
+#include "stage/device.h"
 #include "stage/file_lookups.h"
 #include "stage/kv_transfer.h"
 #include "stage/offload.h"
@@ -29,16 +32,6 @@
 
 namespace baton {
 namespace {
-
-/// The BLAS back end would claim large products before the kernels see them.
-void unload_blas() {
-  static const bool done = [] {
-    const LlamaGuard started;
-    if (ggml_backend_reg* const blas = ggml_backend_reg_by_name("BLAS")) ggml_backend_unload(blas);
-    return true;
-  }();
-  static_cast<void>(done);
-}
 
 /// The floats that a sampled row comes back with. Of a classifier's, the first is the score.
 int output_size(const llama_model& model, enum llama_pooling_type pooling) {
@@ -98,6 +91,11 @@ class LlamaStage::Impl {
     if (limits.stores && !survey.pools && !survey.has_encoder)
       cache_rows_.emplace(*context_, cached, 0, kernels_ ? &*kernels_ : nullptr);
     load_weights(slice, predicts);
+    if (auto gpu = kernels_ ? gpu_for_experts(*model_, compute) : nullptr) {
+      if (!gpu->is_ready())
+        throw OutOfMemory("there is not enough memory to offload experts", true);
+      kernels_->offload_experts(std::move(gpu));
+    }
     describe_inputs(!pools_ && !survey.has_encoder && !predicts);
     output_size_ = output_size(*model_, llama_pooling_type(context_.get()));
     if (predicts) {
@@ -146,9 +144,7 @@ class LlamaStage::Impl {
     const int layers = file_ != nullptr ? file_->main_layers() + (predicts ? 1 : 0) : kMaxLayers;
     // Embeddings that the head looks up are still needed if they are the output layer too.
     std::set<const ggml_tensor*> multiplied;
-    const auto sequences = static_cast<int>(llama_n_seq_max(context_.get()));
-    for (const ggml_tensor* node :
-         nodes_of(build_graph(*context_, {sequences, sequences, sequences}))) {
+    for (const ggml_tensor* node : nodes_of(build_step_graph(*context_))) {
       if (!is_lookup(*node)) multiplied.insert(node->src[0]);
     }
     memory_.load_weights(*model_, slice, [&](const ggml_tensor& weight) {
@@ -156,7 +152,7 @@ class LlamaStage::Impl {
       return layer_of(weight) < layers;
     });
     apply_control_vector(slice, *context_);
-    reserve_working_memory(*context_);
+    reserve_working_memory(*context_, rules_.limits.sampled_rows);
   }
 
   void describe_inputs(bool takes_media) {
@@ -239,7 +235,8 @@ class LlamaStage::Impl {
   }
 
   void compute(Step& step, const LlamaGuard& guard) {
-    adapters_.apply(step.adapter_scales, *context_);
+    if (adapters_.apply(step.adapter_scales, *context_))
+      reserve_working_memory(*context_, rules_.limits.sampled_rows);
     std::int32_t status = step.source.empty() ? 0 : encode(step);
     if (status == 0) status = decode(step);
     conclude(step, status, guard);
@@ -324,7 +321,7 @@ class LlamaStage::Impl {
     const auto set_causal = [&](bool is_causal) {
       if (media.is_causal) return;
       llama_set_causal_attn(context_.get(), is_causal);
-      reserve_working_memory(*context_);
+      reserve_working_memory(*context_, rules_.limits.sampled_rows);
     };
     set_causal(false);
     const std::int32_t status = llama_decode(
@@ -371,8 +368,18 @@ class LlamaStage::Impl {
 };
 
 LlamaStage::LlamaStage(const ByteSource& slice, const CutPoints& cuts, const StageLimits& limits,
-                       const ComputeOptions& compute, const ModelFile* file, bool predicts)
-    : impl_(std::make_unique<Impl>(slice, cuts, limits, compute, file, predicts)) {}
+                       const ComputeOptions& compute, const ModelFile* file, bool predicts) try
+    : impl_(std::make_unique<Impl>(slice, cuts, limits, compute, file, predicts)) {
+} catch (const std::bad_alloc&) {
+  throw OutOfMemory("there is not enough RAM for its layers", false);
+} catch (const Error& error) {
+  // libllama and ggml tell only in words. The last is for a cache beyond a GPU's largest buffer.
+  constexpr std::array kLacks = {"failed to allocate", "out of memory",
+                                 "pre-allocated tensor (cache"};
+  const std::string_view words = error.what();
+  if (std::ranges::none_of(kLacks, [&](const char* lack) { return contains(words, lack); })) throw;
+  throw OutOfMemory(error.what(), compute.uses_gpus() && !contains(words, "CPU"));
+}
 
 LlamaStage::LlamaStage(const ModelFile& file, const StageLimits& limits,
                        const ComputeOptions& compute)

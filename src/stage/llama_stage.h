@@ -16,7 +16,8 @@ class LlamaStage final : public Stage {
  public:
   /// Reads `slice` (see model/slice.h), which is not needed afterwards. Only the head has the
   /// `file`, which must outlive the stage. A stage needs it to read tokens, and to run the
-  /// prediction layer, as a last stage with an entry does if it `predicts`.
+  /// prediction layer, as a last stage with an entry does if it `predicts`. Throws `OutOfMemory` if
+  /// an allocation fails.
   LlamaStage(const ByteSource& slice, const CutPoints& cuts, const StageLimits& limits,
              const ComputeOptions& compute, const ModelFile* file = nullptr, bool predicts = false);
   /// The whole model, which reads tokens.

@@ -7,6 +7,7 @@
 #include "llama/internals.h"
 #include "llama/versions.h"
 #include "stage/batch.h"
+#include "stage/device.h"
 #include "stage/file_lookups.h"
 #include "stage/offload.h"
 #include "stage/tensor_roles.h"
@@ -55,7 +56,7 @@ void Predictor::load_assistant(llama_context& trunk, llama_context_params params
   const SliceLoader loader(*file_.assistant());
   Assistant& assistant = assistant_.emplace();
   // The assistant goes where the last layers' caches are.
-  if (compute.gpu_layers != 0) compute.gpu_layers = -1;
+  compute = beside_last_layer(std::move(compute));
   assistant.model = load_for_devices(loader, {0, loader.layers()}, compute, false, true);
   share_cache(params, trunk);
   context_ = make_context(*assistant.model, params);

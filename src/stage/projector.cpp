@@ -15,6 +15,7 @@
 #include "llama/versions.h"
 #include "stage/device.h"
 #include "stage/image_check.h"
+#include "stage/offload.h"
 
 namespace baton {
 namespace {
@@ -55,7 +56,7 @@ class Projector::Impl {
     if (!text_model_) model.reject(guard.reason());
 
     mtmd_context_params params = mtmd_context_params_default();
-    params.use_gpu = options.uses_gpu && compute.gpu_layers != 0;
+    params.use_gpu = options.uses_gpu && choose_projector_gpu(compute);
     params.print_timings = false;
     params.n_threads = thread_count(compute);
     params.warmup = false;

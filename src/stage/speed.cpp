@@ -85,6 +85,7 @@ double step_seconds(Stage& stage, int rows) {
 Speed time_probe(ComputeOptions compute, int gpu_layers) {
   const LlamaGuard guard;
   compute.gpu_layers = gpu_layers;
+  compute.tensor_overrides.clear();
   const CompositeSource model = probe_model();
   LlamaStage stage(model, {}, {.context_tokens = 256, .sequences = 1, .step_rows = kProbeRows},
                    compute);
@@ -117,7 +118,7 @@ void measure_speeds(Capacity& capacity, const ComputeOptions& compute,
                                      sha256(capacity.description).substr(0, 16);
   if (!afresh && read_speeds(path, capacity)) return;
   capacity.cpu = time_probe(compute, 0);
-  capacity.gpu = capacity.gpu_bytes > 0 ? time_probe(compute, -1) : capacity.cpu;
+  capacity.gpu = capacity.gpus.empty() ? capacity.cpu : time_probe(compute, -1);
   return_freed_memory();
   // If this fails, it is only measured again.
   std::error_code ignored;

@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "base/memory.h"
 #include "llama/internals.h"
+#include "stage/device.h"
 #include "stage/tensor_roles.h"
 
 namespace baton {
@@ -16,9 +17,8 @@ namespace {
 
 /// The context's caches and their views, with those that no graph uses but libllama may clear.
 std::set<ggml_tensor*> all_caches(llama_context& context) {
-  const auto sequences = static_cast<int>(llama_n_seq_max(&context));
   std::set<ggml_tensor*> caches;
-  for (ggml_tensor* used : caches_used(build_graph(context, {sequences, sequences, sequences}))) {
+  for (ggml_tensor* used : caches_used(build_step_graph(context))) {
     if (caches.contains(used)) continue;
     std::ranges::copy(tensors_beside(*used), std::inserter(caches, caches.end()));
   }
@@ -47,9 +47,10 @@ void TensorMemory::allocate(std::span<ggml_tensor* const> tensors, ggml_backend_
     }
     ggml_backend_buffer* const buffer = ggml_backend_alloc_ctx_tensors_from_buft(twins.get(), type);
     if (buffer == nullptr) {
-      fail(ErrorKind::kBadModel, "there is not enough {} memory for its {}",
-           ggml_backend_buft_name(type),
-           usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS ? "weights" : "KV cache");
+      throw OutOfMemory(
+          fmt::format("there is not enough {} memory for its {}", ggml_backend_buft_name(type),
+                      usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS ? "weights" : "KV cache"),
+          !ggml_backend_buft_is_host(type));
     }
     buffers_.emplace_back(buffer);
     ggml_backend_buffer_set_usage(buffer, usage);

@@ -98,7 +98,7 @@ bool Lease::serve(const std::shared_ptr<Call>& call, wire::Welcome welcome) {
   const auto is_sound = [](const std::shared_ptr<StageRunner>& held) {
     return !held || held->failure().empty();
   };
-  encode(capacity_, welcome);
+  encode(capacity_, *welcome.mutable_offer());
   if (const std::shared_ptr<StageRunner> held = runner(); held && is_sound(held))
     welcome.set_ticket(held->ticket());
   wire::Report report;
@@ -135,7 +135,15 @@ void Lease::follow(wire::Order& order, Call& call) {
   if (order.has_measure()) {
     *answer.mutable_measured() = measure(order.measure(), call.stop_token());
   } else if (order.has_load()) {
-    answer.mutable_loaded()->set_has_kept_cache(load(*order.mutable_load(), call));
+    wire::Loaded& loaded = *answer.mutable_loaded();
+    try {
+      loaded.set_has_kept_cache(load(*order.mutable_load(), call));
+    } catch (const OutOfMemory& lack) {
+      log::warning("{}", lack.what());
+      unload();
+      loaded.mutable_lack()->set_message(valid_utf8(lack.what()));
+      loaded.mutable_lack()->set_on_gpu(lack.on_gpu);
+    }
   } else if (order.has_forward() && held) {
     if (const std::string failure = held->failure(); !failure.empty())
       throw Error(ErrorKind::kInternal, failure);
@@ -185,7 +193,7 @@ void Lease::check_memory(const LoadOrder& order) const {
   // Memory that it shares with other stages may have come free since it made its offer.
   const std::uint64_t ram =
       std::max(capacity_.ram_bytes, capacity_.ram_id.empty() ? 0 : free_memory().bytes);
-  const std::uint64_t budget = ram + (capacity_.gpu_shares_ram ? 0 : capacity_.gpu_bytes);
+  const std::uint64_t budget = ram + (capacity_.gpu_shares_ram ? 0 : capacity_.gpu_bytes());
   const auto require_room = [&](double bytes) {
     if (bytes <= static_cast<double>(budget)) return;
     fail(ErrorKind::kUnavailable, "its share needs at least {}, but it lends only {}; see --memory",

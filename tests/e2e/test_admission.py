@@ -94,7 +94,7 @@ def test_a_step_size_below_the_number_of_requests_starves_none():
 
 
 def test_a_slowed_link_cannot_be_faster_than_its_limits():
-    flags = ["--local-workers", 1, "--link-delay-ms", 25, "--link-mbps", 8]
+    flags = ["--local-workers", 1, "--link-delay-ms", 25, "--link-mbps", 8, "--speculate", "off"]
     with Server("-m", zoo("llama"), *flags) as server:
         start = time.monotonic()
         server.complete(**ENDLESS, max_tokens=6)

@@ -178,7 +178,7 @@ def test_a_command_line_of_llama_server_works_and_what_it_ignores_is_logged():
     used = "-c 0 -np -1 -t -1 -ngl all -ncmoe 0 -b 64 -ub 512 -ctk f16 -ctv f16 -a one,two -s -1 "
     used += "--temp 0.6 --top_k 20 --min-p 0 -n -1 --reasoning-format none -rea off -to 0"
     ignored = ["-fa on", "--jinja", "--no-mmap", "--mlock", "--metrics", "--no-webui", "-cb"]
-    ignored += ["--no-context-shift", "-ts 1"]
+    ignored += ["--no-context-shift", "-sm layer"]
     with Server("-m", zoo("llama"), *used.split(), *" ".join(ignored).split()) as server:
         assert server.complete(prompt="a" * 200, max_tokens=1)["model"] == "one"
         assert server.log.count(" is ignored: ") == len(ignored)

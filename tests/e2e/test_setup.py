@@ -86,7 +86,10 @@ def test_the_solver_at_hand_is_asked_for_the_build_that_suits_the_machine(checko
     stand_in(checkout, "uname", f'[ "$1" = -s ] && echo {system} || echo {machine}')
     if build == "cuda":
         stand_in(checkout, "nvidia-smi", "echo GPU 0: a card")
-    assert f" llama.cpp >=9222,<=11669 {build}* " in make_environment(checkout)
+    # conda-forge's recipe calls the build with Metal cpu_accelerate.
+    assert f" llama.cpp >=9222,<=11669 {build.replace('mps', 'cpu')}* " in make_environment(
+        checkout
+    )
 
 
 # It offers b11000 unless b9222 is demanded.

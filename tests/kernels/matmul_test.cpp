@@ -102,6 +102,37 @@ void check_product(const Matrix& shape, const std::vector<float>& inputs, int th
   }
 }
 
+/// ggml's CPU back end stands in for the GPU. Since it rounds inputs otherwise than the kernels,
+/// equal results also show that it did the work. The buffer is so small that experts go in pieces.
+TEST(GpuExperts, GiveWhatTheDeviceMakesOfTheFilesOwnLayout) {
+  for (const ggml_type type : weight_types()) {
+    const auto product = [type](bool is_offloaded) {
+      constexpr std::int64_t kLength = 256;
+      constexpr std::int64_t kTokens = 40;
+      KernelRig rig;
+      Dice dice(type);
+      ggml_tensor* const weights = rig.add_random(type, {kLength, 16 * 9 + 5, 5}, dice).tensor;
+      ggml_tensor* const inputs =
+          rig.add(GGML_TYPE_F32, {kLength, 1, kTokens}, normal_values(dice, kLength * kTokens))
+              .tensor;
+      std::vector<std::int32_t> ids;
+      for (int token = 0; token < kTokens; ++token) ids.insert(ids.end(), {4, dice.between(0, 2)});
+      ggml_tensor* const node =
+          ggml_mul_mat_id(rig.context(), weights, inputs, rig.add_ids({2, kTokens}, ids));
+      if (!is_offloaded) return rig.compute_with_ggml(node);
+      return rig.compute(
+          node, 2,
+          std::make_unique<kernels::GpuExperts>(
+              ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU), 48 << 10, true));
+    };
+    const std::vector<float> expected = product(false);
+    EXPECT_THAT(
+        product(true),
+        testing::Pointwise(testing::FloatNear(1e-5F * std::ranges::max(expected)), expected))
+        << ggml_type_name(type);
+  }
+}
+
 class Matmul : public EveryTarget {};
 
 TEST_P(Matmul, EqualsAPlainDotProductOnOddShapes) {

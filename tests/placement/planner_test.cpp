@@ -137,12 +137,12 @@ TEST(Planner, AGpuTakesAttentionFirstAndExpertsSpillToRam) {
   for (int layer = 0; layer < 10; ++layer) costs.layers[layer].expert_bytes = 2 * kGiB;
   const auto offload = [&](double gpu_gib, int gpu_layers, int cpu_expert_layers) {
     PlanRequest request = request_for({64});
-    request.machines[0].capacity.gpu_bytes = static_cast<std::uint64_t>(gpu_gib * kGiB);
+    request.machines[0].capacity.gpus = {{"GPU", static_cast<std::uint64_t>(gpu_gib * kGiB)}};
     request.machines[0].capacity.gpu_layers = gpu_layers;
     request.machines[0].capacity.cpu_expert_layers = cpu_expert_layers;
     const Fit fit = make_plan(costs, periodic_rules(10), request).stages[0].fit;
-    EXPECT_LE(fit.gpu_bytes, gpu_gib * kGiB);
-    return std::pair(fit.gpu_layers, fit.cpu_expert_layers);
+    EXPECT_LE(fit.gpu_bytes(), gpu_gib * kGiB);
+    return std::pair(fit.offload.gpu_layers(), fit.offload.cpu_expert_layers);
   };
   EXPECT_EQ(offload(32, -1, -1), std::pair(11, 0));
   EXPECT_EQ(offload(12, -1, -1), std::pair(11, 8));

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/gpu_experts.h"
 #include "support/testing.h"
 
 namespace baton {
@@ -51,7 +52,8 @@ class KernelRig {
   void schedule(ggml_tensor* node) { ggml_build_forward_expand(graph_, node); }
 
   /// Fails the test unless the kernels adopt `node`. The weights may be packed afterwards.
-  std::vector<float> compute(ggml_tensor* node, int threads);
+  std::vector<float> compute(ggml_tensor* node, int threads,
+                             std::unique_ptr<kernels::GpuExperts> gpu = nullptr);
   std::vector<float> compute_with_ggml(ggml_tensor* node);
 
   /// What a contiguous tensor holds now.

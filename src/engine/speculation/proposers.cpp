@@ -60,8 +60,10 @@ Proposers make_proposers(const EngineOptions& options, const Vocabulary& vocabul
     proposers.source = make_source_proposer(speculation.source, vocabulary.size(), reply);
   }
   if (draft != nullptr) {
-    proposers.models.push_back(make_draft_proposer(
-        *draft, vocabulary.size(), executor.limits().stage, options, thread, reply));
+    EngineOptions own = options;
+    own.compute = beside_last_layer(executor.limits().offload.applied_to(options.compute));
+    proposers.models.push_back(make_draft_proposer(*draft, vocabulary.size(),
+                                                   executor.limits().stage, own, thread, reply));
   }
   if (executor.limits().predicts) proposers.models.push_back(make_mtp_proposer(thread, reply));
   if (uses(speculation, SpeculationMode::kLookup)) proposers.lookup.emplace();
