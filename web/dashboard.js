@@ -1,5 +1,6 @@
 // Whatever comes from the server enters the page as text nodes, and never as markup.
 
+import { drawMachines } from "./machines.js";
 import { ask, askForKey, button, byId, keepFresh, make, post, spell } from "./page.js";
 
 const POLL_MS = 1000;
@@ -38,13 +39,14 @@ function drawModels(models) {
 }
 
 /** What to do about each thing that is wrong. */
-function advise({ models, workers, stages }) {
+function advise({ models, workers, stages }, joined) {
   const advice = workers
     .filter((one) => one.state === "missing")
     .map(({ address, problem }) => {
       if (/key/.test(problem)) return `Give ${address} and this server the same --cluster-key.`;
       if (/protocol|release|llama\.cpp/.test(problem)) return `Run the same release of Baton on ${address} as here.`;
       if (/another head|in use|busy/.test(problem)) return `Stop the other server that uses ${address}.`;
+      if (joined.includes(address)) return `Wake ${address}, and run \`baton worker --rejoin\` there; or remove it below.`;
       return `Wake the machine ${address}, and run \`baton worker --listen ${address}\` there, with the --cluster-key if this server has one.`;
     });
   if (!models.length) advice.push("There is no model yet. Get one with `baton pull hf:owner/name`.");
@@ -193,13 +195,14 @@ function showSections({ live, models }) {
 }
 
 async function refresh() {
+  const joined = await drawMachines();
   try {
     const query = chosen === null ? "" : `?model=${encodeURIComponent(chosen)}`;
     const [cluster, requests] = await Promise.all([ask(`v1/cluster${query}`), ask("v1/requests")]);
     const live = cluster.stages.length > 0;
     showSections({ live, models: cluster.models.length > 1 || !live });
     const state = cluster.problem ? ["not serving", "bad"] : ["serving", "good"];
-    showState(...state, cluster.problem, { advice: advise(cluster) });
+    showState(...state, cluster.problem, { advice: advise(cluster, joined) });
     drawModels(cluster.models);
     if (byId("model").textContent !== cluster.model) samples.length = 0;
     byId("model").textContent = live ? cluster.model : "";

@@ -80,6 +80,10 @@ struct ServerOptions {
   std::map<std::string, RouteOptions> model_routes;
   /// Whether clients may download models into Baton's own cache, and delete them there.
   bool allows_pull = false;
+  /// Its machines are listed on the dashboard, and can be removed there. May be null.
+  std::shared_ptr<JoinServer> join_server;
+  /// Whether clients may make tokens for it, and so get the cluster key.
+  bool allows_invites = false;
 };
 
 struct ServerStatus {

@@ -13,7 +13,7 @@
 namespace baton {
 
 struct StageStatus {
-  /// A worker's `host:port`, or "head".
+  /// A worker's `host:port`, the name of a machine that has joined, or "head".
   std::string address;
   /// The stage holds layers [first_layer, end_layer).
   int first_layer = 0;
@@ -41,7 +41,7 @@ struct WorkerStatus {
   std::string address;
   /// "serving", "spare", "leaving" or "missing".
   std::string state;
-  /// Why it is missing.
+  /// Why it is missing, or is held back.
   std::string problem;
 };
 

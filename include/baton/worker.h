@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -11,7 +12,8 @@
 namespace baton {
 
 struct WorkerOptions {
-  /// Port 0 takes any free port.
+  /// Port 0 takes any free port. One that joins may leave it empty, for every address and for port
+  /// 9338 if that is free.
   std::string listen = "127.0.0.1:9338";
   ComputeOptions compute;
   /// Where layers are kept for the next start. Empty: the default cache folder.
@@ -26,6 +28,13 @@ struct WorkerOptions {
   std::string health_listen;
   /// How long it bears a head's silence, and then how long it keeps the slice for that head.
   std::chrono::milliseconds grace = std::chrono::seconds(30);
+  /// From `make_join_token`. The worker gets the cluster key from that head, keeps both in
+  /// `cache_dir`, and from then on dials the head whenever it has no connection to it.
+  std::string join_token;
+  /// The same for the head that it has joined before.
+  bool rejoins = false;
+  /// The head has removed this machine, which has forgotten the head. Called on another thread.
+  std::function<void()> on_removed;
 };
 
 enum class WorkerState {
@@ -39,7 +48,7 @@ enum class WorkerState {
 /// Lends this machine to one head at a time, from construction until destruction.
 class Worker {
  public:
-  /// Throws if it cannot listen, or may not listen there.
+  /// Throws if it cannot listen, may not listen there, or cannot join.
   explicit Worker(const WorkerOptions& options);
   ~Worker();
 

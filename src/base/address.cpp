@@ -1,6 +1,8 @@
 #include "base/address.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -15,25 +17,11 @@
 #include <system_error>
 
 #include "base/fail.h"
+#include "base/machine.h"
 #include "base/text.h"
 
 namespace baton {
 namespace {
-
-using Resolved = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
-
-Resolved look_up(const Address& address) {
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  const int status =
-      getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found);
-  if (status != 0) {
-    fail(ErrorKind::kInvalidArgument, "cannot resolve the host '{}': {}", address.host,
-         gai_strerror(status));
-  }
-  return {found, &freeaddrinfo};
-}
 
 bool is_loopback_entry(const addrinfo& entry) {
   if (entry.ai_family == AF_INET) {
@@ -80,6 +68,43 @@ std::string Address::to_string() const {
   return fmt::format("{}:{}", host, port);
 }
 
+Address Address::of(const sockaddr& place, unsigned size) {
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  ::getnameinfo(&place, size, host.data(), host.size(), port.data(), port.size(),
+                NI_NUMERICHOST | NI_NUMERICSERV);
+  std::string_view text = host.data();
+  // As an IPv6 socket sees an IPv4 caller.
+  if (text.starts_with("::ffff:") && contains(text, ".")) text.remove_prefix(text.rfind(':') + 1);
+  return {std::string(text.substr(0, text.find('%'))),
+          static_cast<int>(parse_integer(port.data()).value_or(0))};
+}
+
+Address::Entries Address::look_up() const {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* found = nullptr;
+  const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
+  if (status != 0)
+    fail(ErrorKind::kInvalidArgument, "cannot resolve the host '{}': {}", host,
+         gai_strerror(status));
+  return {found, &freeaddrinfo};
+}
+
+Address Address::as_others_see_it() const {
+  if (host != "0.0.0.0" && host != "::") return *this;
+  ifaddrs* first = nullptr;
+  ::getifaddrs(&first);
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> interfaces(first, &freeifaddrs);
+  for (const ifaddrs* one = first; one != nullptr; one = one->ifa_next) {
+    if (one->ifa_addr != nullptr && one->ifa_addr->sa_family == AF_INET &&
+        (one->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP) {
+      return {of(*one->ifa_addr, sizeof(sockaddr_in)).host, port};
+    }
+  }
+  return {host_name(), port};
+}
+
 bool Address::is_numeric() const {
   in6_addr bytes{};
   return ::inet_pton(AF_INET, host.c_str(), &bytes) == 1 ||
@@ -87,7 +112,7 @@ bool Address::is_numeric() const {
 }
 
 std::vector<Address> Address::resolve() const {
-  const Resolved found = look_up(*this);
+  const Entries found = look_up();
   std::set<Address> addresses;
   for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
     std::array<char, NI_MAXHOST> text{};
@@ -102,7 +127,7 @@ std::vector<Address> Address::resolve() const {
 }
 
 bool Address::is_loopback() const {
-  const Resolved found = look_up(*this);
+  const Entries found = look_up();
   for (const addrinfo* entry = found.get(); entry != nullptr; entry = entry->ai_next) {
     if (!is_loopback_entry(*entry)) return false;
   }
@@ -110,7 +135,7 @@ bool Address::is_loopback() const {
 }
 
 void Address::check_free(std::string_view remedy) const {
-  const Resolved found = look_up(*this);
+  const Entries found = look_up();
   int error = 0;
   bool any_free = false;
   for (const addrinfo* entry = found.get(); entry != nullptr && error != EADDRINUSE;

@@ -72,4 +72,12 @@ struct LinkSpeed {
   double bytes_per_second = 1e12;
 };
 
+/// A link as one of its ends has timed it in both directions.
+struct LinkTimes {
+  /// One way.
+  double seconds = 0;
+  double sent_bytes_per_second = 0;
+  double received_bytes_per_second = 0;
+};
+
 }  // namespace baton

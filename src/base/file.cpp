@@ -123,6 +123,16 @@ void File::publish(const std::filesystem::path& target) const {
   if (std::rename(path_.c_str(), target.c_str()) != 0) fail_to("rename");
 }
 
+void replace_privately(const std::filesystem::path& path, std::string_view bytes) {
+  const std::filesystem::path unfinished = path.string() + ".new";
+  std::error_code ignored;
+  std::filesystem::create_directories(path.parent_path(), ignored);
+  std::filesystem::remove(unfinished, ignored);
+  const File file = File::create_private(unfinished);
+  file.append(bytes);
+  file.publish(path);
+}
+
 std::string read_bytes(const std::filesystem::path& path) {
   const File file = File::open(path);
   std::string text(file.size(), '\0');

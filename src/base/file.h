@@ -53,6 +53,9 @@ class File final : public ByteSource {
   std::filesystem::path path_;
 };
 
+/// Gives a file these bytes in one step, and makes it readable by its owner alone.
+void replace_privately(const std::filesystem::path& path, std::string_view bytes);
+
 /// All of a file.
 std::string read_bytes(const std::filesystem::path& path);
 

@@ -1,6 +1,10 @@
 #include "base/machine.h"
 
 #include <unistd.h>
+#include <array>
+#include "base/text.h"
+
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -16,6 +20,10 @@
 #include <sys/sysctl.h>
 #else
 #include <sched.h>
+#endif
+
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
 #endif
 
 namespace baton {
@@ -58,6 +66,23 @@ int physical_cores() {
 }
 
 #endif
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return printable(name.data());
+}
+
+std::filesystem::path own_executable() {
+#ifdef __APPLE__
+  std::array<char, 4096> path{};
+  auto size = static_cast<std::uint32_t>(path.size());
+  _NSGetExecutablePath(path.data(), &size);
+  return path.data();
+#else
+  return std::filesystem::read_symlink("/proc/self/exe");
+#endif
+}
 
 std::optional<std::string> environment_variable(const char* name) {
   const char* const value = std::getenv(name);

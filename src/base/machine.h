@@ -10,6 +10,12 @@ namespace baton {
 /// The physical cores that this process may use, within its container's quota.
 int physical_cores();
 
+/// Printable.
+std::string host_name();
+
+/// This program's own file.
+std::filesystem::path own_executable();
+
 /// An environment variable, unless it is unset or empty.
 std::optional<std::string> environment_variable(const char* name);
 

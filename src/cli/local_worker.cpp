@@ -1,7 +1,6 @@
 #include "cli/local_worker.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,48 +14,10 @@
 #include "base/event_count.h"
 #include "base/fail.h"
 #include "base/log.h"
-
-#ifdef __APPLE__
-#include <mach-o/dyld.h>
-extern char** environ;
-#endif
+#include "base/machine.h"
+#include "cli/spawn.h"
 
 namespace baton::cli {
-namespace {
-
-std::string own_executable() {
-#ifdef __APPLE__
-  std::array<char, 4096> path{};
-  auto size = static_cast<std::uint32_t>(path.size());
-  _NSGetExecutablePath(path.data(), &size);
-  return path.data();
-#else
-  return std::filesystem::read_symlink("/proc/self/exe");
-#endif
-}
-
-/// Starts the command with `socket` as its standard input and output. Returns the error number.
-int spawn(std::vector<std::string> command, int socket, pid_t& process) {
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, socket, STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&files, socket, STDOUT_FILENO);
-  // In a group of its own, Ctrl-C reaches only the head, which would else report a lost worker.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  const int error = posix_spawn(&process, words[0], &files, &attributes, words.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  return error;
-}
-
-}  // namespace
 
 LocalWorker::LocalWorker(const WorkerOptions& options) {
   const ComputeOptions& compute = options.compute;

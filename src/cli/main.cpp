@@ -14,16 +14,19 @@
 #include "base/machine.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "cli/doctor/doctor.h"
 #include "cli/local_worker.h"
 #include "cli/model_commands.h"
 #include "cli/plan_report.h"
 #include "cli/progress_bar.h"
+#include "cli/service.h"
 #include "cli/settings.h"
 #include "cli/stop_signals.h"
 #include "cli/verify.h"
 #include "llama/runtime.h"
 #include "model/source.h"
 #include "stage/device.h"
+#include "stage/offload.h"
 
 namespace baton::cli {
 namespace {
@@ -51,13 +54,32 @@ void run(const KeySettings& settings) {
     fail(ErrorKind::kInvalidArgument, "name the file to make, as in `baton key FILE`");
   ClusterKey::generate().write(settings.file);
   std::cout << fmt::format(
-      "Copy {} to each machine, and give it to `serve` and `worker` with --cluster-key.\n",
+      "Give {} to `serve` with --cluster-key. A machine gets it by joining, or as a copy.\n",
       printable(settings.file.string()));
 }
 
-void run(const WorkerSettings& settings) {
+void run(const ServiceSettings& settings) { std::cout << manage_service(settings); }
+
+void run(const DoctorSettings& settings) {
+  if (!examine(settings, std::cout))
+    fail(ErrorKind::kUnavailable, "not all is well; see the problems above");
+}
+
+void run(const InviteSettings& settings) {
+  const std::string& head = settings.head.empty() ? settings.serve.cluster_listen : settings.head;
+  if (head.empty()) {
+    fail(ErrorKind::kInvalidArgument,
+         "name the head, as in `baton invite desk:9339 --cluster-key FILE`");
+  }
+  std::cout << make_join_token(head, settings.serve.engine.cluster_key,
+                               std::chrono::ceil<std::chrono::seconds>(settings.lifetime))
+            << '\n';
+}
+
+void run(WorkerSettings settings) {
   if (!settings.is_child) {
     exit_on_terminate();
+    settings.worker.on_removed = [] { ::kill(::getpid(), SIGTERM); };
     Worker worker(settings.worker);
     if (wait_for_stop_signal() == Stop::kAtOnce) return;
     log::info("stopping, once the head has moved off this worker");
@@ -106,13 +128,24 @@ std::deque<LocalWorker> start_local_workers(ServeSettings& settings) {
   return workers;
 }
 
+/// Gives the port to the engine's and the server's options.
+void open_join_port(ServeSettings& settings) {
+  if (settings.cluster_listen.empty()) return;
+  EngineOptions& engine = settings.engine;
+  settings.server.join_server = engine.join_server = std::make_shared<JoinServer>(
+      JoinOptions{settings.cluster_listen, engine.cluster_key, engine.model.cache_dir});
+  log::info("machines can join with a token from `baton invite {} --cluster-key {}`",
+            engine.join_server->address(), engine.cluster_key.string());
+}
+
 void run(PlanSettings settings) {
   if (settings.serve.worker_wait) settings.serve.engine.worker_wait = *settings.serve.worker_wait;
   const std::deque<LocalWorker> workers = start_local_workers(settings.serve);
+  open_join_port(settings.serve);
   ProgressBar bar;
   EngineOptions options = options_to_plan(settings);
   options.on_progress = [&](const Progress& progress) { bar.show(progress); };
-  report_plan(options, settings.as_json, std::cout);
+  report_plan(options, settings.serve.serves_several, settings.as_json, std::cout);
 }
 
 void run(const VerifySettings& settings) {
@@ -164,6 +197,7 @@ void run(ServeSettings settings) {
   exit_on_terminate();
   // Before the server, so that they inherit none of its sockets and outlive its engine.
   const std::deque<LocalWorker> workers = start_local_workers(settings);
+  open_join_port(settings);
   Server server(settings.server);
   (settings.serves_several ? serve_several : serve_one)(settings, server);
   const bool drains = wait_for_stop_signal() == Stop::kDrain;
@@ -185,13 +219,23 @@ void prepare_process() {
   }
 }
 
+/// A package's libraries still have the paths of the machine that built it.
+void settle_in_package(const Command& command) {
+  const std::filesystem::path folder = own_executable().parent_path().parent_path();
+  if (std::error_code ignored; !std::filesystem::exists(folder / "PACKAGE.txt", ignored)) return;
+  if (!environment_variable("CURL_CA_BUNDLE") && !std::holds_alternative<ServiceSettings>(command))
+    ::setenv("SSL_CERT_FILE", (folder / "ssl" / "cacert.pem").c_str(), 0);
+  // It leaves out the hundreds of megabytes that MKL would open by name.
+  if (std::filesystem::exists(folder / "lib" / "libggml-blas.so.0")) unload_blas();
+}
+
 /// OpenMP's threads otherwise spin for 200 ms after each step, and starve another stage on this
 /// machine. With no such stage they spin longer, since waking them for each short step costs more
 /// than it saves. OpenMP reads the setting once, when llama.cpp first uses it.
 void limit_spinning(const Command& command) {
   const auto* const serve = std::get_if<ServeSettings>(&command);
-  const bool is_alone =
-      serve != nullptr && serve->local_workers == 0 && serve->engine.workers.empty();
+  const bool is_alone = serve != nullptr && serve->local_workers == 0 &&
+                        serve->engine.workers.empty() && serve->cluster_listen.empty();
   ::setenv("KMP_BLOCKTIME", is_alone ? "5" : "1", 0);
   // GNU's OpenMP, which Debian's llama.cpp uses, counts turns instead, and never yields in them.
   // OpenMP reads this before `main`, so only local workers get it.
@@ -207,6 +251,7 @@ int main(int argc, char** argv) {
     cli::prepare_process();
     const cli::Command command = cli::parse_command_line(argc, argv);
     cli::limit_spinning(command);
+    cli::settle_in_package(command);
     std::visit([](const auto& settings) { cli::run(settings); }, command);
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {

@@ -11,6 +11,7 @@
 #include "cli/chat_client.h"
 #include "cli/table.h"
 #include "engine/catalog.h"
+#include "head/machine_list.h"
 #include "http/model_list.h"
 
 namespace baton::cli {
@@ -122,6 +123,7 @@ ModelPoolOptions pool_options(const ServeSettings& serve) {
     EngineOptions& own = options.models[model.name] = model.engine;
     // These are only settled once the local workers have started.
     own.workers = serve.engine.workers;
+    own.join_server = serve.engine.join_server;
     own.worker_wait = serve.engine.worker_wait;
     own.partial_start_wait = serve.engine.partial_start_wait;
     own.compute.devices = serve.engine.compute.devices;
@@ -137,7 +139,14 @@ EngineOptions options_to_plan(const PlanSettings& plan) {
   return entry_named(entries, plan.name).options;
 }
 
-std::string manage_models(const CatalogSettings& settings) {
+std::string manage_models(CatalogSettings settings) {
+  EngineOptions& engine = settings.serve.engine;
+  if (const std::optional<ClusterKey> key = ClusterKey::read_if_given(engine.cluster_key)) {
+    const MachineList joined =
+        MachineList::read(MachineList::path_for(engine.model.cache_dir, *key));
+    for (const MachineList::Machine& one : joined.machines)
+      engine.workers.push_back(one.address.to_string());
+  }
   const std::vector<CatalogEntry> entries = scan_catalog(pool_options(settings.serve));
   if (settings.action == CatalogSettings::Action::kList)
     return list_stored(entries, settings.serve.engine.workers, settings.as_json);

@@ -13,7 +13,7 @@ ModelPoolOptions pool_options(const ServeSettings& serve);
 EngineOptions options_to_plan(const PlanSettings& plan);
 
 /// `baton list`, `show` and `rm`.
-std::string manage_models(const CatalogSettings& settings);
+std::string manage_models(CatalogSettings settings);
 /// `baton ps`.
 std::string list_running(const RunningSettings& settings);
 

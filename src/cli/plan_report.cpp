@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "base/json.h"
+#include "base/scratch_folder.h"
 #include "base/text.h"
 #include "cli/table.h"
 #include "engine/request_check.h"
@@ -84,20 +85,6 @@ std::string plan_as_table(const std::string& name, const Layout& layout, int cli
   return text;
 }
 
-/// Holds the headers of a model that is only looked at.
-struct ScratchFolder {
-  explicit ScratchFolder(const std::filesystem::path& cache_dir)
-      : path(cache_dir / "headers" / std::to_string(draw_number())) {}
-  ~ScratchFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-
-  const std::filesystem::path path;
-};
-
 Json variants_as_json(const HubPreview& preview, const Trial& trial) {
   Json variants = Json::array();
   for (const auto& [file, bytes] : preview.variants) {
@@ -139,7 +126,7 @@ std::string describe_context(int request_tokens, int pool_tokens) {
                          : "");
 }
 
-void report_plan(EngineOptions options, bool as_json, std::ostream& out) {
+void report_plan(EngineOptions options, bool is_one_of_several, bool as_json, std::ostream& out) {
   std::optional<ScratchFolder> scratch;
   std::error_code ignored;
   const std::optional<HubRequest> request = std::filesystem::exists(options.model.source, ignored)
@@ -147,8 +134,8 @@ void report_plan(EngineOptions options, bool as_json, std::ostream& out) {
                                                 : hub_request(options.model.source, options.model);
   std::optional<HubPreview> preview;
   if (request && !is_downloaded(*request) && !is_hub_offline()) {
-    preview =
-        preview_from_hub(*request, scratch.emplace(request->cache_dir).path, options.on_progress);
+    preview = preview_from_hub(*request, scratch.emplace(request->cache_dir / "headers").path,
+                               options.on_progress);
   }
   std::vector<double> factors;
   std::string name;
@@ -161,7 +148,7 @@ void report_plan(EngineOptions options, bool as_json, std::ostream& out) {
                         static_cast<double>(preview->chosen.bytes));
     }
   }
-  const ServedModel model(std::move(options));
+  const ServedModel model(std::move(options), is_one_of_several);
   if (name.empty()) name = model.local.name;
   const Trial trial = try_out_layout(model.file, model.draft.get(), model.options, factors);
   const int clients = model.options.parallel;

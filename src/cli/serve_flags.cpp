@@ -96,6 +96,11 @@ void add_cluster_flags(Flags& flags, ServeSettings& serve) {
   flags.begin_group("The cluster", Flags::Scope::kServer);
   flags.add("--workers", engine.workers,
             "Workers as host:port,host:port, in pipeline order; a name means all its addresses");
+  flags.add("--cluster-listen", serve.cluster_listen,
+            "Also take in the workers that join at this host:port; see `baton invite`");
+  flags.add_bare(
+      "--allow-invite", serve.server.allows_invites,
+      "Let clients, such as the dashboard, make tokens, which give the cluster key away");
   flags.begin_group("The cluster");
   flags.add("--split", engine.split,
             "The layer at which each worker's share ends (default: as planned)");

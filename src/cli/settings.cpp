@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "base/fail.h"
+#include "base/machine.h"
 #include "cli/model_tables.h"
 #include "cli/serve_flags.h"
 #include "cli/sources.h"
@@ -15,8 +16,14 @@ namespace {
 
 void add_worker_flags(Flags& flags, WorkerSettings& settings) {
   flags.begin_group("The worker");
+  flags
+      .add("--join", settings.worker.join_token,
+           "Join a head with a token from `baton invite`, and remember it in --cache-dir")
+      .secret();
+  flags.add_bare("--rejoin", settings.worker.rejoins, "Work for the head that was joined before");
   flags.add("--listen", settings.worker.listen,
-            "The address to listen on, as host:port; beyond loopback, with a key");
+            "The address to listen on, as host:port; beyond loopback, with a key. With a head "
+            "joined, the default is 0.0.0.0");
   add_cluster_key_flag(flags, settings.worker.cluster_key);
   flags.add_bare("--insecure", settings.worker.insecure,
                  "Listen beyond loopback without a key, for anyone to use and overhear");
@@ -38,9 +45,42 @@ void add_key_flags(Flags& flags, KeySettings& key) {
       true;
 }
 
+void add_invite_flags(Flags& flags, InviteSettings& invite) {
+  flags
+      .add("--head", invite.head,
+           "The head's --cluster-listen, as the new machine reaches it, as host:port")
+      .positional()
+      .is_action = true;
+  flags.add_seconds("--expires", invite.lifetime, "Seconds for which the token is good");
+  add_serve_flags(flags, invite.serve);
+  flags.hide_all_but({"head", "expires", "cluster-key"});
+}
+
 void add_plan_flags(Flags& flags, PlanSettings& plan) {
   flags.add_bare("--json", plan.as_json, "Print the plan as JSON");
   add_serve_flags(flags, plan.serve);
+}
+
+void add_doctor_flags(Flags& flags, DoctorSettings& doctor) {
+  flags.add_bare("--json", doctor.as_json, "Print the findings as JSON");
+  add_serve_flags(flags, doctor.serve);
+  flags.hide_all_but({"json", "workers", "cluster-key", "cache-dir", "threads", "memory",
+                      "gpu-memory", "device", "kernels", "cache-type-k", "cache-type-v"});
+}
+
+/// Any other flag is the service's own.
+void add_service_flags(Flags& flags, ServiceSettings& service) {
+  flags.add_bare("--print", service.only_prints, "Only show the unit").is_action = true;
+  flags
+      .add_choice<std::optional<bool>>("--scope", service.is_system,
+                                       {{"user", false}, {"system", true}},
+                                       "Whose it is: user, or system (default: system for root)")
+      .is_action = true;
+  flags
+      .add_choice<bool>("--manager", service.is_for_launchd,
+                        {{"systemd", false}, {"launchd", true}},
+                        "What is to run it: systemd or launchd")
+      .is_action = true;
 }
 
 void add_verify_flags(Flags& flags, VerifySettings& verify) {
@@ -137,12 +177,25 @@ class CommandTable {
     add("serve", "Serve models: the API, the chat page and the last layers", add_serve_flags,
         {{"hf:ibm-granite/granite-4.0-350m", "one model, on this machine"},
          {"-m big.gguf --workers a:9400,b:9400", "split with two workers"},
+         {"--cluster-key baton.key --cluster-listen 0.0.0.0:9339", "with those that join"},
          {"--models-dir ~/models", "several, each loaded when asked for"},
          {"--allow-pull --port 11434", "in Ollama's place"}});
     add("worker", "Lend this machine to a server", add_worker_flags,
-        {{"--listen 0.0.0.0:9400 --cluster-key baton.key", "for another machine's server"}});
-    add("key", "Make a cluster key, to copy to each machine", add_key_flags,
-        {{"baton.key", "once for a cluster"}});
+        {{"--join TOKEN", "with a token from `baton invite`"},
+         {"--rejoin", "the next time"},
+         {"--listen 0.0.0.0:9400 --cluster-key baton.key", "for a server that lists it"}});
+    add("key", "Make a cluster key", add_key_flags, {{"baton.key", "once for a cluster"}});
+    add("invite", "Print a token with which one machine can join", add_invite_flags,
+        {{"desk:9339 --cluster-key baton.key", "for the server on desk"}})
+        .follows = "serve";
+    add("service", "Have the system keep a server or a worker running", add_service_flags,
+        {{"install worker --join TOKEN", "join now, and after each restart"},
+         {"install serve --config baton.toml", "with any flags of serve"},
+         {"remove worker", "stop it for good"}});
+    add("doctor", "Check this machine's devices, and its links", add_doctor_flags,
+        {{"--workers a:9400,b:9400", "and the links to and between those"},
+         {"--cluster-key baton.key", "the same for the machines that have joined"}})
+        .follows = "serve";
     add("plan", "Show who would hold which layers; takes the flags of serve", add_plan_flags,
         {{"hf:owner/name --workers a:9400", "what fits, before any download"}})
         .follows = "serve";
@@ -213,7 +266,7 @@ std::string overview(const Subcommands& commands) {
       "Ollama.\n\n"
       "usage: baton COMMAND [FLAGS]\n\n";
   for (const Subcommand& command : commands)
-    text += fmt::format("  {:<8}{}\n", command.name, command.summary);
+    text += fmt::format("  {:<9}{}\n", command.name, command.summary);
   return text + "\n`baton COMMAND --help` lists a command's flags.\n";
 }
 
@@ -253,16 +306,9 @@ ConfigFile with_other_sources(const std::vector<Given>& flags, const Subcommand&
   return read;
 }
 
-}  // namespace
-
-Command parse_command_line(int count, const char* const* arguments) {
-  const std::string name = count > 1 ? arguments[1] : "";
-  CommandTable table;
-  if (name == "--version") return print(release_line());
-  if (name == "--help" || name == "-h" || name == "help") return print(overview(table.all()));
+Command parse_command(CommandTable& table, const std::string& name,
+                      const std::vector<std::string>& words) {
   const auto [command, settings] = table.find(name);
-
-  const std::vector<std::string> words(arguments + 2, arguments + count);
   const std::vector<Given> given = read_arguments(words, command, table.all());
   if (find_given(given, "help") != nullptr) return print(manual(command));
   if (find_given(given, "version") != nullptr) return print(release_line());
@@ -271,6 +317,14 @@ Command parse_command_line(int count, const char* const* arguments) {
                              ? with_other_sources(given, command, table.all())
                              : ConfigFile{given};
   for (const Given& entry : all.given) store_values(entry);
+  if (auto* const lent = std::get_if<WorkerSettings>(&settings)) {
+    if (find_given(all.given, "join") != nullptr && lent->worker.join_token.empty())
+      fail(ErrorKind::kInvalidArgument, "--join needs a token from `baton invite`");
+    if ((lent->worker.rejoins || !lent->worker.join_token.empty()) &&
+        find_given(all.given, "listen") == nullptr) {
+      lent->worker.listen.clear();
+    }
+  }
   auto* serve = std::get_if<ServeSettings>(&settings);
   if (auto* const catalog = std::get_if<CatalogSettings>(&settings)) serve = &catalog->serve;
   auto* const plan = std::get_if<PlanSettings>(&settings);
@@ -285,6 +339,78 @@ Command parse_command_line(int count, const char* const* arguments) {
   }
   if (find_given(given, "print-config") != nullptr) return print(format_config(command, all));
   return settings;
+}
+
+/// Takes the flag out of the words, with its value. Returns what it has taken.
+std::vector<std::string> take_flag(std::vector<std::string>& words, const Flag& flag) {
+  std::vector<std::string> taken;
+  const std::string name = "--" + flag.key;
+  for (auto word = words.begin(); word != words.end();) {
+    const bool has_next = *word == name && flag.kind != ValueKind::kBare && word + 1 != words.end();
+    const auto end = word + (has_next ? 2 : 1);
+    if (*word == name || word->starts_with(name + "=")) {
+      taken.insert(taken.end(), word, end);
+      word = words.erase(word, end);
+    } else {
+      word = end;
+    }
+  }
+  return taken;
+}
+
+/// The service's command is parsed too, so that its mistakes show now.
+Command parse_service(CommandTable& table, std::vector<std::string> words) {
+  const auto [command, settings] = table.find("service");
+  std::vector<std::string> own;
+  for (const Flag& flag : command.flags.all()) {
+    if (flag.key != "config" && flag.key != "print-config")
+      std::ranges::move(take_flag(words, flag), std::back_inserter(own));
+  }
+  if (std::erase(words, "-h") > 0) own.emplace_back("--help");
+  const std::vector<Given> given = read_arguments(own, command, table.all());
+  if (find_given(given, "help") != nullptr) return print(manual(command));
+  if (find_given(given, "version") != nullptr) return print(release_line());
+  for (const Given& entry : given) store_values(entry);
+  if (words.size() < 2 || (words[0] != "install" && words[0] != "remove") ||
+      (words[1] != "serve" && words[1] != "worker")) {
+    fail(ErrorKind::kInvalidArgument, "say `baton service install|remove serve|worker [FLAGS]`");
+  }
+  auto& service = std::get<ServiceSettings>(settings);
+  service.installs = words[0] == "install";
+  service.role = words[1];
+  service.words.assign(words.begin() + 2, words.end());
+  Command run = parse_command(table, service.role, service.words);
+  const Subcommand& role = table.find(service.role).first;
+  if (const auto* const serve = std::get_if<ServeSettings>(&run)) {
+    check_settings(*serve);
+    service.drain_timeout = serve->drain_timeout;
+  } else if (const auto* const lent = std::get_if<WorkerSettings>(&run)) {
+    service.drain_timeout = lent->drain_timeout;
+    service.worker = lent->worker;
+    // The token is spent at once, and stays out of the unit.
+    take_flag(service.words, *role.flags.find("--join").value_or(Flags::Match()).flag);
+    if (!lent->worker.join_token.empty()) service.words.emplace_back("--rejoin");
+  } else {
+    return run;
+  }
+  std::vector<Given> kept = read_variables(role, table.all());
+  overlay(kept, read_arguments(service.words, role, table.all()));
+  service.has_secret =
+      environment_variable("HF_TOKEN") || std::ranges::any_of(kept, [](const Given& one) {
+        return one.flag->is_secret && one.flag->key != "join";
+      });
+  return service;
+}
+
+}  // namespace
+
+Command parse_command_line(int count, const char* const* arguments) {
+  const std::string name = count > 1 ? arguments[1] : "";
+  CommandTable table;
+  if (name == "--version") return print(release_line());
+  if (name == "--help" || name == "-h" || name == "help") return print(overview(table.all()));
+  const std::vector<std::string> words(arguments + std::min(count, 2), arguments + count);
+  return name == "service" ? parse_service(table, words) : parse_command(table, name, words);
 }
 
 }  // namespace baton::cli

@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "baton/join.h"
 #include "baton/options.h"
 #include "baton/server.h"
 #include "baton/worker.h"
@@ -32,6 +33,8 @@ struct ServeSettings {
   /// So are these: the file to take from a repository, and whether every adapter's scale is 0.
   std::string hub_file;
   bool starts_without_adapters = false;
+  /// Where workers may join. Empty: nowhere.
+  std::string cluster_listen;
   int local_workers = 0;
   /// The size of the layer cache that they share.
   std::uint64_t local_cache_bytes = WorkerOptions().cache_bytes;
@@ -80,11 +83,43 @@ struct KeySettings {
   std::filesystem::path file;
 };
 
+struct InviteSettings {
+  /// Empty: that of `--cluster-listen`.
+  std::string head;
+  std::chrono::milliseconds lifetime = kTokenLifetime;
+  ServeSettings serve;
+};
+
 struct WorkerSettings {
   std::chrono::milliseconds drain_timeout = kDrainTimeout;
   WorkerOptions worker;
   /// Started by `--local-workers`: it prints its address, and ends when its standard input does.
   bool is_child = false;
+};
+
+struct DoctorSettings {
+  ServeSettings serve;
+  bool as_json = false;
+};
+
+struct ServiceSettings {
+  bool installs = true;
+  /// "serve" or "worker", and the words after that.
+  std::string role;
+  std::vector<std::string> words;
+  bool only_prints = false;
+  /// Absent: only root's is the system's.
+  std::optional<bool> is_system;
+#ifdef __APPLE__
+  bool is_for_launchd = true;
+#else
+  bool is_for_launchd = false;
+#endif
+
+  // What those words come to.
+  std::chrono::milliseconds drain_timeout = kDrainTimeout;
+  WorkerOptions worker;
+  bool has_secret = false;
 };
 
 struct PullSettings {
@@ -95,9 +130,10 @@ struct PullSettings {
 /// The command line asked only for help, the version or the settings, which has been printed.
 struct NothingToDo {};
 
-using Command = std::variant<NothingToDo, ServeSettings, WorkerSettings, KeySettings, PlanSettings,
-                             VerifySettings, PullSettings, TerminalChatSettings, LoadSettings,
-                             CatalogSettings, RunningSettings>;
+using Command =
+    std::variant<NothingToDo, ServeSettings, WorkerSettings, KeySettings, PlanSettings,
+                 VerifySettings, PullSettings, TerminalChatSettings, LoadSettings, CatalogSettings,
+                 RunningSettings, InviteSettings, DoctorSettings, ServiceSettings>;
 
 /// Reads the flags, the BATON_* variables and the settings file. Throws `kInvalidArgument` for a
 /// mistake.

@@ -96,16 +96,6 @@ Given read_positional(const std::string& word, const Subcommand& command, bool i
   return make_given({&*flag, false}, word, "--" + flag->key);
 }
 
-/// In order, so that the system's own does not matter.
-std::set<std::string> variable_names() {
-  std::set<std::string> names;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view assignment = *entry;
-    names.emplace(assignment.substr(0, assignment.find('=')));
-  }
-  return names;
-}
-
 std::optional<Flags::Match> flag_of_llama_variable(const std::string& name, const Flags& flags) {
   const std::string key = with_dashes(lower_case(name.substr(kLlamaPrefix.size())));
   const auto own = kLlamaVariables.find(key);
@@ -128,6 +118,15 @@ void warn_of_stray_variables(const Subcommands& all) {
 }
 
 }  // namespace
+
+std::set<std::string> variable_names() {
+  std::set<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view assignment = *entry;
+    names.emplace(assignment.substr(0, assignment.find('=')));
+  }
+  return names;
+}
 
 Given make_given(const Flags::Match& match, const std::string& text, std::string origin) {
   Given given{match.flag, {text}, std::move(origin)};

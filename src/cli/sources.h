@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -42,6 +43,9 @@ Given make_given(const Flags::Match& match, const std::string& text, std::string
 /// The words after the command's name. A word that it does not take throws `kInvalidArgument`.
 std::vector<Given> read_arguments(std::span<const std::string> words, const Subcommand& command,
                                   const Subcommands& all);
+
+/// Of the environment. In order, so that the system's own does not matter.
+std::set<std::string> variable_names();
 
 /// Warns of the variables that look like a mistake.
 std::vector<Given> read_variables(const Subcommand& command, const Subcommands& all);

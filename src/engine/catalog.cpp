@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/json.h"
 #include "base/machine.h"
+#include "baton/join.h"
 #include "head/digest_memo.h"
 #include "head/grpc_session.h"
 #include "model/source.h"
@@ -53,7 +54,11 @@ std::vector<LayerStock> visit_caches(const StoredModel& model, const EngineOptio
   const std::filesystem::path cache_dir = cache_dir_or_default(options.model.cache_dir);
   const std::vector<std::string> digests = DigestMemo(cache_dir).digests_of(model.files());
   std::vector<LayerStock> stocks = {{"", take_stock(cache_dir, digests, removes)}};
-  for (const std::string& worker : options.workers) {
+  std::vector<std::string> workers = options.workers;
+  if (options.join_server) {
+    for (const JoinedMachine& one : options.join_server->machines()) workers.push_back(one.address);
+  }
+  for (const std::string& worker : workers) {
     LayerStock& stock = stocks.emplace_back(LayerStock{worker});
     try {
       for (const Address& address : Address::parse(worker).resolve())

@@ -57,6 +57,7 @@ void fit_to_encoder(const ModelFile& model, EngineOptions& options) {
     refuse_for_kind("speculation", model, "leave out the draft");
   options.speculation.mode = SpeculationMode::kOff;
   options.prefix_cache = false;
+  options.join_server.reset();
   if (model.pools()) {
     options.chunk_tokens = {options.step_tokens};
   } else {

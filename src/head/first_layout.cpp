@@ -4,7 +4,6 @@
 
 #include "base/fail.h"
 #include "base/log.h"
-#include "base/text.h"
 
 namespace baton {
 
@@ -19,10 +18,10 @@ std::string awaited(const Membership& members, const EngineOptions& options, boo
   const bool outwaits_lease =
       options.worker_wait == std::chrono::milliseconds::max() && waited < kLongestStaleLease;
   const double seconds = in_seconds(options.worker_wait);
-  for (const auto& [name, why, leaves_gap, is_one_of_several] : members.missing) {
+  for (const auto& [name, why, leaves_gap, is_one_of_several, has_joined] : members.missing) {
     const bool is_final = why.kind > Disconnect::Kind::kSilent &&
-                          (!is_one_of_several || is_overdue) &&
-                          !(outwaits_lease && contains(why.reason, "another head"));
+                          (!(is_one_of_several || has_joined) || is_overdue) &&
+                          !(outwaits_lease && why.kind == Disconnect::Kind::kInUse);
     if (leaves_gap && is_final && !members.awaits_first_try) {
       fail(why.kind == Disconnect::Kind::kDuplicate ? ErrorKind::kInvalidArgument
                                                     : ErrorKind::kUnavailable,
@@ -36,11 +35,13 @@ std::string awaited(const Membership& members, const EngineOptions& options, boo
       if (one.leaves_gap) others += (others.empty() ? "; also missing: " : ", ") + one.name;
     }
     if (!is_overdue) return fmt::format("the worker {}: {}{}", gap->name, gap->why.reason, others);
+    const std::string flags =
+        gap->has_joined ? "--rejoin"
+                        : fmt::format("--listen {}{}", gap->name,
+                                      options.cluster_key.empty() ? "" : " --cluster-key FILE");
     fail(ErrorKind::kUnavailable,
-         "cannot reach the worker {0} after {1:g} s ({2}); start it there with `baton worker "
-         "--listen {0}{4}`{3}",
-         gap->name, seconds, gap->why.reason, others,
-         options.cluster_key.empty() ? "" : " --cluster-key FILE");
+         "cannot reach the worker {} after {:g} s ({}); start it there with `baton worker {}`{}",
+         gap->name, seconds, gap->why.reason, flags, others);
   }
   if (members.present.size() >= options.split.size()) return "";
   std::string more =

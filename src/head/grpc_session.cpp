@@ -6,8 +6,7 @@
 
 #include "base/channel.h"
 #include "base/fail.h"
-#include "base/log.h"
-#include "base/text.h"
+#include "head/refusals.h"
 #include "rpc/grpc_link.h"
 
 namespace baton {
@@ -17,64 +16,13 @@ using namespace std::chrono_literals;
 
 /// A worker may wait some seconds for its last head to go, and then has to free that one's slice.
 constexpr auto kPatienceWithGreeting = 20s;
-constexpr std::string_view kSilentWorker = "it does not answer";
-
-/// OpenSSL and BoringSSL spell the same reasons in two ways.
-bool mentions(const grpc::Status& status, std::string_view words) {
-  std::string text = lower_case(status.error_message());
-  std::ranges::replace(text, '_', ' ');
-  return text.find(words) != std::string::npos;
-}
-
-std::string quote_worker(std::string_view text) { return printable(text.substr(0, 500)); }
-
-Disconnect explain_status(const grpc::Status& status) {
-  using enum Disconnect::Kind;
-  switch (status.error_code()) {
-    case grpc::StatusCode::OK:
-      return {kUnreachable, "it has left"};
-    case grpc::StatusCode::ABORTED:
-      return {kUnreachable, quote_worker(status.error_message())};
-    case grpc::StatusCode::UNIMPLEMENTED:
-      return {kRefused, "what listens there is not a Baton worker"};
-    case grpc::StatusCode::FAILED_PRECONDITION:
-      return {kRefused, quote_worker(status.error_message())};
-    case grpc::StatusCode::ALREADY_EXISTS:
-      return {kDuplicate, quote_worker(status.error_message())};
-    default:
-      break;
-  }
-  log::write(log::Level::kDebug, status.error_message());
-  if (mentions(status, "certificate verify failed"))
-    return {kRefused, "it has another cluster key; copy one key's file to every machine"};
-  if (mentions(status, "wrong version number"))
-    return {kRefused, "it has no cluster key, but the head has; give it the same --cluster-key"};
-  if (was_silence(status)) return {kSilent, std::string(kSilentWorker)};
-  return {kUnreachable, "it has stopped, or cannot be reached"};
-}
-
-/// A worker with a key hangs up on a plain connection without a word, but shows its certificate.
-bool asks_for_key(const Address& address, const std::stop_token& stop) {
-  static const Dialer stranger{ClusterKey::generate()};
-  const auto channel = open_channel(address, stranger);
-  if (try_to_connect(*channel, 2s, stop) != Reach::kRefused) return false;
-  grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + 1s);
-  wire::Ready ready;
-  return mentions(wire::Worker::NewStub(channel)->Echo(&context, {}, &ready),
-                  "certificate verify failed");
-}
 
 double sane_speed(double speed) { return std::isnan(speed) ? 1 : std::clamp(speed, 1.0, 1e18); }
 
 class GrpcSession final : public WorkerSession {
  public:
   GrpcSession(const Address& address, Dialer dialer, std::uint64_t model, EventCount& changes)
-      : WorkerSession(address, changes),
-        model_(model),
-        dialer_(std::move(dialer)),
-        channel_(open_channel(address, dialer_)),
-        stub_(channel_) {}
+      : WorkerSession(address, changes), model_(model), dialer_(std::move(dialer)) {}
   ~GrpcSession() override { call_.cancel(); }
 
   bool greet(std::uint64_t head, const std::string& route, const std::stop_token& stop) override {
@@ -169,37 +117,30 @@ class GrpcSession final : public WorkerSession {
   /// Returns why the worker cannot be used, if it cannot.
   std::optional<Disconnect> try_to_greet(std::uint64_t head, const std::string& route,
                                          const std::stop_token& stop) {
-    Disconnect silence{Disconnect::Kind::kSilent, std::string(kSilentWorker)};
+    channel_ = open_channel(address(), dialer_, stop);
+    if (!channel_) return Disconnect{.reason = "it is not connected"};
     const Reach reach = try_to_connect(*channel_, patience(), stop);
-    if (reach == Reach::kNoAnswer) return silence;
+    if (reach == Reach::kNoAnswer) return Disconnect::silence();
     wire::Order order;
     *order.mutable_hello()->mutable_version() = this_version();
     order.mutable_hello()->set_head(head);
     order.mutable_hello()->set_route(route);
     order.mutable_hello()->set_model(model_);
-    call_.start(stub_.Session(call_.context()));
+    stub_ = wire::Worker::NewStub(channel_);
+    call_.start(stub_->Session(call_.context()));
     call_.write(order);
     if (reach == Reach::kRefused) {
       for (wire::Report report; call_.read(report);) call_.cancel();
-      const grpc::Status status = call_.finish();
-      if (dialer_.key || mentions(status, "refused") || !asks_for_key(address(), stop))
-        return explain_status(status);
-      return Disconnect{Disconnect::Kind::kRefused,
-                        "it has a cluster key; give the head the same with --cluster-key"};
+      return explain_refusal(call_.finish(), address(), dialer_, stop);
     }
 
     reader_ = std::jthread([this] { read_reports(); });
     timer_ = std::jthread([this](const std::stop_token& stopped) { keep_timing(stopped); });
     const std::deque<wire::Report> first = answers_.pop_all(Clock::now() + kPatienceWithGreeting);
-    if (first.empty()) return silence;
+    if (first.empty()) return Disconnect::silence();
     --unread_;
     const wire::Welcome& welcome = first.front().welcome();
-    if (welcome.version().protocol() != this_version().protocol()) {
-      return Disconnect{
-          Disconnect::Kind::kRefused,
-          fmt::format("it has {}, but the head has {}; run one release everywhere",
-                      quote_worker(describe(welcome.version())), describe(this_version()))};
-    }
+    if (std::optional<Disconnect> why = explain_version(welcome.version())) return why;
     try {
       greeting_ = {welcome.instance(), quote_worker(welcome.host_name()), welcome.ticket(),
                    decode(welcome.offer())};
@@ -244,8 +185,8 @@ class GrpcSession final : public WorkerSession {
 
   const std::uint64_t model_;
   const Dialer dialer_;
-  const std::shared_ptr<grpc::Channel> channel_;
-  wire::Worker::Stub stub_;
+  std::shared_ptr<grpc::Channel> channel_;
+  std::unique_ptr<wire::Worker::Stub> stub_;
   TwoWayCall<wire::Order, wire::Report> call_;
   Channel<wire::Report> answers_;
   std::atomic<int> unread_ = 0;
@@ -259,10 +200,9 @@ Dialer dialer_of(const EngineOptions& options) {
   return {ClusterKey::read_if_given(options.cluster_key), options.stage_timeout};
 }
 
-SessionFactory grpc_sessions(const EngineOptions& options, std::uint64_t model) {
-  return [model, dialer = dialer_of(options),
-          grpc = options.workers.empty() ? nullptr : keep_grpc_running()](const Address& address,
-                                                                          EventCount& changes) {
+SessionFactory grpc_sessions(Dialer dialer, std::uint64_t model) {
+  return [model, dialer = std::move(dialer), grpc = keep_grpc_running()](const Address& address,
+                                                                         EventCount& changes) {
     return std::make_shared<GrpcSession>(address, dialer, model, changes);
   };
 }

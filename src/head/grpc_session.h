@@ -8,7 +8,7 @@ namespace baton {
 
 Dialer dialer_of(const EngineOptions& options);
 
-/// Sessions with real workers, under the options' cluster key and stage timeout.
-SessionFactory grpc_sessions(const EngineOptions& options, std::uint64_t model = 0);
+/// Sessions with real workers.
+SessionFactory grpc_sessions(Dialer dialer, std::uint64_t model = 0);
 
 }  // namespace baton

@@ -17,15 +17,10 @@ using namespace std::chrono_literals;
 constexpr double kPatienceForRecompute = 0.1;
 /// An outage counts as stuck after this many rings that could not be loaded.
 constexpr int kAttemptsBeforeStuck = 3;
+/// A ring that is never idle changes after so many of `Timings::idle`, or after so many times the
+/// pause that this will cause.
+constexpr int kWaitWhileBusy = 5;
 constexpr int kAttemptsAtStart = 20;
-
-std::vector<Peer> staying(const Membership& members, bool with_unlisted = false) {
-  std::vector<Peer> workers = members.present;
-  std::erase_if(workers, [&](const Peer& one) {
-    return one.session->state().is_leaving || (one.is_unlisted && !with_unlisted);
-  });
-  return workers;
-}
 
 std::vector<std::shared_ptr<WorkerSession>> sessions_of(const std::vector<Peer>& workers) {
   std::vector<std::shared_ptr<WorkerSession>> sessions(workers.size());
@@ -110,6 +105,7 @@ void Pipeline::open_store(const Layout& layout) {
 
 void Pipeline::note_load(bool is_idle, std::chrono::duration<double> recompute_time) {
   idle_since_ = is_idle ? std::min(idle_since_.load(), Clock::now()) : Clock::time_point::max();
+  recompute_time_ = std::chrono::duration_cast<Clock::duration>(recompute_time);
   pool_.set_extra_patience(
       std::chrono::duration_cast<Clock::duration>(kPatienceForRecompute * recompute_time));
 }
@@ -151,8 +147,8 @@ Pipeline::State Pipeline::next_state(State state, const Membership& members,
       placer_.conclude(false);
       const Peer* const leaver = find_leaving_stage();
       if (!is_prepared && leaver == nullptr) return State::kServing;
-      const Clock::duration idle = leaver != nullptr ? 0s : pool_.timings().idle;
-      if (ring_->is_broken() || idle_since_.load() > Clock::now() - idle) return State::kChanging;
+      if (state == State::kServing) changing_since_ = Clock::now();
+      if (ring_->is_broken() || !is_time_to_change(leaver != nullptr)) return State::kChanging;
       end_epoch({leaver != nullptr ? fmt::format("the worker {} is leaving", leaver->name)
                                    : "the workers have changed"});
       return State::kRebuilding;
@@ -179,6 +175,13 @@ Pipeline::State Pipeline::next_state(State state, const Membership& members,
       return State::kStarved;
   }
   return state;
+}
+
+bool Pipeline::is_time_to_change(bool has_leaver) const {
+  const Clock::time_point now = Clock::now();
+  const Clock::duration idle = pool_.timings().idle;
+  return idle_since_.load() <= now - (has_leaver ? 0s : idle) ||
+         now >= changing_since_ + (kWaitWhileBusy * std::max(idle, recompute_time_.load()));
 }
 
 StageLoader Pipeline::loader(const Layout& layout, std::function<bool()> is_cancelled) {
@@ -304,7 +307,16 @@ void Pipeline::rebuild(const Membership& members, const std::stop_token& stop) {
   }
 }
 
-/// Workers that DNS no longer lists are used only if the model does not fit without them.
+/// A last resort is a worker that is unlisted, or is unsteady and no stage yet.
+std::vector<Peer> Pipeline::staying(const Membership& members, bool with_last_resorts) const {
+  std::vector<Peer> workers = members.present;
+  std::erase_if(workers, [&](const Peer& one) {
+    const bool is_last_resort = one.is_unlisted || (one.is_unsteady && !is_stage(one));
+    return one.session->state().is_leaving || (is_last_resort && !with_last_resorts);
+  });
+  return workers;
+}
+
 Layout Pipeline::place(const Membership& members) {
   try {
     return placer_.place(staying(members), Eviction::kOfIdle);
@@ -356,7 +368,7 @@ const Peer* Pipeline::find_leaving_stage() {
   return nullptr;
 }
 
-bool Pipeline::is_stage(const Peer& worker) {
+bool Pipeline::is_stage(const Peer& worker) const {
   return ring_ && std::ranges::any_of(ring_->workers(), [&](const WorkerStage& stage) {
            return stage.worker.session == worker.session;
          });

@@ -33,7 +33,8 @@ class Pipeline final : public Executor {
   /// `next_state` has every transition.
   enum class State {
     kServing,
-    /// Still serving, but the layers move to other workers once no request is running.
+    /// Still serving, but the layers move to other workers once no request is running, or after a
+    /// while.
     kChanging,
     /// A link or a session has broken, and the KV caches may yet be saved.
     kMending,
@@ -68,7 +69,9 @@ class Pipeline final : public Executor {
   bool prepare_change(const std::vector<Peer>& wanted, const std::stop_token& stop);
   void release_leavers(const Membership& members);
   const Peer* find_leaving_stage();
-  bool is_stage(const Peer& worker);
+  std::vector<Peer> staying(const Membership& members, bool with_last_resorts = false) const;
+  bool is_time_to_change(bool has_leaver) const;
+  bool is_stage(const Peer& worker) const;
   StageLoader loader(const Layout& layout, std::function<bool()> is_cancelled);
   Outage explain_shortfall(const Membership& members) const;
   void report(Outage outage);
@@ -83,6 +86,7 @@ class Pipeline final : public Executor {
   PipelineStatus status_;
   /// `max()` while there are requests.
   std::atomic<Clock::time_point> idle_since_ = Clock::now();
+  std::atomic<Clock::duration> recompute_time_;
   /// The store outlives `close`, after which it has nobody to tell.
   std::mutex news_mutex_;
   std::function<void()> on_store_news_;
@@ -96,6 +100,7 @@ class Pipeline final : public Executor {
   /// The workers' in the last epoch, if a stage can keep its KV cache.
   std::vector<std::uint64_t> earlier_tickets_;
   Downtime downtime_;
+  Clock::time_point changing_since_;
   /// The workers that the latest plan, or the failure to make one, was for.
   std::optional<std::vector<std::shared_ptr<WorkerSession>>> planned_for_;
   std::uint64_t planned_for_room_ = 0;

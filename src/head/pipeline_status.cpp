@@ -118,6 +118,8 @@ void PipelineStatus::describe(const Membership& members, EngineStatus& status) c
     status.workers.push_back({worker.name, is_leaving ? "leaving"
                                            : is_stage ? "serving"
                                                       : "spare"});
+    if (worker.is_unsteady && !is_stage)
+      status.workers.back().problem = "it keeps coming and going, and must stay a while first";
   }
   for (const MissingWorker& worker : members.missing)
     status.workers.push_back({worker.name, "missing", worker.why.reason});

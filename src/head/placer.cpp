@@ -42,8 +42,10 @@ Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptio
       meter_(options, afresh, unreachable_) {
   // A bad split is refused before any worker is waited for. A name may stand for as many workers as
   // the split needs.
-  const bool has_names = std::ranges::any_of(
-      options.workers, [](const std::string& text) { return !Address::parse(text).is_numeric(); });
+  const bool has_names =
+      options.join_server || std::ranges::any_of(options.workers, [](const std::string& text) {
+        return !Address::parse(text).is_numeric();
+      });
   const std::size_t workers =
       std::max(options.workers.size(), has_names ? options.split.size() : 0);
   // Workers that are there for several models may well be too many for a small one.
@@ -113,7 +115,7 @@ std::uint64_t Placer::room_changes() const {
 /// With no workers the cuts are not looked for, and count as 0.
 std::vector<int> Placer::cut_widths(int cells) {
   std::vector<int> widths(rules_.layers);
-  for (int layer = 0; layer < (options_.workers.empty() ? 1 : rules_.layers); ++layer)
+  for (int layer = 0; layer < (options_.may_have_workers() ? rules_.layers : 1); ++layer)
     widths[layer] = checker_.width_before(layer, cells);
   return widths;
 }

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "baton/join.h"
 #include "head/grpc_session.h"
+#include "head/switchboard.h"
 
 namespace baton {
 namespace {
@@ -18,15 +20,29 @@ Clock::duration pause_after(Disconnect::Kind kind, bool is_awaited, int failures
   using enum Disconnect::Kind;
   if (kind == kFailed)
     return timings.redial_after_refusal * std::min(15, 1 << std::min(failures - 1, 4));
-  if (kind == kRefused || kind == kDuplicate) return timings.redial_after_refusal;
+  if (kind > kSilent) return timings.redial_after_refusal;
   return is_awaited ? timings.redial_soon : timings.redial;
 }
 
 }  // namespace
 
 WorkerPool::WorkerPool(const EngineOptions& options, std::uint64_t head, std::uint64_t model)
-    : WorkerPool(options.workers, grpc_sessions(options, model), {.silence = options.stage_timeout},
-                 head) {}
+    : WorkerPool(options.workers,
+                 options.workers.empty() ? nullptr : grpc_sessions(dialer_of(options), model),
+                 {.silence = options.stage_timeout}, head) {
+  if (!options.join_server) return;
+  takes_joins_ = true;
+  const std::shared_ptr<Switchboard> board = options.join_server->switchboard();
+  const Dialer dialer{board->key(), options.stage_timeout};
+  follow_joins(board, dialer, model);
+  resolvers_.emplace_back([=, this](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      const std::uint64_t count = board->changes().count();
+      follow_joins(board, dialer, model);
+      board->changes().wait(count, stop, Clock::now() + kLookUpEvery);
+    }
+  });
+}
 
 WorkerPool::WorkerPool(const std::vector<std::string>& workers, SessionFactory connect,
                        Timings timings, std::uint64_t head)
@@ -35,13 +51,13 @@ WorkerPool::WorkerPool(const std::vector<std::string>& workers, SessionFactory c
     const Address address = Address::parse(text);
     if (std::ranges::count(entries_, address, &Entry::address) > 0)
       fail(ErrorKind::kInvalidArgument, "the worker {} is listed twice", text);
-    entries_.push_back({address});
+    entries_.push_back({address.to_string(), address});
   }
-  for (std::size_t i = 0; i < entries_.size(); ++i) {
-    resolvers_.emplace_back([this, i](const std::stop_token& stop) {
+  for (Entry& entry : entries_) {
+    resolvers_.emplace_back([this, &entry](const std::stop_token& stop) {
       do {
-        look_up(i);
-        sleep_for(entries_[i].address.is_numeric() ? 1h : kLookUpEvery, stop);
+        look_up(entry);
+        sleep_for(entry.address.is_numeric() ? 1h : kLookUpEvery, stop);
       } while (!stop.stop_requested());
     });
   }
@@ -55,17 +71,17 @@ WorkerPool::~WorkerPool() {
 
 bool WorkerPool::may_grow() const {
   const std::scoped_lock lock(mutex_);
-  return std::ranges::any_of(members_, [&](const Member& member) {
-    const Entry& entry = entries_[member.entry];
-    return entry.is_group || (!entry.address.is_numeric() && !member.address.is_loopback());
-  });
+  return takes_joins_ || std::ranges::any_of(members_, [&](const Member& member) {
+           const Entry& entry = *member.entry;
+           return entry.is_group || (!entry.address.is_numeric() && !member.address.is_loopback());
+         });
 }
 
-void WorkerPool::look_up(std::size_t entry) {
+void WorkerPool::look_up(Entry& entry) {
   std::vector<Address> found;
   std::string problem;
   try {
-    found = entries_[entry].address.resolve();
+    found = entry.address.resolve();
   } catch (const Error& error) {
     problem = error.what();
   }
@@ -74,37 +90,70 @@ void WorkerPool::look_up(std::size_t entry) {
 
   std::list<Member> retired;
   const std::scoped_lock lock(mutex_);
-  Entry& own = entries_[entry];
-  own.was_looked_up = true;
-  own.problem = problem;
+  entry.was_looked_up = true;
+  entry.problem = problem;
   // One machine may well have an address of each kind.
-  own.is_group |= v6 > 1 || std::ssize(found) - v6 > 1;
-  for (auto next = members_.begin(); next != members_.end();) {
-    const auto member = next++;
-    if (member->entry != entry) continue;
-    if (member->is_retired) {
-      retired.splice(retired.end(), members_, member);
-    } else if (problem.empty()) {
-      // A name server that is down removes no worker.
-      member->is_listed = std::erase(found, member->address) > 0;
-    }
-  }
-  for (const Address& address : found) {
-    Member& member = members_.emplace_back(entry, address);
-    member.keeper =
-        std::jthread([this, &member](const std::stop_token& stop) { keep(member, stop); });
-  }
-  changes_.notify();
+  entry.is_group |= v6 > 1 || std::ssize(found) - v6 > 1;
+  // A name server that is down removes no worker.
+  retired = list_as(entry, problem.empty() ? std::optional(found) : std::nullopt, connect_);
 }
 
-void WorkerPool::keep(Member& member, const std::stop_token& stop) {
+void WorkerPool::follow_joins(const std::shared_ptr<Switchboard>& board, const Dialer& dialer,
+                              std::uint64_t model) {
+  const std::vector<MachineList::Machine> machines = board->machines();
+  std::list<Member> retired;
+  const std::scoped_lock lock(mutex_);
+  for (const MachineList::Machine& machine : machines) {
+    auto entry = std::ranges::find(entries_, machine.id, &Entry::machine);
+    if (entry == entries_.end())
+      entry = entries_.insert(entry,
+                              {.name = machine.name, .machine = machine.id, .was_looked_up = true});
+    Dialer own = dialer;
+    own.call_back = [board, machine, patience = timings_.silence](const std::stop_token& stop) {
+      return board->call_back(machine, patience, stop);
+    };
+    retired.splice(retired.end(),
+                   list_as(*entry, std::vector{machine.address}, grpc_sessions(own, model)));
+  }
+  for (Entry& entry : entries_) {
+    entry.is_removed = entry.machine != 0 &&
+                       std::ranges::count(machines, entry.machine, &MachineList::Machine::id) == 0;
+    if (entry.is_removed) retired.splice(retired.end(), list_as(entry, std::vector<Address>(), {}));
+  }
+}
+
+/// Makes `found` the entry's addresses, if there is an answer. Returns the members whose keepers
+/// have ended, which must be destroyed without the lock.
+std::list<WorkerPool::Member> WorkerPool::list_as(const Entry& entry,
+                                                  std::optional<std::vector<Address>> found,
+                                                  const SessionFactory& connect) {
+  std::list<Member> retired;
+  for (auto next = members_.begin(); next != members_.end();) {
+    const auto member = next++;
+    if (member->entry != &entry) continue;
+    if (member->is_retired) {
+      retired.splice(retired.end(), members_, member);
+    } else if (found) {
+      member->is_listed = std::erase(*found, member->address) > 0;
+    }
+  }
+  for (const Address& address : found.value_or(std::vector<Address>())) {
+    Member& member = members_.emplace_back(&entry, address);
+    member.keeper = std::jthread(
+        [this, &member, connect](const std::stop_token& stop) { keep(member, connect, stop); });
+  }
+  changes_.notify();
+  return retired;
+}
+
+void WorkerPool::keep(Member& member, const SessionFactory& connect, const std::stop_token& stop) {
   Clock::time_point patience_ends;
   int failures = 0;
-  const Address& given = entries_[member.entry].address;
-  const std::string route =
-      given.to_string() + (given.is_numeric() ? "" : " at " + member.address.host);
+  const Entry& given = *member.entry;
+  const bool is_by_name = given.machine == 0 && !given.address.is_numeric();
+  const std::string route = given.name + (is_by_name ? " at " + member.address.host : "");
   while (!stop.stop_requested()) {
-    const std::shared_ptr<WorkerSession> session = connect_(member.address, changes_);
+    const std::shared_ptr<WorkerSession> session = connect(member.address, changes_);
     const bool has_met = session->greet(head_, route, stop);
     if (has_met) hold(member, session, stop);
     const Disconnect disconnect = session->state().disconnect.value_or(Disconnect{});
@@ -112,6 +161,7 @@ void WorkerPool::keep(Member& member, const std::stop_token& stop) {
 
     std::unique_lock lock(mutex_);
     if (has_met) {
+      member.steadiness.note_departure();
       const Clock::duration patience = std::min<Clock::duration>(
           timings_.least_patience + extra_patience_.load(), timings_.silence);
       const bool is_gone =
@@ -145,6 +195,10 @@ void WorkerPool::hold(Member& member, const std::shared_ptr<WorkerSession>& sess
   {
     const std::scoped_lock lock(mutex_);
     member.session = session;
+    const std::uint64_t instance = session->greeting().instance;
+    member.steadiness.note_arrival(
+        std::exchange(member.instance, instance) == instance && Clock::now() < member.awaited_until,
+        timings_.idle);
   }
   changes_.notify();
   const auto wait = [&](const std::stop_token& until_stop, Clock::time_point deadline) {
@@ -161,23 +215,23 @@ void WorkerPool::hold(Member& member, const std::shared_ptr<WorkerSession>& sess
   session->hang_up();
 }
 
-void WorkerPool::list_entry(std::size_t entry, Membership& members) const {
-  const Entry& own = entries_[entry];
+void WorkerPool::list_entry(const Entry& entry, Membership& members) const {
   std::vector<Peer> present;
   std::vector<MissingWorker> absent;
-  members.awaits_first_try |= !own.was_looked_up;
+  members.awaits_first_try |= !entry.was_looked_up;
   const auto addresses =
-      std::ranges::count_if(members_, [&](const Member& one) { return one.entry == entry; });
+      std::ranges::count_if(members_, [&](const Member& one) { return one.entry == &entry; });
   for (const Member& member : members_) {
-    if (member.entry != entry) continue;
-    const bool has_moved = addresses > 1 && !member.is_listed;
-    const std::string name = (own.is_group || has_moved ? member.address : own.address).to_string();
+    if (member.entry != &entry) continue;
+    const bool has_moved = addresses > 1 && !member.is_listed && entry.machine == 0;
+    const std::string name = entry.is_group || has_moved ? member.address.to_string() : entry.name;
     const std::optional<Disconnect> disconnect =
         member.session ? member.session->state().disconnect : member.disconnect;
     if (member.session && !disconnect) {
       const bool has_failed = member.session->greeting().instance == member.failed_instance &&
                               Clock::now() < member.failed_at + kFailureRemembered;
-      present.push_back({name, member.session, !member.is_listed, has_failed});
+      present.push_back(
+          {name, member.session, !member.is_listed, has_failed, !member.steadiness.is_steady()});
       continue;
     }
     members.awaits_first_try |= !disconnect;
@@ -195,14 +249,16 @@ void WorkerPool::list_entry(std::size_t entry, Membership& members) const {
   // Of one worker's addresses, one that answered says the most.
   std::ranges::stable_sort(absent, std::greater(),
                            [](const MissingWorker& one) { return one.why.kind; });
-  if (!own.is_group) absent.resize(present.empty() ? std::min<std::size_t>(absent.size(), 1) : 0);
-  if (present.empty() && absent.empty()) {
-    absent.push_back({own.address.to_string(),
-                      {.reason = own.problem.empty() ? "it has not answered yet" : own.problem}});
+  if (!entry.is_group) absent.resize(present.empty() ? std::min<std::size_t>(absent.size(), 1) : 0);
+  if (present.empty() && absent.empty() && !entry.is_removed) {
+    absent.push_back(
+        {entry.name,
+         {.reason = entry.problem.empty() ? "it has not answered yet" : entry.problem}});
   }
   for (MissingWorker& one : absent) {
     one.leaves_gap = present.empty();
-    one.is_one_of_several = own.is_group;
+    one.is_one_of_several = entry.is_group;
+    one.has_joined = entry.machine != 0;
     if (one.leaves_gap || one.why.kind != Disconnect::Kind::kDuplicate)
       members.missing.push_back(one);
   }
@@ -212,7 +268,7 @@ void WorkerPool::list_entry(std::size_t entry, Membership& members) const {
 Membership WorkerPool::membership() const {
   const std::scoped_lock lock(mutex_);
   Membership members;
-  for (std::size_t i = 0; i < entries_.size(); ++i) list_entry(i, members);
+  for (const Entry& entry : entries_) list_entry(entry, members);
   return members;
 }
 

@@ -9,20 +9,26 @@
 #include <vector>
 
 #include "baton/options.h"
+#include "head/steadiness.h"
 #include "head/worker_session.h"
 #include "rpc/dialer.h"
 
 namespace baton {
 
+class Switchboard;
+
 /// A worker with which the head has a session.
 struct Peer {
-  /// The address as it was given or, if that stands for several workers, this one's.
+  /// The address as it was given or, if that stands for several workers, this one's. For
+  /// a machine that has joined, its name.
   std::string name;
   std::shared_ptr<WorkerSession> session;
-  /// DNS no longer lists the worker under the name that it was given by.
+  /// DNS no longer lists the worker under the name that it was given by, or it has been removed.
   bool is_unlisted = false;
   /// This very process has failed lately.
   bool has_failed = false;
+  /// It keeps coming and going, and has not stayed for long yet.
+  bool is_unsteady = false;
 };
 
 struct MissingWorker {
@@ -32,6 +38,7 @@ struct MissingWorker {
   bool leaves_gap = false;
   /// That name stands for several workers.
   bool is_one_of_several = false;
+  bool has_joined = false;
 };
 
 /// The workers at one moment.
@@ -57,7 +64,8 @@ struct Timings {
   Clock::duration redial = std::chrono::milliseconds(200);
   /// The same after a refusal. After failures it doubles, up to 15 times this.
   Clock::duration redial_after_refusal = std::chrono::seconds(2);
-  /// Layers move to a new worker after this long without a request.
+  /// Layers move to a new worker after this long without a request. The waits for a ring that is
+  /// never idle, and for a worker that is unsteady, are multiples of it.
   Clock::duration idle = std::chrono::seconds(1);
 };
 
@@ -85,9 +93,13 @@ class WorkerPool {
   void set_extra_patience(Clock::duration time) { extra_patience_ = time; }
 
  private:
-  /// An address or a name, as it was given.
+  /// An address or a name, as it was given; or a machine that has joined.
   struct Entry {
+    std::string name;
     Address address;
+    /// The switchboard's number for the machine, or 0.
+    std::uint64_t machine = 0;
+    bool is_removed = false;
     bool is_group = false;
     bool was_looked_up = false;
     /// Why the name stands for no address.
@@ -96,7 +108,7 @@ class WorkerPool {
 
   /// One numeric address of an entry.
   struct Member {
-    std::size_t entry = 0;
+    const Entry* entry = nullptr;
     Address address;
     bool is_listed = true;
     /// `keeper` has ended.
@@ -108,22 +120,30 @@ class WorkerPool {
     Clock::time_point awaited_until;
     std::uint64_t failed_instance = 0;
     Clock::time_point failed_at;
+    /// Of the latest session.
+    std::uint64_t instance = 0;
+    Steadiness steadiness;
     std::jthread keeper;
   };
 
-  void look_up(std::size_t entry);
-  void keep(Member& member, const std::stop_token& stop);
+  void look_up(Entry& entry);
+  void follow_joins(const std::shared_ptr<Switchboard>& board, const Dialer& dialer,
+                    std::uint64_t model);
+  std::list<Member> list_as(const Entry& entry, std::optional<std::vector<Address>> found,
+                            const SessionFactory& connect);
+  void keep(Member& member, const SessionFactory& connect, const std::stop_token& stop);
   void hold(Member& member, const std::shared_ptr<WorkerSession>& session,
             const std::stop_token& stop);
-  void list_entry(std::size_t entry, Membership& members) const;
+  void list_entry(const Entry& entry, Membership& members) const;
 
   const SessionFactory connect_;
   const Timings timings_;
   const std::uint64_t head_;
+  bool takes_joins_ = false;
   mutable EventCount changes_;
   std::atomic<Clock::duration> extra_patience_;
   mutable std::mutex mutex_;
-  std::vector<Entry> entries_;
+  std::list<Entry> entries_;
   std::list<Member> members_;
   std::vector<std::jthread> resolvers_;
 };

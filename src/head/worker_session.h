@@ -25,7 +25,9 @@ struct Disconnect {
     kUnreachable,
     /// It is frozen or cut off.
     kSilent,
-    /// It has another release, key or head, or is no worker.
+    /// It has another head.
+    kInUse,
+    /// It has another release or key, or is no worker.
     kRefused,
     /// The head has it under another address.
     kDuplicate,
@@ -35,6 +37,8 @@ struct Disconnect {
 
   Kind kind = Kind::kUnreachable;
   std::string reason;
+
+  static Disconnect silence() { return {Kind::kSilent, "it does not answer"}; }
 };
 
 /// An order was not carried out, because its session has ended.

@@ -18,7 +18,7 @@ namespace {
 
 /// What needs no key. The list of models does: apps try a key on it, and it names the model.
 constexpr auto kOpenPaths = std::to_array<std::string_view>(
-    {"/health", "/v1/health", "/", "/chat", "/page.js", "/dashboard.js", "/chat.js",
+    {"/health", "/v1/health", "/", "/chat", "/page.js", "/dashboard.js", "/chat.js", "/machines.js",
      "/conversations.js", "/dashboard.css"});
 
 std::string bearer_token(const RequestHead& head) {

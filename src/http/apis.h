@@ -12,6 +12,11 @@ Reply describe_cluster(const Site& site, const Incoming& incoming);
 Reply recent_requests(const Site& site, const Incoming& incoming);
 Reply metrics(const Site& site, const Incoming& incoming);
 
+// machines.cpp
+Reply list_machines(const ServerOptions& options, const Incoming& incoming);
+Reply invite_machine(const ServerOptions& options, const Incoming& incoming);
+Reply remove_machine(const ServerOptions& options, const Incoming& incoming);
+
 // model_list.cpp and markdown.cpp
 Reply list_models(const Site& site, const Incoming& incoming);
 Reply one_model(const Site& site, const Incoming& incoming);

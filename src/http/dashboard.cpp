@@ -33,6 +33,11 @@ std::span<const DashboardFile> dashboard_files() {
 #include "web/page.js.inc"
       },
       {
+          "/machines\\.js",
+          "text/javascript; charset=utf-8",
+#include "web/machines.js.inc"
+      },
+      {
           "/chat\\.js",
           "text/javascript; charset=utf-8",
 #include "web/chat.js.inc"

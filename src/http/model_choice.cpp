@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "base/types.h"
 #include "http/errors.h"
 #include "model/stored_models.h"
@@ -78,7 +79,8 @@ struct ModelWait {
       reply = error_reply(incoming.path, to_error(error));
     }
     if (reply.stream) return reply.stream(write);
-    write(fmt::format("{}{}{}", framing.before_error, reply.body, framing.after_error));
+    // Ollama answers a request that only loads a model with one line, which may be ended already.
+    write(fmt::format("{}{}{}", framing.before_error, trim(reply.body), framing.after_error));
   }
 };
 

@@ -45,7 +45,9 @@ struct Route {
   /// A regular expression.
   std::string_view path;
   /// May throw an `Error`.
-  Reply (*handle)(const Site&, const Incoming&);
+  Reply (*handle)(const Site&, const Incoming&) = nullptr;
+  /// In its place, for a route that works before there are models too.
+  Reply (*handle_early)(const ServerOptions&, const Incoming&) = nullptr;
 };
 
 std::span<const Route> routes();

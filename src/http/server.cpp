@@ -305,7 +305,8 @@ class Listener {
     // An open route's reason can name a model or a worker.
     const Error vague(ErrorKind::kUnavailable,
                       "the server is not ready; send an API key to learn why");
-    if (const std::optional<Progress> progress = status().starting) {
+    if (const std::optional<Progress> progress = status().starting;
+        progress && route.handle_early == nullptr) {
       return send(key ? starting_reply(request.path, *progress) : error_reply(request.path, vague),
                   response);
     }
@@ -314,12 +315,14 @@ class Listener {
     try {
       ++open_replies_;
       const std::shared_ptr<void> open(nullptr, [this](void* /*nothing*/) { --open_replies_; });
-      Reply reply = route.handle(*site_, {.path = request.path,
-                                          .body = std::move(body),
-                                          .query = request.params,
-                                          .ids = std::move(ids),
-                                          .api_key = key.value_or(""),
-                                          .client_gone = client_gone});
+      const Incoming incoming{.path = request.path,
+                              .body = std::move(body),
+                              .query = request.params,
+                              .ids = std::move(ids),
+                              .api_key = key.value_or(""),
+                              .client_gone = client_gone};
+      Reply reply = route.handle_early != nullptr ? route.handle_early(options_, incoming)
+                                                  : route.handle(*site_, incoming);
       if (reply.stream) {
         reply.stream = [open, stream = std::move(reply.stream)](const auto& write) {
           stream(write);

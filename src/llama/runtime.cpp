@@ -62,6 +62,11 @@ llama_model_params cpu_model_params() {
   return params;
 }
 
+std::string processor_name() {
+  const LlamaGuard guard;
+  return ggml_backend_dev_description(ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU));
+}
+
 llama_model_ptr load_without_weights(const std::filesystem::path& path) {
   llama_model_params params = cpu_model_params();
   load_no_weights(params, false);

@@ -34,6 +34,9 @@ class LlamaGuard {
 /// For a model that uses no GPU, and whose weights keep their layout in the file.
 llama_model_params cpu_model_params();
 
+/// As its maker calls it.
+std::string processor_name();
+
 /// A model with its parameters and tokenizer, but no weights. Null if llama.cpp rejects the file.
 /// For use under a guard.
 llama_model_ptr load_without_weights(const std::filesystem::path& path);

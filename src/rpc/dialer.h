@@ -2,10 +2,12 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <random>
 
 #include "base/cluster_key.h"
+#include "base/socket.h"
 
 namespace baton {
 
@@ -15,6 +17,8 @@ struct Dialer {
   std::optional<ClusterKey> key;
   /// A link counts as broken after this much silence.
   std::chrono::milliseconds silence = std::chrono::seconds(10);
+  /// For a worker that has joined: has it make a connection, in place of dialling its address.
+  std::function<Socket(const std::stop_token&)> call_back;
 };
 
 /// For a ticket, a head or a worker's instance. Never 0.

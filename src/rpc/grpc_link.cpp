@@ -43,8 +43,8 @@ struct DialledLink final : Link {
 OpenedLink open_grpc_link(const Address& address, const Dialer& dialer, LinkRole role,
                           std::uint64_t ticket, std::int64_t first_step, Clock::duration patience,
                           const std::stop_token& stop) {
-  const std::shared_ptr<grpc::Channel> channel = open_channel(address, dialer);
-  if (try_to_connect(*channel, patience, stop) != Reach::kConnected) return {};
+  const std::shared_ptr<grpc::Channel> channel = open_channel(address, dialer, stop);
+  if (!channel || try_to_connect(*channel, patience, stop) != Reach::kConnected) return {};
   auto link = std::make_unique<DialledLink>(channel);
   auto& call = link->call;
   call.start(role == LinkRole::kFeed   ? link->stub.Feed(call.context())

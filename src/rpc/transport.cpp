@@ -1,15 +1,43 @@
 #include "rpc/transport.h"
 
 #include <absl/log/globals.h>
+#include <grpcpp/create_channel_posix.h>
 
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/log.h"
 #include "base/machine.h"
 #include "base/text.h"
 #include "base/types.h"
 
 namespace baton {
+namespace {
+
+grpc::ChannelArguments arguments_for(const Dialer& dialer) {
+  quiet_grpc();
+  const int silence_ms =
+      static_cast<int>(std::clamp<std::int64_t>(dialer.silence.count(), 100, 1 << 30));
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(Step::kMaxBytes);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, std::clamp(silence_ms / 4, 100, 1000));
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, silence_ms);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", silence_ms);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (dialer.key) arguments.SetSslTargetNameOverride(ClusterKey::kName);
+  return arguments;
+}
+
+std::shared_ptr<grpc::ChannelCredentials> credentials_for(const Dialer& dialer) {
+  if (!dialer.key) return grpc::InsecureChannelCredentials();
+  const auto& [private_key, certificate] = *dialer.key;
+  return grpc::SslCredentials({certificate, private_key, private_key.empty() ? "" : certificate});
+}
+
+}  // namespace
 
 void quiet_grpc() {
   static std::once_flag once;
@@ -25,38 +53,58 @@ std::shared_ptr<void> keep_grpc_running() {
   return {nullptr, [](void* /*nothing*/) { grpc_shutdown(); }};
 }
 
-std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<ClusterKey>& key) {
+std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<ClusterKey>& key,
+                                                            Callers callers) {
   if (!key) return grpc::InsecureServerCredentials();
   grpc::SslServerCredentialsOptions options(
-      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+      callers == Callers::kWithKey ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+                                   : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
   options.pem_root_certs = key->certificate;
   options.pem_key_cert_pairs.push_back({key->private_key, key->certificate});
   return grpc::SslServerCredentials(options);
 }
 
-std::shared_ptr<grpc::Channel> open_channel(const Address& address, const Dialer& dialer) {
+void limit_server(grpc::ServerBuilder& builder, std::chrono::milliseconds silence,
+                  int largest_message) {
+  // Each call has a thread. A ring needs four on a worker, and a joined machine one on the head.
+  constexpr int kMostThreads = 160;
+  const int silence_ms = static_cast<int>(silence.count());
+  builder.SetMaxReceiveMessageSize(largest_message);
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostThreads));
+  // A compressed message could be any size.
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, std::clamp(silence_ms / 4, 100, 5000));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, silence_ms);
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", silence_ms);
+}
+
+void accept_connection(grpc::experimental::PassiveListener& listener, Socket socket) {
+  if (const absl::Status status = listener.AcceptConnectedFd(socket.release()); !status.ok())
+    log::write(log::Level::kDebug, status.message());
+}
+
+std::shared_ptr<grpc::Channel> open_channel(const Address& address, const Dialer& dialer,
+                                            const std::stop_token& stop) {
+  if (dialer.call_back) {
+    Socket socket = dialer.call_back(stop);
+    return socket ? channel_over(std::move(socket), dialer) : nullptr;
+  }
   if (!address.is_numeric())
     fail(ErrorKind::kInvalidArgument, "{} is not a numeric address", address.to_string());
-  quiet_grpc();
-  const int silence_ms =
-      static_cast<int>(std::clamp<std::int64_t>(dialer.silence.count(), 100, 1 << 30));
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(Step::kMaxBytes);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, std::clamp(silence_ms / 4, 100, 1000));
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, silence_ms);
-  arguments.SetInt("grpc.http2.ping_timeout_ms", silence_ms);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  if (dialer.key) arguments.SetSslTargetNameOverride(ClusterKey::kName);
-  const auto credentials =
-      dialer.key ? grpc::SslCredentials(
-                       {dialer.key->certificate, dialer.key->private_key, dialer.key->certificate})
-                 : grpc::InsecureChannelCredentials();
+  const grpc::ChannelArguments arguments = arguments_for(dialer);
   const std::string target = address.to_string();
   return grpc::CreateCustomChannel((target.starts_with('[') ? "ipv6:" : "ipv4:") + target,
-                                   credentials, arguments);
+                                   credentials_for(dialer), arguments);
+}
+
+std::shared_ptr<grpc::Channel> channel_over(Socket socket, const Dialer& dialer) {
+  grpc::ChannelArguments arguments = arguments_for(dialer);
+  arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, ClusterKey::kName);
+  return grpc::experimental::CreateChannelFromFd(socket.release(), credentials_for(dialer),
+                                                 arguments);
 }
 
 Reach try_to_connect(grpc::Channel& channel, Clock::duration patience,
@@ -74,41 +122,59 @@ Reach try_to_connect(grpc::Channel& channel, Clock::duration patience,
 
 bool was_silence(const grpc::Status& status) {
   // gRPC tells only in words. Were they to change, a silent worker would be waited for twice.
-  const std::string words = lower_case(status.error_message());
-  return words.find("timeout") != std::string::npos || words.find("timed out") != std::string::npos;
+  return mentions(status, "timeout") || mentions(status, "timed out");
+}
+
+bool mentions(const grpc::Status& status, std::string_view words) {
+  return contains(replaced(lower_case(status.error_message()), "_", " "), words);
+}
+
+grpc::Status echo(const wire::Payload& payload, wire::Payload& reply) {
+  reply.mutable_bytes()->resize(std::min<std::size_t>(payload.reply_bytes(), kLargestEcho));
+  return grpc::Status::OK;
 }
 
 std::optional<Clock::duration> time_echo(const std::shared_ptr<grpc::Channel>& channel,
-                                         std::size_t bytes, const std::stop_token& stop) {
+                                         std::size_t bytes, const std::stop_token& stop,
+                                         Direction direction) {
   wire::Payload payload;
-  payload.mutable_bytes()->resize(bytes);
-  wire::Ready ready;
+  payload.mutable_bytes()->resize(direction == Direction::kOut ? bytes : 0);
+  payload.set_reply_bytes(direction == Direction::kOut ? 0 : static_cast<std::uint32_t>(bytes));
+  wire::Payload reply;
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
   const std::stop_callback on_stop(stop, [&context] { context.TryCancel(); });
   const auto stub = wire::Worker::NewStub(channel);
   const Clock::time_point start = Clock::now();
-  if (!stub->Echo(&context, payload, &ready).ok()) return std::nullopt;
+  if (!stub->Echo(&context, payload, &reply).ok()) return std::nullopt;
   return Clock::now() - start;
 }
 
-std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel) {
-  constexpr std::size_t kLarge = 512 << 10;
+std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel,
+                                   Direction direction) {
   bool answers = true;
   // The first of each size pays for setting up.
   const auto best_seconds = [&](std::size_t bytes, int count) {
     Clock::duration best = Clock::duration::max();
     for (; answers && count > 0; --count) {
-      const std::optional<Clock::duration> time = time_echo(channel, bytes);
+      const std::optional<Clock::duration> time = time_echo(channel, bytes, {}, direction);
       answers = time.has_value();
       best = std::min(best, time.value_or(best));
     }
     return in_seconds(best);
   };
   const double small = best_seconds(0, 4);
-  const double large = best_seconds(kLarge, 2);
+  const double large = best_seconds(kLargestEcho, 2);
   if (!answers) return std::nullopt;
-  return LinkSpeed{small / 2, kLarge / std::max(large - small, 1e-6)};
+  return LinkSpeed{small / 2, kLargestEcho / std::max(large - small, 1e-6)};
+}
+
+std::optional<LinkTimes> time_both_ways(const std::shared_ptr<grpc::Channel>& channel) {
+  if (try_to_connect(*channel, std::chrono::seconds(2)) != Reach::kConnected) return std::nullopt;
+  const std::optional<LinkSpeed> out = time_link(channel, Direction::kOut);
+  const std::optional<LinkSpeed> back = out ? time_link(channel, Direction::kBack) : std::nullopt;
+  if (!out || !back) return std::nullopt;
+  return LinkTimes{out->seconds, out->bytes_per_second, back->bytes_per_second};
 }
 
 }  // namespace baton

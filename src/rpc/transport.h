@@ -23,13 +23,27 @@ void quiet_grpc();
 /// gRPC otherwise shuts down whenever its last connection goes, as it does between two attempts.
 std::shared_ptr<void> keep_grpc_running();
 
-/// With a key, they let in only those who have it too.
-std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<ClusterKey>& key);
+enum class Callers { kWithKey, kAlsoWithoutKey };
+/// With a key, they let in only those who have it too or, if so asked, who show no certificate.
+std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<ClusterKey>& key,
+                                                            Callers callers = Callers::kWithKey);
+
+/// Bounds a server's threads and messages, and has it drop a caller after so much silence.
+void limit_server(grpc::ServerBuilder& builder, std::chrono::milliseconds silence,
+                  int largest_message);
+
+/// Has a server serve a connection that it has not accepted itself.
+void accept_connection(grpc::experimental::PassiveListener& listener, Socket socket);
 
 /// A connection of its own to a worker. gRPC pings it from its own threads, so its calls fail
 /// after the dialer's silence if the worker is frozen or cut off, but not if it is only slow.
-/// Throws `kInvalidArgument` unless the address is numeric.
-std::shared_ptr<grpc::Channel> open_channel(const Address& address, const Dialer& dialer);
+/// Throws `kInvalidArgument` unless the address is numeric. Null if the worker was to call back,
+/// and has not.
+std::shared_ptr<grpc::Channel> open_channel(const Address& address, const Dialer& dialer,
+                                            const std::stop_token& stop = {});
+
+/// The same over a connection that is there. The dialer's key may lack its private half.
+std::shared_ptr<grpc::Channel> channel_over(Socket socket, const Dialer& dialer);
 
 enum class Reach { kConnected, kRefused, kNoAnswer };
 /// Makes one attempt to connect. After `kRefused`, a call fails at once with the reason.
@@ -39,12 +53,30 @@ Reach try_to_connect(grpc::Channel& channel, Clock::duration patience,
 /// Whether a call failed because its pings went unanswered.
 bool was_silence(const grpc::Status& status);
 
-/// The round trip of one message. Nothing if there is no answer in time, or at a stop.
+/// Whether the words are in the reason, however OpenSSL or BoringSSL spells them.
+bool mentions(const grpc::Status& status, std::string_view words);
+inline bool has_other_key(const grpc::Status& status) {
+  return mentions(status, "certificate verify failed");
+}
+
+inline constexpr int kLargestEcho = 512 << 10;
+/// Serves `Echo`.
+grpc::Status echo(const wire::Payload& payload, wire::Payload& reply);
+
+enum class Direction { kOut, kBack };
+
+/// The round trip of one message, with that many bytes one way. Nothing if there is no answer in
+/// time, or at a stop.
 std::optional<Clock::duration> time_echo(const std::shared_ptr<grpc::Channel>& channel,
-                                         std::size_t bytes, const std::stop_token& stop = {});
+                                         std::size_t bytes, const std::stop_token& stop = {},
+                                         Direction direction = Direction::kOut);
 
 /// Times a few small messages and a large one. Nothing if the worker does not answer in time.
-std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel);
+std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel,
+                                   Direction direction = Direction::kOut);
+
+/// Connects first, if that takes no more than two seconds.
+std::optional<LinkTimes> time_both_ways(const std::shared_ptr<grpc::Channel>& channel);
 
 /// Both ends of a call with two streams may be used at once, but it may be finished only while
 /// nobody writes.

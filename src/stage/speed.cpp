@@ -82,20 +82,6 @@ double step_seconds(Stage& stage, int rows) {
   return in_seconds(best);
 }
 
-Speed time_probe(ComputeOptions compute, int gpu_layers) {
-  const LlamaGuard guard;
-  compute.gpu_layers = gpu_layers;
-  compute.tensor_overrides.clear();
-  const CompositeSource model = probe_model();
-  LlamaStage stage(model, {}, {.context_tokens = 256, .sequences = 1, .step_rows = kProbeRows},
-                   compute);
-  std::int64_t weights = 0;
-  for (const ProbeMatrix& matrix : kProbeMatrices)
-    weights += kProbeLayers * matrix.shape[0] * matrix.shape[1];
-  return {static_cast<double>(model.size()) / step_seconds(stage, 1),
-          static_cast<double>(weights * kProbeRows) / step_seconds(stage, kProbeRows)};
-}
-
 bool read_speeds(const std::filesystem::path& path, Capacity& capacity) {
   std::error_code error;
   const auto written = std::filesystem::last_write_time(path, error);
@@ -111,6 +97,20 @@ bool read_speeds(const std::filesystem::path& path, Capacity& capacity) {
 }
 
 }  // namespace
+
+Speed time_probe(ComputeOptions compute, int gpu_layers) {
+  const LlamaGuard guard;
+  compute.gpu_layers = gpu_layers;
+  compute.tensor_overrides.clear();
+  const CompositeSource model = probe_model();
+  LlamaStage stage(model, {}, {.context_tokens = 256, .sequences = 1, .step_rows = kProbeRows},
+                   compute);
+  std::int64_t weights = 0;
+  for (const ProbeMatrix& matrix : kProbeMatrices)
+    weights += kProbeLayers * matrix.shape[0] * matrix.shape[1];
+  return {static_cast<double>(model.size()) / step_seconds(stage, 1),
+          static_cast<double>(weights * kProbeRows) / step_seconds(stage, kProbeRows)};
+}
 
 void measure_speeds(Capacity& capacity, const ComputeOptions& compute,
                     const std::filesystem::path& cache_dir, bool afresh) {

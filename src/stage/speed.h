@@ -7,7 +7,10 @@
 
 namespace baton {
 
-/// Fills in the speeds of this machine's `capacity`, by timing a small blank model.
+/// Times a small blank model with that many layers on the GPUs.
+Speed time_probe(ComputeOptions compute, int gpu_layers);
+
+/// Fills in the speeds of this machine's `capacity` in that way.
 ///
 /// The result is kept in `cache_dir` and serves for a day, unless `afresh`. A restart then gives
 /// the same plan, and no layers move because of noise.

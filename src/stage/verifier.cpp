@@ -36,7 +36,8 @@ void add_restoring(Stage& stage, SequenceId sequence, int length, std::vector<St
 
 }  // namespace
 
-Verifier::Verifier(const ModelFile& model, int tokens, int threads, ProgressCallback on_progress)
+Verifier::Verifier(const ModelFile& model, int tokens, int threads, ProgressCallback on_progress,
+                   std::string cache_type_k, std::string cache_type_v)
     : model_(model),
       compute_{.threads = threads, .gpu_layers = 0, .kernels = false},
       on_progress_(std::move(on_progress)) {
@@ -45,6 +46,8 @@ Verifier::Verifier(const ModelFile& model, int tokens, int threads, ProgressCall
   limits_ = {.context_tokens = tokens + kStepRows,
              .sequences = 2,
              .step_rows = kStepRows,
+             .cache_type_k = std::move(cache_type_k),
+             .cache_type_v = std::move(cache_type_v),
              .repacks = false};
   make_steps(tokens);
   run_whole();
@@ -137,7 +140,16 @@ bool Verifier::restores_exactly(std::span<const CheckedSlice> slices) const {
 float Verifier::drift(std::span<const CheckedSlice> slices, bool kernels) const {
   ComputeOptions compute = compute_;
   compute.kernels = kernels;
-  std::vector<Step> steps = looked_up();
+  return drift_on(slices, compute);
+}
+
+float Verifier::drift_on(std::span<const CheckedSlice> slices,
+                         const ComputeOptions& compute) const {
+  std::vector<Step> steps = slices.empty() ? steps_ : looked_up();
+  if (slices.empty()) {
+    LlamaStage whole(model_, limits_, compute);
+    for (Step& step : steps) whole.run(step);
+  }
   for (const CheckedSlice& slice : slices) {
     tell(fmt::format("Running layers [{}, {})", slice.layers.begin, slice.layers.end));
     LlamaStage stage(slice.bytes, slice.cuts, limits_, compute);

@@ -17,15 +17,20 @@ class Verifier {
  public:
   /// The slices must be made for steps of this many rows.
   static constexpr int kStepRows = 64;
+  /// Baton's kernels and GPUs round their inputs in other ways than llama.cpp's CPU does.
+  static constexpr float kDriftOfRounding = 0.05F;
 
   /// Runs the whole model on a prompt of `tokens`, a short one beside it, and two steps of both.
-  Verifier(const ModelFile& model, int tokens, int threads, ProgressCallback on_progress = {});
+  Verifier(const ModelFile& model, int tokens, int threads, ProgressCallback on_progress = {},
+           std::string cache_type_k = "f16", std::string cache_type_v = "f16");
 
   std::size_t logits() const { return expected_.size(); }
 
   /// The largest difference from the whole model's logits, as a share of the largest of them. It
   /// is 0 only if all are equal, and NaN if one is. On Baton's own `kernels` they never are.
   float drift(std::span<const CheckedSlice> slices, bool kernels = false) const;
+  /// The same on any device. With no slices, the whole model is one stage.
+  float drift_on(std::span<const CheckedSlice> slices, const ComputeOptions& compute) const;
 
   /// Whether the last steps give the same bits on new stages, which have only what the KV store
   /// would have saved of the earlier ones. Throws `kBadModel` if it cannot save this model's

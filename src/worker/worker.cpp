@@ -2,9 +2,7 @@
 
 #include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <unistd.h>
 
-#include <array>
 #include <map>
 #include <mutex>
 
@@ -16,6 +14,7 @@
 #include "rpc/grpc_link.h"
 #include "rpc/stock.h"
 #include "stage/device.h"
+#include "worker/head_line.h"
 #include "worker/lease.h"
 
 namespace baton {
@@ -28,15 +27,7 @@ using namespace std::chrono_literals;
 constexpr auto kLeaseHeldAgainstOthers = 1500ms;
 /// How long a second head waits for the first to go.
 constexpr auto kWaitForLease = 3s;
-/// Each call has a thread, and a ring needs four.
-constexpr int kMostWorkerThreads = 160;
 constexpr std::size_t kMostModels = 32;
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return printable(name.data());
-}
 
 /// With gRPC's health service. Fills in the real port.
 std::unique_ptr<grpc::Server> start_server(grpc::ServerBuilder& builder, Address& address,
@@ -53,14 +44,29 @@ std::unique_ptr<grpc::Server> start_server(grpc::ServerBuilder& builder, Address
   return server;
 }
 
+/// Other workers may forward to it there. Beside a head on loopback, none is elsewhere.
+Address address_beside(const Address& head) {
+  Address address{head.is_numeric() && head.is_loopback() ? "127.0.0.1" : "0.0.0.0",
+                  Address::parse(WorkerOptions().listen).port};
+  try {
+    address.check_free("");
+  } catch (const Error&) {
+    address.port = 0;
+  }
+  return address;
+}
+
 }  // namespace
 
 class Worker::Impl final : public wire::Worker::Service {
  public:
-  explicit Impl(WorkerOptions options)
-      : options_(std::move(options)), key_(ClusterKey::read_if_given(options_.cluster_key)) {
+  explicit Impl(WorkerOptions options) : options_(std::move(options)) {
     check_range("the grace period in milliseconds", options_.grace.count(), 100, 86'400'000);
-    Address address = Address::parse(options_.listen);
+    const Capacity device = find_capacity(options_.compute);
+    const std::optional<Enrollment> enrollment = enroll();
+    key_ = enrollment ? enrollment->key : ClusterKey::read_if_given(options_.cluster_key);
+    Address address = enrollment && options_.listen.empty() ? address_beside(enrollment->head)
+                                                            : Address::parse(options_.listen);
     const bool is_exposed = !address.is_loopback() && !key_;
     if (is_exposed && !options_.insecure) {
       fail(
@@ -70,7 +76,6 @@ class Worker::Impl final : public wire::Worker::Service {
           address.to_string());
     }
     address.check_free("choose another port with --listen");
-    const Capacity device = find_capacity(options_.compute);
     options_.cache_dir = cache_dir_or_default(options_.cache_dir);
 
     quiet_grpc();
@@ -80,9 +85,11 @@ class Worker::Impl final : public wire::Worker::Service {
     if (is_exposed) log::warning("this worker is insecure: anyone who reaches it can use it");
     log::info("worker listening on {}, with {}{}", address_, device.description,
               key_ ? ", for those who have the cluster key" : "");
+    if (enrollment) attend(*enrollment, address.port);
   }
 
   ~Impl() override {
+    line_.reset();
     for (const std::scoped_lock lock(mutex_); const auto& [model, tenancy] : tenancies_) {
       if (tenancy.call) tenancy.call->cancel();
     }
@@ -192,9 +199,25 @@ class Worker::Impl final : public wire::Worker::Service {
     return grpc::Status::OK;
   }
 
-  grpc::Status Echo(grpc::ServerContext* /*context*/, const wire::Payload* /*payload*/,
-                    wire::Ready* /*ready*/) override {
+  grpc::Status Echo(grpc::ServerContext* /*context*/, const wire::Payload* payload,
+                    wire::Payload* reply) override {
+    return echo(*payload, *reply);
+  }
+
+  grpc::Status Inspect(grpc::ServerContext* /*context*/, const wire::InspectOrder* order,
+                       wire::Inspection* inspection) override try {
+    *inspection->mutable_version() = this_version();
+    encode(find_capacity(options_.compute), *inspection->mutable_offer());
+    if (order->peer_address().empty()) return grpc::Status::OK;
+    const auto channel = open_channel(Address::parse(order->peer_address()), {key_});
+    if (const std::optional<LinkTimes> link = time_both_ways(channel)) {
+      inspection->set_link_seconds(link->seconds);
+      inspection->set_sent_bytes_per_second(link->sent_bytes_per_second);
+      inspection->set_received_bytes_per_second(link->received_bytes_per_second);
+    }
     return grpc::Status::OK;
+  } catch (const Error& error) {
+    return {grpc::StatusCode::FAILED_PRECONDITION, valid_utf8(error.what())};
   }
 
  private:
@@ -217,20 +240,37 @@ class Worker::Impl final : public wire::Worker::Service {
     return {grpc::StatusCode::NOT_FOUND, "this worker is not that stage of that ring"};
   }
 
+  /// Nothing for a worker that only listens.
+  std::optional<Enrollment> enroll() {
+    if (options_.join_token.empty() && !options_.rejoins) return std::nullopt;
+    if (!enrollment_lock_.emplace(File::append_to(Enrollment::lock_path(options_.cache_dir)))
+             .try_lock()) {
+      fail(ErrorKind::kUnavailable,
+           "a worker that has joined is running with this --cache-dir; a second needs its own");
+    }
+    return options_.join_token.empty()
+               ? Enrollment::require(options_.cache_dir)
+               : Enrollment::obtain(options_.cache_dir, options_.join_token);
+  }
+
+  void attend(const Enrollment& enrollment, int port) {
+    const auto on_connection = [this](Socket socket) {
+      accept_connection(*dialled_, std::move(socket));
+    };
+    const auto on_removed = [this] {
+      Enrollment::forget(options_.cache_dir);
+      log::warning("the head has removed this machine, which needs a new token to come back");
+      if (options_.on_removed) options_.on_removed();
+    };
+    line_.emplace(enrollment, instance_, port, HeadLine::Listener{on_connection, on_removed});
+  }
+
   void listen(Address& address) {
-    const int grace_ms = static_cast<int>(options_.grace.count());
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
-    builder.SetMaxReceiveMessageSize(Step::kMaxBytes);
-    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostWorkerThreads));
-    // A compressed message could be any size.
-    for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP})
-      builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, std::clamp(grace_ms / 4, 100, 5000));
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, grace_ms);
-    builder.AddChannelArgument("grpc.http2.ping_timeout_ms", grace_ms);
+    limit_server(builder, options_.grace, Step::kMaxBytes);
+    if (enrollment_lock_)
+      builder.experimental().AddPassiveListener(server_credentials(key_), dialled_);
     server_ = start_server(builder, address, key_);
     address_ = address.to_string();
   }
@@ -258,7 +298,7 @@ class Worker::Impl final : public wire::Worker::Service {
         end_lease(lock, tenancies_.begin()->first, "another head has come");
       } else if (is_anothers && Clock::now() > deadline &&
                  any([](const Tenancy& one) { return one.call != nullptr; })) {
-        return {grpc::StatusCode::FAILED_PRECONDITION,
+        return {grpc::StatusCode::PERMISSION_DENIED,
                 fmt::format("it is in use by another head, at {}; stop that one first", peer_)};
       } else {
         lock.unlock();
@@ -324,7 +364,8 @@ class Worker::Impl final : public wire::Worker::Service {
   }
 
   WorkerOptions options_;
-  const std::optional<ClusterKey> key_;
+  std::optional<File> enrollment_lock_;
+  std::optional<ClusterKey> key_;
   const std::uint64_t instance_ = draw_number();
   std::string address_;
   std::string health_address_;
@@ -344,7 +385,10 @@ class Worker::Impl final : public wire::Worker::Service {
   /// gRPC starts no server that has only the health service.
   grpc::CallbackGenericService no_service_;
   std::unique_ptr<grpc::Server> probe_server_;
+  /// Takes the connections that this worker has made to its head.
+  std::unique_ptr<grpc::experimental::PassiveListener> dialled_;
   std::unique_ptr<grpc::Server> server_;
+  std::optional<HeadLine> line_;
   std::jthread reaper_;
 };
 

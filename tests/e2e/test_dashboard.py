@@ -8,6 +8,7 @@ import scripted_model
 from chats import template_file
 from faults import MODEL, budgets
 from harness import Server, Worker, free_port, wait_until, zoo
+from joining import Cluster
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
@@ -287,3 +288,23 @@ def test_it_fits_a_phone_and_follows_dark_mode(browser, server):
         colour = browser.find_element(By.TAG_NAME, "body").value_of_css_property("background-color")
         reds.append(int(colour.split("(")[1].split(",")[0]))
     assert reds[0] > 200 and reds[1] < 50
+
+
+def test_machines_are_invited_listed_and_removed(browser, tmp_path):
+    lent, own = budgets(9, 5)
+    with Cluster(tmp_path) as cluster:
+        # It cannot load its model until a machine has joined.
+        head = cluster.head(*own, "--allow-invite", wait=False)
+        head.wait_for_log("Waiting for more workers")
+        browser.get(head.url)
+        wait_for(browser, "#machine-box", f"baton invite {cluster.address} --cluster-key")
+        click(browser, "#machine-box", "Make one now")
+        wait_for(browser, "#join-command", "baton1_")
+        worker = cluster.worker("worker", *texts(browser, "#join-command")[0].split()[2:], *lent)
+        wait_for(browser, "#machine-list", "connected")
+        wait_for(browser, "#state", "serving")
+        browser.execute_script("window.confirm = () => true")
+        click(browser, "#machine-list", "Remove")
+        worker.killed = True
+        assert worker.process.wait(60) == 0
+        wait_until(lambda: not texts(browser, "#machine-list li"))

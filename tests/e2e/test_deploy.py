@@ -1,4 +1,4 @@
-"""The Helm chart and the container's files."""
+"""The Helm chart."""
 
 import os
 import subprocess
@@ -7,8 +7,6 @@ from contextlib import ExitStack
 import pytest
 import yaml
 from harness import (
-    BATON,
-    BUILD,
     ROOT,
     Process,
     Server,
@@ -26,6 +24,7 @@ EVERY_OPTION = [
     *("--set", "apiKeySecret=keys,huggingFaceSecret=hub,service.type=NodePort"),
     *("--set", "workers.gpu.count=2,workers.gpu.runtimeClass=nvidia"),
     *("--set", "workers.resources.limits.memory=8Gi,workers.cache.storageClass=fast"),
+    *("--set", "head.kvStore.persistent=false,modelsDir=/models,models.a.model=hf:a/b"),
     *("--set", "head.cache.persistent=false,head.nodeSelector.role=head"),
     *("--set", "head.env[0].name=BATON_PARALLEL", "--set-string", "head.env[0].value=4"),
     *("--set", "head.volumes[0].name=models,head.volumes[0].persistentVolumeClaim.claimName=m"),
@@ -83,6 +82,7 @@ def test_the_charts_commands_form_a_ring_that_scales(tmp_path):
         # The test has its own name for the workers, and its own port.
         arguments = [one.replace("chat-baton-workers", NAME) for one in head["args"][1:]]
         arguments.remove(f"--port={head['ports'][0]['containerPort']}")
+        arguments.remove("--kv-store-dir=/kv/store")
         server = network.head(*arguments, wait=False)
         server.wait_for_log("Waiting for")
         assert server.http.get(head["startupProbe"]["httpGet"]["path"]).status_code == 503
@@ -92,17 +92,29 @@ def test_the_charts_commands_form_a_ring_that_scales(tmp_path):
         assert server.fingerprint() == before
 
 
-@pytest.mark.skipif(BUILD != ROOT / "build", reason="a container takes the usual build")
-def test_the_containers_files_are_enough_to_serve(tmp_path, server):
-    """Everything else in the checkout is hidden from the program."""
-    if subprocess.run(["sh", "-c", "unshare --mount true"], capture_output=True).returncode != 0:
-        pytest.skip("hiding the checkout needs Linux and root")
-    subprocess.run([ROOT / "scripts" / "gather-runtime", tmp_path], check=True)
-    (tmp_path / "model.gguf").write_bytes(zoo("llama").read_bytes())
-    mount = 'mount --bind -o ro "$0$1" "$1" && shift && exec "$@"'
-    program = ["unshare", "--mount", "sh", "-c", mount, tmp_path, ROOT, BATON]
-    with Server("-m", tmp_path / "model.gguf", "--local-workers", 1, program=program) as alone:
-        assert alone.fingerprint() == server.fingerprint()
+def test_the_chart_serves_several_models_and_gives_the_kv_store_a_volume(tmp_path, server):
+    models = {"a: b": {"model": str(zoo("llama")), "ctx-size": 512, "temp": 0.5}}
+    models["quick"] = {"model": str(zoo("llama+quick")), "chat-template-kwargs": {"a": 1048576}}
+    (tmp_path / "values").write_text(yaml.dump({"models": models, "workers": {"replicas": 0}}))
+    objects = rendered(*KEY, "--values", tmp_path / "values")
+    pod = objects["Deployment", "chat-baton-head"]["spec"]["template"]["spec"]
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
+    (head,) = pod["containers"]
+    mounts = {mount["mountPath"]: volumes[mount["name"]] for mount in head["volumeMounts"]}
+    assert ("PersistentVolumeClaim", mounts["/kv"]["persistentVolumeClaim"]["claimName"]) in objects
+    assert pod["terminationGracePeriodSeconds"] == 60 + 30
+    config = objects["ConfigMap", mounts["/etc/baton-models"]["configMap"]["name"]]
+    (tmp_path / "baton.toml").write_text(config["data"]["baton.toml"])
+    arguments = [
+        one.replace("/etc/baton-models", str(tmp_path)).replace("=/kv", f"={tmp_path}")
+        for one in head["args"][1:]
+        if not one.startswith(("--host", "--port"))
+    ]
+    with Server(*arguments, "--no-find-models") as several:
+        request = {"prompt": list(range(5, 205)), "max_tokens": 8, "temperature": 0}
+        assert several.text(model="a: b", **request) == server.text(**request)
+        assert [model.id for model in several.openai.models.list()] == list(models)
+        wait_until(lambda: any(path.is_file() for path in tmp_path.glob("store/**/*")))
 
 
 @pytest.mark.skipif(

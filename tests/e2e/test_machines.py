@@ -2,7 +2,7 @@
 
 import signal
 
-from faults import MODEL, Stream, budgets, request
+from faults import MODEL, Stream, budgets, request, wait_for_ring
 from harness import Server, Worker, baton, free_port, plan, refusal, wait_until, zoo
 
 
@@ -57,3 +57,23 @@ def test_advice_names_the_key_and_print_config_finds_what_serve_would(tmp_path):
     assert "--cluster-key FILE`" in refusal("plan", *MODEL, *flags, "--worker-wait", 0.1)
     bad = ["serve", *MODEL, "--port", 0, "-ctk", "q9"]
     assert refusal(*bad, "--print-config") == refusal(*bad)
+
+
+def test_a_worker_that_keeps_restarting_is_held_back_until_it_stays():
+    port = free_port()
+    flags = [*MODEL, "--workers", f"127.0.0.1:{port}", "--split", 6]
+    with Worker(port=port) as first, Server(*flags) as server:
+        first.kill()
+        wait_for_ring(server)
+        with Worker(port=port) as second:
+            wait_for_ring(server, second.address)
+            second.kill()
+        wait_for_ring(server)
+        for _ in range(2):
+            with Worker(port=port) as flapping:
+                wait_until(lambda: "must stay a while" in server.cluster()["workers"][0]["problem"])
+                flapping.kill()
+            wait_until(lambda: server.cluster()["workers"][0]["state"] == "missing")
+            assert server.cluster()["epoch"] == 4
+        with Worker(port=port) as steady:
+            wait_for_ring(server, steady.address)

@@ -176,8 +176,8 @@ TEST(Worker, WithAKeyAnswersStrangersOnlyOnItsHealthPort) {
         "ipv4:" + worker.address(),
         grpc::SslCredentials({key.certificate, own.private_key, own.certificate}), arguments));
     grpc::ClientContext context;
-    wire::Ready ready;
-    EXPECT_EQ(stub->Echo(&context, {}, &ready).ok(), own.certificate == key.certificate);
+    wire::Payload reply;
+    EXPECT_EQ(stub->Echo(&context, {}, &reply).ok(), own.certificate == key.certificate);
   }
   EXPECT_FALSE(RawHead(worker).greet().has_welcome());
   EXPECT_EQ(health_of(worker.address()), std::nullopt);

@@ -8,6 +8,11 @@ image:
 
 # As `-m`: hf:owner/name[:quant], or a path in one of head.volumeMounts. Empty: the default model.
 model: ""
+# Several models, each loaded when it is asked for. Each has the keys of `baton serve`, such as
+#   coder: {model: "hf:owner/name:Q4_K_M", ctx-size: 65536}
+models: {}
+# The same for every model in a folder of head.volumeMounts.
+modelsDir: ""
 # Tokens in the KV pool. It is fixed here so that it does not depend on which workers came first.
 contextTokens: 8192
 
@@ -29,6 +34,8 @@ service:
 # How long requests wait for workers, and how long a stopping pod may finish its requests.
 recoveryWaitSeconds: 120
 drainSeconds: 60
+# After that, for the last receipts and spans.
+flushSeconds: 30
 
 head:
   # How long the first start may take, downloads included.
@@ -36,10 +43,14 @@ head:
   # Further flags of `baton serve`.
   args: []
   cache:
-    # Holds the model, and the KV store in up to a sixth of its size. Without persistence, each new
-    # pod starts with neither.
+    # Holds the models. Without persistence, each new pod downloads them again.
     persistent: true
     sizeGi: 100
+    storageClass: ""
+  kvStore:
+    # Holds conversations, up to nine tenths of its size. It wants a fast disk. 0 turns it off.
+    persistent: true
+    sizeGi: 20
     storageClass: ""
   gpu:
     count: 0

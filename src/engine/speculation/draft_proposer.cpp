@@ -34,7 +34,7 @@ class DraftProposer final : public Proposer {
       : draft_(draft),
         vocabulary_size_(vocabulary_size),
         step_rows_(limits.step_rows),
-        is_alone_(options.workers.empty()),
+        is_alone_(!options.may_have_workers()),
         thread_(thread),
         reply_(std::move(reply)),
         stage_(draft, limits, options.compute),

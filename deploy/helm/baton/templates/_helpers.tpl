@@ -22,6 +22,16 @@ resources:
     storage: {{ int .sizeGi }}Gi
 {{- end -}}
 
+{{/* As TOML, which writes these values as JSON does. toToml would make whole numbers floats. */}}
+{{- define "baton.models" -}}
+{{- range $name, $settings := .Values.models }}
+[models.{{ toJson $name }}]
+{{- range $key, $value := $settings }}
+{{ toJson $key }} = {{ ternary (toJson (toJson $value)) (toJson $value) (kindIs "map" $value) }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{/* The two below take (list $ role), where role is .Values.head or .Values.workers. */}}
 
 {{/* What both kinds of pod have. It ends inside `volumes`. */}}
@@ -31,7 +41,7 @@ resources:
 automountServiceAccountToken: false
 {{- /* A Service named baton would set BATON_PORT. */}}
 enableServiceLinks: false
-terminationGracePeriodSeconds: {{ add $.Values.drainSeconds 10 }}
+terminationGracePeriodSeconds: {{ add $.Values.drainSeconds $.Values.flushSeconds }}
 securityContext:
   runAsNonRoot: true
   runAsUser: 10001
@@ -94,6 +104,12 @@ volumeMounts:
   - {name: key, mountPath: /etc/baton, readOnly: true}
   - {name: cache, mountPath: /cache}
   - {name: tmp, mountPath: /tmp}
+  {{- if and $role.kvStore $role.kvStore.sizeGi }}
+  - {name: kv, mountPath: /kv}
+  {{- end }}
+  {{- if and $role.kvStore $.Values.models }}
+  - {name: models-config, mountPath: /etc/baton-models, readOnly: true}
+  {{- end }}
   {{- range $role.volumeMounts }}
   - {{ toJson . }}
   {{- end }}

@@ -1,4 +1,5 @@
 {{- $name := include "baton.name" . }}
+{{- $store := .Values.head.kvStore }}
 {{- if and (ne .Values.service.type "ClusterIP") (not .Values.apiKeySecret) }}
 {{- fail "a service that is reached from outside the cluster needs apiKeySecret" }}
 {{- end }}
@@ -22,6 +23,15 @@ metadata:
   labels: {{- include "baton.labels" . | nindent 4 }}
 spec: {{- include "baton.claim" .Values.head.cache | nindent 2 }}
 {{- end }}
+{{- if and $store.sizeGi $store.persistent }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: {{ $name }}-kv
+  labels: {{- include "baton.labels" . | nindent 4 }}
+spec: {{- include "baton.claim" $store | nindent 2 }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -42,12 +52,27 @@ spec:
         app.kubernetes.io/component: head
       annotations:
         checksum/key: {{ sha256sum .Values.clusterKey.file | quote }}
+        checksum/models: {{ include "baton.models" . | sha256sum | quote }}
     spec:
       {{- include "baton.pod" (list . .Values.head) | nindent 6 }}
         {{- if .Values.head.cache.persistent }}
         - name: cache
           persistentVolumeClaim:
             claimName: {{ $name }}-head
+        {{- end }}
+        {{- if and $store.sizeGi $store.persistent }}
+        - name: kv
+          persistentVolumeClaim:
+            claimName: {{ $name }}-kv
+        {{- else if $store.sizeGi }}
+        - name: kv
+          emptyDir:
+            sizeLimit: {{ int $store.sizeGi }}Gi
+        {{- end }}
+        {{- if .Values.models }}
+        - name: models-config
+          configMap:
+            name: {{ $name }}-models
         {{- end }}
       containers:
         - name: head
@@ -67,7 +92,18 @@ spec:
             - --host=0.0.0.0
             - --port=9337
             - --ctx-size={{ int .Values.contextTokens }}
-            - --kv-store={{ div (mul .Values.head.cache.sizeGi 1024) 6 }}MiB
+            {{- if $store.sizeGi }}
+            - --kv-store={{ div (mul $store.sizeGi 1024 9) 10 }}MiB
+            - --kv-store-dir=/kv/store
+            {{- else }}
+            - --kv-store=off
+            {{- end }}
+            {{- if .Values.models }}
+            - --config=/etc/baton-models/baton.toml
+            {{- end }}
+            {{- with .Values.modelsDir }}
+            - {{ printf "--models-dir=%s" . | quote }}
+            {{- end }}
             - --recovery-wait={{ int .Values.recoveryWaitSeconds }}
             {{- if .Values.workers.replicas }}
             - --workers={{ $name }}-workers:9338

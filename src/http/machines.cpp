@@ -1,0 +1,47 @@
+// /v1/machines
+
+#include "base/fail.h"
+#include "baton/join.h"
+#include "http/apis.h"
+
+namespace baton::http {
+namespace {
+
+JoinServer& join_server_of(const ServerOptions& options) {
+  if (!options.join_server) {
+    fail(ErrorKind::kNotFound,
+         "no machine can join this server; start it with --cluster-key and --cluster-listen");
+  }
+  return *options.join_server;
+}
+
+}  // namespace
+
+Reply list_machines(const ServerOptions& options, const Incoming& /*incoming*/) {
+  Json body = {{"object", "list"}, {"data", Json::array()}, {"join_address", nullptr}};
+  body["may_invite"] = options.join_server && options.allows_invites;
+  if (options.join_server) {
+    body["join_address"] = options.join_server->address();
+    for (const auto& [name, address, is_connected] : options.join_server->machines())
+      body["data"].push_back({{"name", name}, {"address", address}, {"connected", is_connected}});
+  }
+  return {200, serialize(body)};
+}
+
+Reply invite_machine(const ServerOptions& options, const Incoming& /*incoming*/) {
+  const JoinServer& server = join_server_of(options);
+  if (!options.allows_invites) {
+    fail(ErrorKind::kDenied,
+         "a token gives the cluster key away, so clients get one only with --allow-invite; run "
+         "`baton invite` on the head");
+  }
+  return {200, serialize({{"token", server.invite()}, {"expires_in", kTokenLifetime.count()}})};
+}
+
+Reply remove_machine(const ServerOptions& options, const Incoming& incoming) {
+  const std::string name = incoming.path.substr(incoming.path.rfind('/') + 1);
+  join_server_of(options).remove(name);
+  return {200, serialize({{"name", name}, {"deleted", true}})};
+}
+
+}  // namespace baton::http
