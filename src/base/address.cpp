@@ -85,9 +85,10 @@ Address::Entries Address::look_up() const {
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
   const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
-  if (status != 0)
+  if (status != 0) {
     fail(ErrorKind::kInvalidArgument, "cannot resolve the host '{}': {}", host,
          gai_strerror(status));
+  }
   return {found, &freeaddrinfo};
 }
 

@@ -1,12 +1,9 @@
 #include "base/machine.h"
 
 #include <unistd.h>
-#include <array>
-#include "base/text.h"
-
-#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <ctime>
 #include <fstream>
@@ -14,16 +11,14 @@
 #include <thread>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "base/types.h"
 
 #ifdef __APPLE__
+#include <mach-o/dyld.h>
 #include <sys/sysctl.h>
 #else
 #include <sched.h>
-#endif
-
-#ifdef __APPLE__
-#include <mach-o/dyld.h>
 #endif
 
 namespace baton {

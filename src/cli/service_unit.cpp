@@ -12,8 +12,8 @@ namespace {
 
 /// One word of a unit file, with no specifier or escape in it.
 std::string systemd_word(std::string_view text) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || contains("-_./:=,+@", {reinterpret_cast<const char*>(&c), 1});
+  const auto is_plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || contains("-_./:=,+@", {&c, 1});
   };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
   std::string word = "\"";
@@ -39,11 +39,12 @@ std::string ServiceUnit::for_systemd() const {
   const std::string folder = working_folder.string();
   if (printable(folder) != folder || trim(folder) != folder || folder.ends_with('\\'))
     fail(ErrorKind::kInvalidArgument, "systemd cannot run in the folder '{}'; use another", folder);
-  std::vector<std::string> words;
-  for (const std::string& word : command) words.push_back(systemd_word(word));
+  std::vector<std::string> words(command.size());
+  std::ranges::transform(command, words.begin(), systemd_word);
   std::string environment;
   for (const auto& [variable, value] : variables)
-    environment += fmt::format("Environment={}\n", systemd_word(variable + "=" + value));
+    environment +=
+        fmt::format("Environment={}\n", systemd_word(fmt::format("{}={}", variable, value)));
   // The colon keeps systemd from expanding variables in the words.
   return fmt::format(
       R"([Unit]

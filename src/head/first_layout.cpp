@@ -20,8 +20,8 @@ std::string awaited(const Membership& members, const EngineOptions& options, boo
   const double seconds = in_seconds(options.worker_wait);
   for (const auto& [name, why, leaves_gap, is_one_of_several, has_joined] : members.missing) {
     const bool is_final = why.kind > Disconnect::Kind::kSilent &&
-                          (!(is_one_of_several || has_joined) || is_overdue) &&
-                          !(outwaits_lease && why.kind == Disconnect::Kind::kInUse);
+                          ((!is_one_of_several && !has_joined) || is_overdue) &&
+                          (!outwaits_lease || why.kind != Disconnect::Kind::kInUse);
     if (leaves_gap && is_final && !members.awaits_first_try) {
       fail(why.kind == Disconnect::Kind::kDuplicate ? ErrorKind::kInvalidArgument
                                                     : ErrorKind::kUnavailable,

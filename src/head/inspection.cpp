@@ -26,9 +26,10 @@ WorkerInspection inspect_worker(const Address& worker, const Dialer& dialer) {
   const grpc::Status status = inspect(channel, "", answer);
   if (status.error_code() == grpc::StatusCode::UNIMPLEMENTED)
     lose({Disconnect::Kind::kRefused, "it has an earlier release, or is not a Baton worker"});
-  if (!status.ok())
+  if (!status.ok()) {
     lose(reach == Reach::kRefused ? explain_refusal(status, worker, dialer, {})
                                   : explain_status(status));
+  }
   if (const std::optional<Disconnect> why = explain_version(answer.version())) lose(*why);
   const std::optional<LinkTimes> link = time_both_ways(channel);
   if (!link)

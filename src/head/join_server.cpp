@@ -14,7 +14,7 @@ constexpr int kLineSilenceMs = 10'000;
 
 std::string token_for(const Address& head, const ClusterKey& key, std::chrono::seconds lifetime) {
   using namespace std::chrono;
-  check_range("a token's lifetime in seconds", lifetime.count(), 1, 366 * 86'400);
+  check_range("a token's lifetime in seconds", lifetime.count(), 1, seconds(days(366)).count());
   check_range("the head's port", head.port, 1, 65535);
   return JoinToken::make(head.as_others_see_it(), key,
                          ceil<seconds>(system_clock::now()) + lifetime)

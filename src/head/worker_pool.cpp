@@ -105,9 +105,10 @@ void WorkerPool::follow_joins(const std::shared_ptr<Switchboard>& board, const D
   const std::scoped_lock lock(mutex_);
   for (const MachineList::Machine& machine : machines) {
     auto entry = std::ranges::find(entries_, machine.id, &Entry::machine);
-    if (entry == entries_.end())
+    if (entry == entries_.end()) {
       entry = entries_.insert(entry,
                               {.name = machine.name, .machine = machine.id, .was_looked_up = true});
+    }
     Dialer own = dialer;
     own.call_back = [board, machine, patience = timings_.silence](const std::stop_token& stop) {
       return board->call_back(machine, patience, stop);

@@ -130,9 +130,10 @@ class CostModel::Trial {
   /// What that GPU takes if it has the layers [begin, end).
   double gpu_bytes(int gpu, int begin, int end) const {
     double total = bytes(on_gpu(begin, end).add(pinned(gpu)));
-    if (begin < end || total >= 1)
+    if (begin < end || total >= 1) {
       total +=
           std::max(compute_, begin < end && end > range_.end ? costs_.output_compute_bytes : 0);
+    }
     return total + (gpu > 0 ? 0 : expert_buffer_ + (is_head_ ? costs_.projector_bytes : 0));
   }
 

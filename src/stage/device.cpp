@@ -139,7 +139,7 @@ void check_compute(const ComputeOptions& options) {
            text);
     }
     try {
-      const std::regex pattern(text.substr(0, equals));
+      std::regex().assign(text.substr(0, equals));
     } catch (const std::regex_error& error) {
       fail(ErrorKind::kInvalidArgument, "the pattern of -ot {:.100} is no regular expression: {}",
            text, error.what());

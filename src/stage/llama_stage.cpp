@@ -94,7 +94,7 @@ class LlamaStage::Impl {
     if (auto gpu = kernels_ ? gpu_for_experts(*model_, compute) : nullptr) {
       if (!gpu->is_ready())
         throw OutOfMemory("there is not enough memory to offload experts", true);
-      kernels_->offload_experts(std::move(gpu));
+      present(kernels_).offload_experts(std::move(gpu));
     }
     describe_inputs(!pools_ && !survey.has_encoder && !predicts);
     output_size_ = output_size(*model_, llama_pooling_type(context_.get()));

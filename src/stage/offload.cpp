@@ -73,6 +73,7 @@ llama_model_ptr load_for_devices(const SliceLoader& slice, LayerRange layers,
   params.n_gpu_layers = on_gpus + later;
 
   std::vector<llama_model_tensor_buft_override> overrides;
+  overrides.reserve(machine.overrides.size() + 2);
   for (const auto& [pattern, gpu] : machine.overrides) {
     overrides.push_back(
         {pattern.c_str(), gpu == TensorOverride::kCpu

@@ -298,7 +298,8 @@ def test_a_single_model_answers_to_any_name_with_a_warning(server):
 @pytest.mark.parametrize("change", ["overwritten", "truncated"])
 def test_a_file_that_changes_under_a_split_gives_an_error_that_names_it(tmp_path, change):
     served = shutil.copy(zoo("llama"), tmp_path / "served.gguf")
-    with Server("-m", served, *SMALL, "--local-workers", 1, "--split", 5) as server:
+    flags = ["--local-workers", 1, "--split", 5, "--recovery-wait", 1]
+    with Server("-m", served, *SMALL, *flags) as server:
         use(server, "served")
         time.sleep(0.02)
         with open(served, "r+b") as file:

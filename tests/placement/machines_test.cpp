@@ -39,9 +39,10 @@ ModelCosts mixture(double size) {
                    .output_compute_bytes = static_cast<double>(gib(0.5)),
                    .expert_buffer_bytes = static_cast<double>(gib(0.125))};
   costs.layers.push_back(dense);
-  for (int layer = 0; layer < 40; ++layer)
+  for (int layer = 0; layer < 40; ++layer) {
     costs.weights.push_back(
         {"blk." + std::to_string(layer) + ".ffn_up_exps.weight", layer, experts});
+  }
   return costs;
 }
 

@@ -47,9 +47,10 @@ std::optional<Finding> examine_worker(const KnownWorker& worker, const Dialer& d
   findings.add(describe_link("From here to " + worker.name, link));
   return std::nullopt;
 } catch (const WorkerLost& lost) {
-  if (lost.cause > Disconnect::Kind::kSilent)
+  if (lost.cause > Disconnect::Kind::kSilent) {
     return Finding{worker.name, lost.what(), Finding::Verdict::kProblem,
                    "Mend that, and start it again."};
+  }
   if (worker.has_joined) {
     return Finding{
         worker.name,
