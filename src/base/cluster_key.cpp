@@ -117,6 +117,12 @@ std::optional<ClusterKey> ClusterKey::read_if_given(const std::filesystem::path&
   return path.empty() ? std::nullopt : std::optional(read(path));
 }
 
+void ClusterKey::require_for_joining(const std::filesystem::path& path) {
+  if (!path.empty()) return;
+  fail(ErrorKind::kInvalidArgument,
+       "joining needs --cluster-key, with a file from `baton key FILE`");
+}
+
 void ClusterKey::write(const std::filesystem::path& path) const {
   const std::string text =
       fmt::format("{}{}\n{}{}", kKeyFileTitle, kKeyFileVersion, private_key, certificate);

@@ -21,6 +21,8 @@ struct ClusterKey {
   static ClusterKey read(const std::filesystem::path& path);
   /// Nothing for an empty path.
   static std::optional<ClusterKey> read_if_given(const std::filesystem::path& path);
+  /// Throws `kInvalidArgument` for an empty path.
+  static void require_for_joining(const std::filesystem::path& path);
 
   /// Creates a file that only its owner can read. Throws if the path is taken.
   void write(const std::filesystem::path& path) const;

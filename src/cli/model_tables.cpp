@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/address.h"
+#include "base/cluster_key.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "cli/serve_flags.h"
@@ -93,6 +95,10 @@ void check_settings(const ServeSettings& serve) {
     check_options(options);
   };
   check(serve.engine);
+  if (!serve.cluster_listen.empty()) {
+    Address::parse(serve.cluster_listen);
+    ClusterKey::require_for_joining(serve.engine.cluster_key);
+  }
   for (const ModelSettings& model : serve.models) {
     try {
       check(model.engine);

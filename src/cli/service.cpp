@@ -16,7 +16,10 @@
 #include "cli/service_unit.h"
 #include "cli/sources.h"
 #include "cli/spawn.h"
+#include "model/source.h"
+#include "stage/device.h"
 #include "worker/enrollment.h"
+#include "worker/listen_check.h"
 
 namespace baton::cli {
 namespace {
@@ -83,6 +86,35 @@ Manager launchd_for(const ServiceUnit& unit) {
           "tail " + log.string()};
 }
 
+/// A unit that cannot start would only show in the log, and would replace one that can.
+void check_files(const ServeSettings& serve) {
+  ClusterKey::read_if_given(serve.engine.cluster_key);
+  std::vector<ModelOptions> models = {serve.engine.model};
+  for (const ModelSettings& one : serve.models) models.push_back(one.engine.model);
+  for (const ModelOptions& model : models) {
+    // What is left is another tool's download, or an error. Nothing is fetched or converted.
+    if (!model.source.empty() && !std::filesystem::exists(model.source) &&
+        !hub_request(model.source, model)) {
+      resolve_model(model, {});
+    }
+  }
+}
+
+/// The same for a worker, which then spends its token.
+void prepare(const WorkerOptions& worker) {
+  find_capacity(worker.compute);
+  const bool joins = worker.rejoins || !worker.join_token.empty();
+  if (!worker.listen.empty()) {
+    check_exposure(Address::parse(worker.listen),
+                   joins || ClusterKey::read_if_given(worker.cluster_key), worker.insecure);
+  }
+  if (!worker.join_token.empty()) {
+    Enrollment::obtain(worker.cache_dir, worker.join_token);
+  } else if (worker.rejoins) {
+    Enrollment::require(worker.cache_dir);
+  }
+}
+
 bool succeeds(const Words& command) {
   pid_t process = 0;
   int status = 0;
@@ -103,11 +135,8 @@ std::string manage_service(const ServiceSettings& settings) {
   const bool was_there = std::filesystem::exists(manager.file);
   if (!settings.installs && !was_there)
     fail(ErrorKind::kNotFound, "there is no such service, since {} does not exist", file);
-  if (settings.installs && !settings.worker.join_token.empty()) {
-    Enrollment::obtain(settings.worker.cache_dir, settings.worker.join_token);
-  } else if (settings.installs && settings.worker.rejoins) {
-    Enrollment::require(settings.worker.cache_dir);
-  }
+  if (settings.installs)
+    settings.role == "serve" ? check_files(settings.serve) : prepare(settings.worker);
   for (const Words& command : was_there ? manager.stop : std::vector<Words>()) succeeds(command);
   if (!settings.installs) {
     std::filesystem::remove(manager.file);

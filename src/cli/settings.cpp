@@ -384,6 +384,7 @@ Command parse_service(CommandTable& table, std::vector<std::string> words) {
   if (const auto* const serve = std::get_if<ServeSettings>(&run)) {
     check_settings(*serve);
     service.drain_timeout = serve->drain_timeout;
+    service.serve = *serve;
   } else if (const auto* const lent = std::get_if<WorkerSettings>(&run)) {
     service.drain_timeout = lent->drain_timeout;
     service.worker = lent->worker;

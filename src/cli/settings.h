@@ -118,6 +118,7 @@ struct ServiceSettings {
 
   // What those words come to.
   std::chrono::milliseconds drain_timeout = kDrainTimeout;
+  ServeSettings serve;
   WorkerOptions worker;
   bool has_secret = false;
 };

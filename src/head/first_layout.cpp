@@ -88,7 +88,8 @@ Layout await_first_layout(Placer& placer, const WorkerPool& pool, const EngineOp
         too_few.clear();
         for (const Peer& one : members.present) too_few.push_back(one.session);
       }
-      if (!shortfall.empty() && !is_partial) missing = "more workers, since " + shortfall;
+      if (!shortfall.empty())
+        missing = fmt::format("{}, since {}", is_partial ? missing : "more workers", shortfall);
     }
     if (missing.empty() || waited < 500ms) continue;
     if (options.on_progress) options.on_progress({"Waiting for " + missing});

@@ -22,10 +22,7 @@ std::string token_for(const Address& head, const ClusterKey& key, std::chrono::s
 }
 
 ClusterKey key_for_joining(const std::filesystem::path& file) {
-  if (file.empty()) {
-    fail(ErrorKind::kInvalidArgument,
-         "joining needs --cluster-key, with a file from `baton key FILE`");
-  }
+  ClusterKey::require_for_joining(file);
   return ClusterKey::read(file);
 }
 
@@ -59,6 +56,7 @@ class JoinServer::Impl final : public wire::Head::Service {
         server_credentials(board->key(), Callers::kAlsoWithoutKey), listener_);
     server_ = builder.BuildAndStart();
     if (!server_) fail(ErrorKind::kUnavailable, "cannot listen on {}", address.to_string());
+    const std::scoped_lock lock(port_mutex_);
     port_ = std::make_unique<JoinPort>(
         std::move(socket),
         [this](const Preamble& preamble, Socket taken) { take(preamble, std::move(taken)); });

@@ -3,13 +3,14 @@
 #include "base/fail.h"
 #include "baton/join.h"
 #include "http/apis.h"
+#include "http/errors.h"
 
 namespace baton::http {
 namespace {
 
 JoinServer& join_server_of(const ServerOptions& options) {
   if (!options.join_server) {
-    fail(ErrorKind::kNotFound,
+    fail(ErrorKind::kInvalidArgument,
          "no machine can join this server; start it with --cluster-key and --cluster-listen");
   }
   return *options.join_server;
@@ -38,10 +39,14 @@ Reply invite_machine(const ServerOptions& options, const Incoming& /*incoming*/)
   return {200, serialize({{"token", server.invite()}, {"expires_in", kTokenLifetime.count()}})};
 }
 
-Reply remove_machine(const ServerOptions& options, const Incoming& incoming) {
+Reply remove_machine(const ServerOptions& options, const Incoming& incoming) try {
   const std::string name = incoming.path.substr(incoming.path.rfind('/') + 1);
   join_server_of(options).remove(name);
   return {200, serialize({{"name", name}, {"deleted", true}})};
+} catch (const Error& error) {
+  // That kind's code would say that a model is not found.
+  if (error.kind() != ErrorKind::kNotFound) throw;
+  return error_reply(incoming.path, 404, error.what());
 }
 
 }  // namespace baton::http

@@ -304,9 +304,9 @@ class Planner {
   const PlanRequest& request_;
 };
 
-}  // namespace
-
-Plan make_plan(const ModelCosts& costs, const CutRules& rules, PlanRequest request) {
+/// With `explains` it throws instead of giving nothing, which takes many more searches.
+std::optional<Plan> find_plan(const ModelCosts& costs, const CutRules& rules, PlanRequest request,
+                              bool explains) {
   CutSearch::check_counts(rules.layers, static_cast<int>(request.machines.size()) - 1,
                           request.split);
   even_out_twins(request.machines);
@@ -316,18 +316,22 @@ Plan make_plan(const ModelCosts& costs, const CutRules& rules, PlanRequest reque
   const int context =
       request.context > 0 ? request.context : std::min(kLeastContext, request.longest_context);
   std::optional<Plan> plan = planner.best(context, request.placement);
-  if (!plan) planner.explain_shortfall(context);
+  if (!plan && explains) planner.explain_shortfall(context);
+  if (!plan) return std::nullopt;
   if (request.context == 0) plan = planner.with_default_context(*plan);
   if (request.split.empty()) planner.add_notes(*plan);
-  return *plan;
+  return plan;
 }
 
-std::optional<Plan> try_plan(const ModelCosts& costs, const CutRules& rules,
-                             PlanRequest request) try {
-  return make_plan(costs, rules, std::move(request));
-} catch (const Error& error) {
-  if (error.kind() != ErrorKind::kUnavailable) throw;
-  return std::nullopt;
+}  // namespace
+
+Plan make_plan(const ModelCosts& costs, const CutRules& rules, PlanRequest request) {
+  std::optional<Plan> plan = find_plan(costs, rules, std::move(request), true);
+  return std::move(present(plan));
+}
+
+std::optional<Plan> try_plan(const ModelCosts& costs, const CutRules& rules, PlanRequest request) {
+  return find_plan(costs, rules, std::move(request), false);
 }
 
 }  // namespace baton

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -27,5 +28,11 @@ struct Manifest {
   /// Throws `kInvalidArgument` unless the pieces lie in order within it, and are well formed.
   void check() const;
 };
+
+/// Whether the text is a piece's digest, and so is safe as a file's name.
+bool is_digest(std::string_view text);
+
+/// Where a layer cache keeps its pieces.
+std::filesystem::path layer_folder(const std::filesystem::path& cache_dir);
 
 }  // namespace baton

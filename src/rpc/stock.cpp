@@ -9,10 +9,8 @@ std::uint64_t take_stock(const std::filesystem::path& cache_dir,
                          std::span<const std::string> digests, bool removes) {
   std::uint64_t bytes = 0;
   for (const std::string& digest : digests) {
-    if (digest.size() != Piece::kDigestLength ||
-        digest.find_first_not_of("0123456789abcdef") != std::string::npos)
-      continue;
-    const std::filesystem::path path = cache_dir / "layers" / "v1" / digest;
+    if (!is_digest(digest)) continue;
+    const std::filesystem::path path = layer_folder(cache_dir) / digest;
     std::error_code absent;
     const std::uint64_t size = std::filesystem::file_size(path, absent);
     if (!absent && (!removes || std::filesystem::remove(path, absent))) bytes += size;

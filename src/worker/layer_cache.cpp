@@ -82,7 +82,7 @@ void evict(const fs::path& folder, const Inventory& inventory, std::uint64_t roo
 
 LayerCache::LayerCache(const fs::path& cache_dir, std::uint64_t limit,
                        std::span<const Piece> pieces)
-    : folder_(cache_dir / "layers" / "v1") {
+    : folder_(layer_folder(cache_dir)) {
   std::random_device entropy;
   id_ = fmt::format("{:08x}{:08x}", entropy(), entropy());
   try {

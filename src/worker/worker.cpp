@@ -16,6 +16,7 @@
 #include "stage/device.h"
 #include "worker/head_line.h"
 #include "worker/lease.h"
+#include "worker/listen_check.h"
 
 namespace baton {
 namespace {
@@ -67,14 +68,7 @@ class Worker::Impl final : public wire::Worker::Service {
     key_ = enrollment ? enrollment->key : ClusterKey::read_if_given(options_.cluster_key);
     Address address = enrollment && options_.listen.empty() ? address_beside(enrollment->head)
                                                             : Address::parse(options_.listen);
-    const bool is_exposed = !address.is_loopback() && !key_;
-    if (is_exposed && !options_.insecure) {
-      fail(
-          ErrorKind::kInvalidArgument,
-          "anyone who reaches {} could use this worker and read its traffic, so beyond loopback it "
-          "needs --cluster-key, with a file from `baton key FILE`; or say --insecure",
-          address.to_string());
-    }
+    const bool is_exposed = check_exposure(address, key_.has_value(), options_.insecure);
     address.check_free("choose another port with --listen");
     options_.cache_dir = cache_dir_or_default(options_.cache_dir);
 

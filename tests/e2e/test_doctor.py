@@ -51,6 +51,7 @@ def test_each_fault_is_named_with_what_to_do(tmp_path):
     assert set(found) == {"RAM", "Cache", absent, keyed.address, way.address}
     assert "it has a cluster key" in found[keyed.address]
     assert all(findings[name]["remedy"] for name in found)
+    assert f"`baton worker --listen {absent}`" in findings[absent]["remedy"]
 
 
 def test_a_machine_that_has_joined_checks_its_link_to_the_head(tmp_path):

@@ -14,6 +14,7 @@ def test_the_head_starts_without_a_sleeping_worker_only_if_the_rest_can_hold_the
     ):
         assert f"starting without the worker 127.0.0.1:{ports[1]}" in server.log
         text = server.fingerprint()
+        too_small.wait_for_log("Waiting for the worker .*, since the model does not fit")
         assert too_small.http.get("/health").status_code == 503
         with Worker(*lent, port=ports[0]), Worker(port=ports[1]):
             too_small.wait_for_log("info serving ")

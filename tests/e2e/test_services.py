@@ -46,7 +46,17 @@ def test_launchd_gets_the_same_words():
     assert job["RunAtLoad"] and job["KeepAlive"] == {"SuccessfulExit": False}
 
 
-def test_mistakes_show_before_anything_is_installed():
+def test_mistakes_show_before_anything_is_installed(tmp_path):
+    for words, reason in [
+        (["worker", "--listen", "0.0.0.0:9338"], "beyond loopback"),
+        (["worker", "--rejoin"], "has joined no head"),
+        (["serve", "--cluster-key", tmp_path / "absent"], "cannot use the cluster key"),
+        (["serve", "--cluster-listen", "127.0.0.1:9339"], "needs --cluster-key"),
+        (["serve", "-m", "absent.gguf"], "does not exist"),
+    ]:
+        env = {"PATH": str(tmp_path), "HOME": str(tmp_path)}
+        assert reason in refusal("service", "install", *words, "--scope", "user", env=env)
+    assert not (tmp_path / ".config").exists()
     assert "install|remove" in refusal("service", "start", "worker")
     assert "has no flag --prot" in refusal("service", "install", "serve", "--prot", 1, "--print")
     assert "KV cache type" in refusal("service", "install", "serve", "-ctk", "q9", "--print")

@@ -233,6 +233,7 @@ def test_a_stream_gets_keep_alives_while_it_waits_and_a_stop_ends_the_wait(tmp_p
                 "POST", "/api/chat", json=body | {"options": {"num_predict": 4}}
             ) as other,
             server.http.stream("POST", "/v1/chat/completions", json=body | {"n": -1}) as bad,
+            server.http.stream("POST", "/api/generate", json={"model": "a"}) as load,
             claude(server).messages.stream(model="a", messages=ASK, max_tokens=4) as message,
         ):
             lines = chat.iter_lines()
@@ -241,6 +242,7 @@ def test_a_stream_gets_keep_alives_while_it_waits_and_a_stop_ends_the_wait(tmp_p
             with Worker(port=port):
                 assert list(filter(None, lines))[-1] == "data: [DONE]"
                 assert [json.loads(line) for line in other.iter_lines()][-1]["eval_count"] == 4
+                assert [json.loads(line)["done_reason"] for line in load.iter_lines()] == ["load"]
                 assert message.get_final_message().usage.output_tokens == 4
                 assert '"error"' in list(filter(None, bad.iter_lines()))[-1]
                 server.post("/models/unload", model="a")
@@ -311,3 +313,11 @@ def test_a_file_that_changes_under_a_split_gives_an_error_that_names_it(tmp_path
         reply = server.http.post("/v1/completions", json={"prompt": "other words", "max_tokens": 4})
         assert reply.status_code >= 500 and "served.gguf" in reply.text
         assert "lost the worker" not in server.log
+
+
+def test_an_embedding_model_among_several_is_planned_whole(tmp_path):
+    (tmp_path / "baton.toml").write_text(
+        f'[models.vectors]\nmodel = "{zoo("llama+quick")}"\npooling = "mean"\n'
+    )
+    planned = plan("vectors", "--config", tmp_path / "baton.toml", "--local-workers", 1)
+    assert [stage["address"] for stage in planned["stages"]] == ["head"]

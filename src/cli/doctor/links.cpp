@@ -58,10 +58,14 @@ std::optional<Finding> examine_worker(const KnownWorker& worker, const Dialer& d
         Finding::Verdict::kNote,
         "Behind a firewall it works all the same. Run `baton doctor` there."};
   }
-  return Finding{worker.name, lost.what(), Finding::Verdict::kProblem,
-                 fmt::format("Run `baton worker --listen 0.0.0.0:{}{}` there, and let that port "
-                             "through its firewall.",
-                             worker.address.port, dialer.key ? " --cluster-key FILE" : "")};
+  const std::string key = dialer.key ? " --cluster-key FILE" : "";
+  return Finding{
+      worker.name, lost.what(), Finding::Verdict::kProblem,
+      worker.address.is_loopback()
+          ? fmt::format("Run `baton worker --listen {}{}`.", worker.address.to_string(), key)
+          : fmt::format("Run `baton worker --listen 0.0.0.0:{} --cluster-key FILE` there, give the "
+                        "same key here, and let that port through its firewall.",
+                        worker.address.port)};
 }
 
 /// Returns those that answer. One address of a name is enough, since it may be one machine's IPv6.
