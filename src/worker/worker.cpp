@@ -47,14 +47,8 @@ std::unique_ptr<grpc::Server> start_server(grpc::ServerBuilder& builder, Address
 
 /// Other workers may forward to it there. Beside a head on loopback, none is elsewhere.
 Address address_beside(const Address& head) {
-  Address address{head.is_numeric() && head.is_loopback() ? "127.0.0.1" : "0.0.0.0",
-                  Address::parse(WorkerOptions().listen).port};
-  try {
-    address.check_free("");
-  } catch (const Error&) {
-    address.port = 0;
-  }
-  return address;
+  return {head.is_numeric() && head.is_loopback() ? "127.0.0.1" : "0.0.0.0",
+          Address::parse(WorkerOptions().listen).port};
 }
 
 }  // namespace
@@ -66,15 +60,21 @@ class Worker::Impl final : public wire::Worker::Service {
     const Capacity device = find_capacity(options_.compute);
     const std::optional<Enrollment> enrollment = enroll();
     key_ = enrollment ? enrollment->key : ClusterKey::read_if_given(options_.cluster_key);
-    Address address = enrollment && options_.listen.empty() ? address_beside(enrollment->head)
-                                                            : Address::parse(options_.listen);
+    const bool takes_any_port = enrollment && options_.listen.empty();
+    Address address = enrollment && takes_any_port ? address_beside(enrollment->head)
+                                                   : Address::parse(options_.listen);
     const bool is_exposed = check_exposure(address, key_.has_value(), options_.insecure);
-    address.check_free("choose another port with --listen");
     options_.cache_dir = cache_dir_or_default(options_.cache_dir);
 
     quiet_grpc();
     if (!options_.health_listen.empty()) listen_for_probes();
-    listen(address);
+    try {
+      listen(address);
+    } catch (const Error&) {
+      if (!takes_any_port) throw;
+      address.port = 0;
+      listen(address);
+    }
     reaper_ = std::jthread([this](const std::stop_token& stop) { reap(stop); });
     if (is_exposed) log::warning("this worker is insecure: anyone who reaches it can use it");
     log::info("worker listening on {}, with {}{}", address_, device.description,
@@ -87,7 +87,7 @@ class Worker::Impl final : public wire::Worker::Service {
     for (const std::scoped_lock lock(mutex_); const auto& [model, tenancy] : tenancies_) {
       if (tenancy.call) tenancy.call->cancel();
     }
-    for (grpc::Server* server : {server_.get(), probe_server_.get()}) {
+    for (grpc::Server* server : {server_.get(), dialled_server_.get(), probe_server_.get()}) {
       if (server != nullptr) server->Shutdown(std::chrono::system_clock::now());
     }
   }
@@ -248,6 +248,12 @@ class Worker::Impl final : public wire::Worker::Service {
   }
 
   void attend(const Enrollment& enrollment, int port) {
+    // A server of its own, since gRPC aborts if one with such a listener cannot get its port.
+    grpc::ServerBuilder builder;
+    builder.RegisterService(this);
+    limit_server(builder, options_.grace, Step::kMaxBytes);
+    builder.experimental().AddPassiveListener(server_credentials(key_), dialled_);
+    dialled_server_ = builder.BuildAndStart();
     const auto on_connection = [this](Socket socket) {
       accept_connection(*dialled_, std::move(socket));
     };
@@ -260,11 +266,10 @@ class Worker::Impl final : public wire::Worker::Service {
   }
 
   void listen(Address& address) {
+    address.check_free("choose another port with --listen");
     grpc::ServerBuilder builder;
     builder.RegisterService(this);
     limit_server(builder, options_.grace, Step::kMaxBytes);
-    if (enrollment_lock_)
-      builder.experimental().AddPassiveListener(server_credentials(key_), dialled_);
     server_ = start_server(builder, address, key_);
     address_ = address.to_string();
   }
@@ -381,6 +386,7 @@ class Worker::Impl final : public wire::Worker::Service {
   std::unique_ptr<grpc::Server> probe_server_;
   /// Takes the connections that this worker has made to its head.
   std::unique_ptr<grpc::experimental::PassiveListener> dialled_;
+  std::unique_ptr<grpc::Server> dialled_server_;
   std::unique_ptr<grpc::Server> server_;
   std::optional<HeadLine> line_;
   std::jthread reaper_;

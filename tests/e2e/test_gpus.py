@@ -84,7 +84,8 @@ def test_with_experts_in_ram_prompts_use_the_gpu_and_give_the_cpus_text(experts,
     quantize = ["llama-quantize", "--tensor-type", "exps=q4_0", experts, model, "q8_0"]
     subprocess.run(quantize, check=True, capture_output=True)
     flags = ["-m", model, *SMALL, *CACHE, "--chunk", 32]
-    request = {"prompt": list(range(5, 75)), "max_tokens": 6, "temperature": 0, "ignore_eos": True}
+    # No token of this reply is near a tie, which rounding could decide.
+    request = {"prompt": list(range(15, 85)), "max_tokens": 4, "temperature": 0, "ignore_eos": True}
     with Server(*flags, "-ngl", 0) as head:
         expected = head.text(**request)
     own = ["--cpu-moe", *SOUND_ROUTER, "-v"]

@@ -243,3 +243,16 @@ def test_several_models_use_the_machines_that_join(cluster, expected, tmp_path):
     cluster.join("worker")
     assert head.text(model="one", **REQUEST) == expected
     assert stages(head) == [*machines(head), "head"]
+
+
+def test_workers_that_start_at_once_on_one_machine_each_find_a_port(cluster):
+    head = cluster.head()
+    workers = [cluster.join(name) for name in "abcd"]
+    for _ in range(4):
+        for worker in workers:
+            worker.kill()
+            worker.process.wait()
+        workers = [cluster.worker(name, "--rejoin") for name in "abcd"]
+        for worker in workers:
+            worker.wait_for_log("connected to the head")
+    assert list(machines(head).values()) == [True] * 4
