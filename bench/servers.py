@@ -56,7 +56,8 @@ def stop_and_weigh(process: subprocess.Popen[bytes]) -> int:
 class Server:
     """A running server. Its peak memory is known once it has stopped."""
 
-    def __init__(self, command: Sequence[str | Path | int]) -> None:
+    def __init__(self, command: Sequence[str | Path | int], store: Path | None = None) -> None:
+        self.shared_store = store
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.command = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
@@ -65,7 +66,7 @@ class Server:
     def __enter__(self) -> Self:
         # Random tokens must not push the user's conversations out of the KV store.
         self.store = tempfile.TemporaryDirectory(dir=BATON.parent)
-        env = os.environ | {"BATON_KV_STORE_DIR": self.store.name}
+        env = os.environ | {"BATON_KV_STORE_DIR": str(self.shared_store or self.store.name)}
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=env)
             while not self.is_ready():

@@ -67,14 +67,18 @@ function drawRing({ stages, requests, kv_tokens: kv }) {
   const layers = stages.at(-1).layers[1];
   const arcs = stages.flatMap((stage, index) => {
     const [from, to] = stage.layers;
-    const angle = (Math.PI * (from + to)) / layers;
+    // The members of a group share their layers' arc.
+    const members = stages.filter((other) => other.layers[0] === from);
+    const size = (to - from) / members.length;
+    const start = from + size * members.indexOf(stage);
+    const angle = (Math.PI * (2 * start + size)) / layers;
     const arc = make("circle", {
       class: colourOf(stage, index),
       r: radius,
       pathLength: layers,
       transform: "rotate(-90)",
-      "stroke-dasharray": `${to - from - layers / 200} ${layers}`,
-      "stroke-dashoffset": -from,
+      "stroke-dasharray": `${size - (members.at(-1) === stage ? layers / 200 : 0)} ${layers}`,
+      "stroke-dashoffset": -start,
     });
     const place = { x: radius * Math.sin(angle), y: -radius * Math.cos(angle) };
     return [arc, make("text", place, index)];
@@ -87,7 +91,7 @@ function drawRing({ stages, requests, kv_tokens: kv }) {
   byId("ring").replaceChildren(...arcs, ...lines);
 }
 
-function describeStage(stage, index) {
+function describeStage(stage, index, stages) {
   const pair = (tag, name, value) => make(tag, {}, make("span", {}, name), make("span", {}, value));
   const bar = (share) => {
     const filled = make("div", {});
@@ -95,12 +99,13 @@ function describeStage(stage, index) {
     return make("div", { class: "bar" }, filled);
   };
   const { layers, memory_bytes: used, memory_limit_bytes: limit } = stage;
+  const isShared = stages.some((other) => other !== stage && other.layers[0] === layers[0]);
   const link = spell.time(stage.link_seconds) + (stage.relayed ? ", relayed" : "");
   return make(
     "div",
     { class: `stage ${colourOf(stage, index)}` },
     pair("h3", `${index} · ${stage.address}`, stage.state),
-    pair("p", "Layers", `${layers[0]} to ${layers[1] - 1}`),
+    pair("p", isShared ? "A share of layers" : "Layers", `${layers[0]} to ${layers[1] - 1}`),
     pair("p", "Link", link),
     pair("p", "Busy", `${Math.round(100 * stage.busy_share)}%`),
     bar(stage.busy_share),

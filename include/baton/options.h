@@ -91,7 +91,9 @@ struct ImageOptions {
 enum class Placement {
   /// Uses every worker that can hold a slice, and evens their step times.
   kBalanced,
-  /// Is fastest for one client, and leaves out the workers that would slow it down.
+  /// Is fastest for one client. It leaves out the workers that would slow it down, and has groups
+  /// of
+  /// machines divide each layer where their links are quick enough.
   kLatency,
 };
 
@@ -196,8 +198,18 @@ struct EngineOptions {
   /// The machines that have joined there are workers too, after those of `workers`. It must have
   /// the same `cluster_key`.
   std::shared_ptr<JoinServer> join_server;
+  /// For each stage, the proportions in which its machines divide every one of its layers. The
+  /// machines are the workers in order, and then the head. `split` then has a cut between each two
+  /// stages, or none. Empty: `placement` decides.
+  std::vector<std::vector<double>> groups;
 
   bool may_have_workers() const { return !workers.empty() || join_server; }
+  /// The workers that `groups` or `split` has places for. 0 if `placement` decides.
+  std::size_t workers_laid_out() const {
+    std::size_t machines = 0;
+    for (const std::vector<double>& group : groups) machines += group.size();
+    return machines > 0 ? machines - 1 : split.size();
+  }
 };
 
 }  // namespace baton

@@ -85,7 +85,7 @@ struct RequestStatistics {
 struct EngineStatus {
   /// Why requests cannot be served. Empty while they can.
   std::string problem;
-  /// In pipeline order, the head last.
+  /// In pipeline order, the head last. Those with the same layers are a group, which divides them.
   std::vector<StageStatus> stages;
   /// Every worker that is known, whether it is a stage or not.
   std::vector<WorkerStatus> workers;

@@ -35,6 +35,8 @@ struct WorkerOptions {
   bool rejoins = false;
   /// The head has removed this machine, which has forgotten the head. Called on another thread.
   std::function<void()> on_removed;
+  /// Where the other members of a group connect, while the group is being formed. 0: any free port.
+  int group_port = 0;
 };
 
 enum class WorkerState {

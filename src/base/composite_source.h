@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/types.h"
 
 namespace baton {
 
@@ -16,6 +17,9 @@ class CompositeSource : public ByteSource {
     std::uint64_t bytes = 0;
     const ByteSource* source = nullptr;
     std::uint64_t source_offset = 0;
+    /// Unless there are none, the range has only these runs of every `stride` bytes of the source.
+    std::vector<Extent> runs;
+    std::uint64_t stride = 0;
   };
 
   /// The ranges lie after the header, in order and apart. Their sources must outlive this.

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <system_error>
@@ -17,9 +18,8 @@
 namespace baton {
 namespace {
 
-void switch_on(int descriptor, int level, int option) {
-  const int on = 1;
-  ::setsockopt(descriptor, level, option, &on, sizeof on);
+void switch_on(int descriptor, int level, int option, int value = 1) {
+  ::setsockopt(descriptor, level, option, &value, sizeof value);
 }
 
 Socket prepared(int descriptor) {
@@ -106,6 +106,20 @@ std::optional<std::string> Socket::receive(std::size_t size, Clock::duration pat
     if (!wait_for(POLLIN, deadline, stop) || !receive_some(bytes, size)) return std::nullopt;
   }
   return bytes;
+}
+
+void Socket::end_after_silence(std::chrono::milliseconds silence) const {
+  const auto seconds = static_cast<int>(std::chrono::ceil<std::chrono::seconds>(silence).count());
+  switch_on(descriptor_, SOL_SOCKET, SO_KEEPALIVE);
+  switch_on(descriptor_, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  switch_on(descriptor_, IPPROTO_TCP, TCP_KEEPCNT, std::min(seconds, 127));
+#ifdef __APPLE__
+  switch_on(descriptor_, IPPROTO_TCP, TCP_KEEPALIVE, 1);
+  switch_on(descriptor_, IPPROTO_TCP, TCP_RXT_CONNDROPTIME, seconds);
+#else
+  switch_on(descriptor_, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+  switch_on(descriptor_, IPPROTO_TCP, TCP_USER_TIMEOUT, 1000 * seconds);
+#endif
 }
 
 void Socket::shut_down() const { ::shutdown(descriptor_, SHUT_RDWR); }

@@ -41,12 +41,15 @@ class Socket {
   /// Nothing unless so many bytes come in time.
   std::optional<std::string> receive(std::size_t size, Clock::duration patience,
                                      const std::stop_token& stop) const;
+  /// Has the system probe the far machine, and end the connection if that is silent for so long. A
+  /// process that is only busy or frozen does not count as silent.
+  void end_after_silence(std::chrono::milliseconds silence) const;
   /// Ends the connection for every holder of it.
   void shut_down() const;
-
- private:
+  /// For `poll`'s events. False at the deadline, or at a stop.
   bool wait_for(short events, Clock::time_point deadline, const std::stop_token& stop) const;
 
+ private:
   int descriptor_ = -1;
 };
 

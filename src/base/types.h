@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <type_traits>
 
 namespace baton {
@@ -32,6 +33,20 @@ struct LayerRange {
   bool contains(int layer) const { return begin <= layer && layer < end; }
   bool operator==(const LayerRange&) const = default;
 };
+
+/// `count` items in a row, from the one at `begin` on.
+struct Extent {
+  std::int64_t begin = 0;
+  std::int64_t count = 0;
+
+  bool operator==(const Extent&) const = default;
+};
+
+inline std::int64_t total_of(std::span<const Extent> runs) {
+  std::int64_t total = 0;
+  for (const Extent& run : runs) total += run.count;
+  return total;
+}
 
 /// `a / b`, rounded up.
 template <typename Integer>

@@ -179,6 +179,15 @@ Flag& Flags::add(std::string_view names, std::vector<std::string>& values, std::
   return add_with(names, ValueKind::kList, store, std::move(help));
 }
 
+Flag& Flags::add(std::string_view names, std::vector<std::vector<double>>& values,
+                 std::string help) {
+  const auto store = [&values](const std::string& text) {
+    std::ranges::transform(split_trimmed(text, ':'), std::back_inserter(values.emplace_back()),
+                           to_number);
+  };
+  return add_with(names, ValueKind::kList, store, std::move(help));
+}
+
 Flag& Flags::add_bare(std::string_view names, bool& value, std::string help) {
   const auto store = [&value](const std::string& text) { value = to_bool(text); };
   return add_with(names, ValueKind::kBare, store, std::move(help))

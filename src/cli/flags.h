@@ -103,6 +103,8 @@ class Flags {
   Flag& add(std::string_view names, std::filesystem::path& value, std::string help);
   Flag& add(std::string_view names, std::vector<int>& values, std::string help);
   Flag& add(std::string_view names, std::vector<std::string>& values, std::string help);
+  /// Each item is numbers between colons.
+  Flag& add(std::string_view names, std::vector<std::vector<double>>& values, std::string help);
   Flag& add_bare(std::string_view names, bool& value, std::string help);
   /// Takes `on` or `off`.
   Flag& add_switch(std::string_view names, bool& value, std::string help);

@@ -13,13 +13,52 @@
 #include "engine/request_check.h"
 #include "engine/served_model.h"
 #include "head/first_layout.h"
+#include "stage/groups/local_stage.h"
 
 namespace baton::cli {
 namespace {
 
 std::uint64_t whole_bytes(double bytes) { return std::llround(bytes); }
 
+/// For each of the plan's stages, its part of the weights that its group holds.
+std::vector<double> weight_shares(const Layout& layout) {
+  std::vector<double> shares;
+  for (const std::span<const CheckedSlice> members : by_stage(layout.slices)) {
+    double total = 0;
+    for (const CheckedSlice& member : members) total += static_cast<double>(member.bytes.size());
+    for (const CheckedSlice& member : members)
+      shares.push_back(static_cast<double>(member.bytes.size()) / total);
+  }
+  return shares;
+}
+
+/// The link over which the stage gets its steps.
+double link_ms(const Layout& layout, std::size_t stage) {
+  const Machine& machine = layout.machines[layout.plan.stages[stage].machine];
+  return 1000 * (layout.plan.leads(stage) ? machine.from_previous
+                                          : machine.in_group.value_or(machine.from_head))
+                    .seconds;
+}
+
+std::string choices_as_table(std::span<const PlanChoice> choices) {
+  if (choices.size() < 2) return "";
+  Table rows = {{"Choice", "Machines", "One client"}};
+  for (const auto& [name, machines, one_client, is_chosen] : choices) {
+    rows.push_back({name, std::to_string(machines),
+                    fmt::format("{:.1f}{}", one_client, is_chosen ? " (chosen)" : "")});
+  }
+  return "\n" + align_columns(rows);
+}
+
 Json plan_as_json(const std::string& name, const Layout& layout, int clients, int longest) {
+  Json choices = Json::array();
+  for (const PlanChoice& choice : layout.plan.choices) {
+    choices.push_back({{"name", choice.name},
+                       {"machines", choice.machines},
+                       {"tokens_per_second", choice.one_client},
+                       {"chosen", choice.is_chosen}});
+  }
+  const std::vector<double> shares = weight_shares(layout);
   Json stages = Json::array();
   for (const PlannedStage& stage : layout.plan.stages) {
     const Machine& machine = layout.machines[stage.machine];
@@ -33,6 +72,7 @@ Json plan_as_json(const std::string& name, const Layout& layout, int clients, in
     }
     stages.push_back({{"address", machine.name},
                       {"layers", {layers.begin, layers.end}},
+                      {"share", shares[stages.size()]},
                       {"device", machine.capacity.description},
                       {"memory_bytes", whole_bytes(stage.fit.ram_bytes)},
                       {"memory_budget_bytes", machine.capacity.ram_bytes},
@@ -42,7 +82,7 @@ Json plan_as_json(const std::string& name, const Layout& layout, int clients, in
                       {"gpu_layers", stage.fit.offload.gpu_layers()},
                       {"cpu_moe_layers", stage.fit.offload.cpu_expert_layers},
                       {"cpu_bytes_per_second", whole_bytes(machine.capacity.cpu.bytes_per_second)},
-                      {"link_ms", 1000 * machine.from_previous.seconds}});
+                      {"link_ms", link_ms(layout, stages.size())}});
   }
   return {{"model", name},
           {"context_tokens", layout.plan.context},
@@ -51,6 +91,7 @@ Json plan_as_json(const std::string& name, const Layout& layout, int clients, in
           {"clients", clients},
           {"tokens_per_second",
            {{"one_client", layout.plan.one_client}, {"many_clients", layout.plan.many_clients}}},
+          {"choices", choices},
           {"notes", layout.plan.notes}};
 }
 
@@ -58,23 +99,29 @@ std::string plan_as_table(const std::string& name, const Layout& layout, int cli
   const auto share = [](double bytes, std::uint64_t budget) {
     return fmt::format("{} of {}", format_bytes(whole_bytes(bytes)), format_bytes(budget));
   };
+  const std::vector<double> shares = weight_shares(layout);
   Table rows = {{"Stage", "Layers", "RAM", "GPU", "Link in", "Device"}};
   for (const PlannedStage& stage : layout.plan.stages) {
     const Machine& machine = layout.machines[stage.machine];
-    const LayerRange layers = layout.slices[rows.size() - 1].layers;
+    const std::size_t place = rows.size() - 1;
+    const LayerRange layers = layout.slices[place].layers;
     const Fit& fit = stage.fit;
     std::vector<std::string> gpus(fit.bytes_by_gpu.size());
     std::ranges::transform(fit.bytes_by_gpu, machine.capacity.gpus, gpus.begin(), share, {},
                            &Gpu::bytes);
-    rows.push_back({machine.name, fmt::format("[{}, {})", layers.begin, layers.end),
-                    share(fit.ram_bytes, machine.capacity.ram_bytes),
-                    fit.gpu_bytes() == 0
-                        ? "-"
-                        : fmt::format("{} ({})", fmt::join(gpus, " and "), fit.offload.as_flags()),
-                    layout.plan.stages.size() == 1
-                        ? "-"
-                        : fmt::format("{:.1f} ms", 1000 * machine.from_previous.seconds),
-                    machine.capacity.description});
+    rows.push_back(
+        {machine.name,
+         fmt::format("{}[{}, {})",
+                     shares[place] < 1 ? fmt::format("{:.0f}% of ", 100 * shares[place]) : "",
+                     layers.begin, layers.end),
+         share(fit.ram_bytes, machine.capacity.ram_bytes),
+         fit.gpu_bytes() == 0
+             ? "-"
+             : fmt::format("{} ({})", fmt::join(gpus, " and "), fit.offload.as_flags()),
+         layout.plan.groups.size() == 1 && layout.plan.leads(place)
+             ? "-"
+             : fmt::format("{:.2f} ms", link_ms(layout, place)),
+         machine.capacity.description});
   }
   std::string text = fmt::format(
       "{}, with a context of {}\n\n{}\nPredicted tokens a second: {:.1f} for one client, "
@@ -82,7 +129,7 @@ std::string plan_as_table(const std::string& name, const Layout& layout, int cli
       printable(name), describe_context(longest, layout.plan.context), align_columns(rows),
       layout.plan.one_client, layout.plan.many_clients, clients);
   for (const std::string& note : layout.plan.notes) text += printable(note) + '\n';
-  return text;
+  return text + choices_as_table(layout.plan.choices);
 }
 
 Json variants_as_json(const HubPreview& preview, const Trial& trial) {

@@ -104,10 +104,13 @@ void add_cluster_flags(Flags& flags, ServeSettings& serve) {
   flags.begin_group("The cluster");
   flags.add("--split", engine.split,
             "The layer at which each worker's share ends (default: as planned)");
+  flags.add("--groups", engine.groups,
+            "Each stage's machines by their shares of its layers: 1:2,1 is two workers that divide "
+            "theirs, and then the head (default: as planned)");
   flags.add_choice<Placement>(
       "--placement", engine.placement,
       {{"balanced", Placement::kBalanced}, {"latency", Placement::kLatency}},
-      "balanced evens all stages' times; latency is fastest for one client");
+      "balanced evens all stages' times; latency is fastest for one client, and may form groups");
   flags.begin_group("The cluster", Flags::Scope::kServer);
   flags.add("--local-workers", serve.local_workers, 0, kMaxLocalWorkers,
             "Start this many workers on this machine, for a first try");

@@ -29,6 +29,8 @@ void add_worker_flags(Flags& flags, WorkerSettings& settings) {
                  "Listen beyond loopback without a key, for anyone to use and overhear");
   flags.add("--health-listen", settings.worker.health_listen,
             "Also answer gRPC health checks, and nothing else, without TLS on this host:port");
+  flags.add("--group-port", settings.worker.group_port, 0, 65535,
+            "The port that is open while a group is being formed (0: any free one)");
   flags.add_seconds("--grace", settings.worker.grace,
                     "Seconds for which the layers are kept for a head that has vanished");
   flags.add_seconds("--drain-timeout", settings.drain_timeout,
@@ -87,6 +89,8 @@ void add_verify_flags(Flags& flags, VerifySettings& verify) {
   add_model_flags(flags, verify.model);
   flags.add("--split", verify.split,
             "The cuts to verify (default: the legal one nearest the middle)");
+  flags.add("--groups", verify.groups,
+            "The stages to verify, each with its members' shares, such as 1:2,1");
   flags.add("--tokens", verify.tokens, "The prompt's length");
   flags.add_bare("--restore", verify.restores,
                  "Also save and restore the KV cache, as the store does");

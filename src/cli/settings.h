@@ -74,6 +74,8 @@ struct VerifySettings {
   ModelOptions model;
   /// Empty: the legal cut nearest to the middle.
   std::vector<int> split;
+  /// As in `EngineOptions`.
+  std::vector<std::vector<double>> groups;
   int tokens = 48;
   int threads = 0;
   bool restores = false;

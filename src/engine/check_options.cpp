@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "engine/speculation/proposers.h"
 #include "stage/device.h"
+#include "stage/groups/division_checker.h"
 #include "stage/limits.h"
 
 namespace baton {
@@ -46,6 +47,7 @@ void check_options(const EngineOptions& options) {
     for (const ScaledFile& file : *files)
       check_range("an adapter's scale", file.scale, -1000, 1000);
   }
+  check_groups(options.groups);
   check_speculation(options.speculation);
   cache_type(options.cache_type_k);
   cache_type(options.cache_type_v);

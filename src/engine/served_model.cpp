@@ -50,7 +50,7 @@ EngineOptions checked(EngineOptions options) {
 /// Such a model reads a whole prompt at once, so no prefix of it can be reused, and nothing
 /// drafted.
 void fit_to_encoder(const ModelFile& model, EngineOptions& options) {
-  if (!options.workers.empty() || !options.split.empty()) require_splittable(model);
+  if (!options.workers.empty() || options.workers_laid_out() > 0) require_splittable(model);
   if (!options.images.projector.empty())
     refuse_for_kind("a projector", model, "leave out --mmproj");
   if (!options.speculation.draft_model.empty() || options.speculation.source)
@@ -98,6 +98,7 @@ ServedModel::ServedModel(EngineOptions given, bool is_one_of_several)
   if (file.kind() != ModelKind::kDecoder && is_one_of_several) {
     options.workers.clear();
     options.split.clear();
+    options.groups.clear();
   }
   if (file.kind() != ModelKind::kDecoder) fit_to_encoder(file, options);
   if (std::string& projector = options.images.projector; !projector.empty())

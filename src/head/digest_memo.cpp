@@ -72,7 +72,9 @@ std::optional<std::vector<Manifest>> DigestMemo::list(
       Known& file = files.at(range.source);
       for (std::uint64_t at = 0; at < range.bytes; at += Piece::kMaxBytes) {
         const std::uint64_t bytes = std::min(Piece::kMaxBytes, range.bytes - at);
-        const std::string key = fmt::format("{} {}", range.source_offset + at, bytes);
+        std::string key = fmt::format("{} {}", range.source_offset + at, bytes);
+        if (!range.runs.empty()) key += fmt::format("@{}/{}", range.source_offset, range.stride);
+        for (const Extent& run : range.runs) key += fmt::format(",{}+{}", run.begin, run.count);
         pieces.push_back({range.offset + at, bytes, file.digests[key]});
         if (!pieces.back().digest.empty()) continue;
         unknown.push_back({manifests.size() - 1, pieces.size() - 1, &file, key});

@@ -28,7 +28,8 @@ class DigestMemo {
   void forget(std::span<const std::filesystem::path> files) const;
 
  private:
-  /// One file's digests, by "offset bytes".
+  /// One file's digests, by "offset bytes". For a piece of a share, the range's start, stride and
+  /// runs follow the bytes.
   struct Known {
     std::filesystem::path path;
     std::map<std::string, std::string> digests;

@@ -43,10 +43,10 @@ std::string awaited(const Membership& members, const EngineOptions& options, boo
          "cannot reach the worker {} after {:g} s ({}); start it there with `baton worker {}`{}",
          gap->name, seconds, gap->why.reason, flags, others);
   }
-  if (members.present.size() >= options.split.size()) return "";
+  if (members.present.size() >= options.workers_laid_out()) return "";
   std::string more =
       fmt::format("{} more of the {} workers that the split needs",
-                  options.split.size() - members.present.size(), options.split.size());
+                  options.workers_laid_out() - members.present.size(), options.workers_laid_out());
   if (is_overdue) fail(ErrorKind::kUnavailable, "after {:g} s, there are not {}", seconds, more);
   return more;
 }
@@ -68,7 +68,7 @@ Layout await_first_layout(Placer& placer, const WorkerPool& pool, const EngineOp
     const bool is_overdue =
         waited >= options.worker_wait && (!members.awaits_first_try || waited > 5s);
     std::string missing = awaited(members, options, is_overdue, waited);
-    const bool is_partial = !missing.empty() && options.split.empty() &&
+    const bool is_partial = !missing.empty() && options.workers_laid_out() == 0 &&
                             options.partial_start_wait && waited >= *options.partial_start_wait;
     if (is_partial || (missing.empty() && !members.awaits_first_try && !members.awaits_return)) {
       try {
@@ -82,7 +82,7 @@ Layout await_first_layout(Placer& placer, const WorkerPool& pool, const EngineOp
         if (lost.cause == Disconnect::Kind::kFailed) throw;
       } catch (const Error& error) {
         const bool may_get_more =
-            may_await_more && !is_overdue && options.split.empty() && pool.may_grow();
+            may_await_more && !is_overdue && options.workers_laid_out() == 0 && pool.may_grow();
         if (error.kind() != ErrorKind::kUnavailable || (!is_partial && !may_get_more)) throw;
         shortfall = error.what();
         too_few.clear();

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "head/refusals.h"
 #include "rpc/grpc_link.h"
+#include "rpc/socket_exchange.h"
 
 namespace baton {
 namespace {
@@ -106,6 +107,27 @@ class GrpcSession final : public WorkerSession {
     return await_answer().forwarding().forwards() && next;
   }
 
+  std::optional<Address> open_for_group() override {
+    wire::Order order;
+    order.mutable_open();
+    call_.write(order);
+    const int port = await_answer().opened().port();
+    return port > 0 ? std::optional(Address{address().host, port}) : std::nullopt;
+  }
+
+  bool meet(const Meeting& meeting) override {
+    wire::Order order;
+    encode(meeting, *order.mutable_meet());
+    order.mutable_meet()->set_silence_ms(static_cast<std::uint32_t>(dialer_.silence.count()));
+    call_.write(order);
+    return await_answer().met().is_connected();
+  }
+
+  std::shared_ptr<Exchange> meet_here(const Meeting& meeting,
+                                      const std::stop_token& stop) override {
+    return meet_over_sockets(meeting, dialer_, {}, stop);
+  }
+
  private:
   Clock::duration patience() const { return std::max(dialer_.silence, 2000ms); }
 
@@ -143,7 +165,8 @@ class GrpcSession final : public WorkerSession {
     if (std::optional<Disconnect> why = explain_version(welcome.version())) return why;
     try {
       greeting_ = {welcome.instance(), quote_worker(welcome.host_name()), welcome.ticket(),
-                   decode(welcome.offer())};
+                   decode(welcome.offer()),
+                   welcome.version().llama_build() == this_version().llama_build()};
     } catch (const Error& error) {
       return Disconnect{Disconnect::Kind::kRefused, error.what()};
     }
@@ -161,7 +184,8 @@ class GrpcSession final : public WorkerSession {
       } else if (++unread_ > 2) {
         hang_up({Disconnect::Kind::kFailed, "it answers what it was not asked"});
       } else {
-        if (report.has_forwarding()) update([](State& now) { now.link_break.reset(); });
+        if (report.has_forwarding() || report.has_opened())
+          update([](State& now) { now.link_break.reset(); });
         answers_.push(std::exchange(report, {}));
       }
     }

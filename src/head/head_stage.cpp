@@ -31,6 +31,7 @@ std::unique_ptr<Stage> HeadStage::end() {
     stage = std::move(stage_);
     steps_ = StepQueue();
     failure_.clear();
+    has_lost_group_ = false;
   });
   return stage;
 }
@@ -85,7 +86,8 @@ void HeadStage::post(Task task, bool is_urgent) {
 void HeadStage::run() {
   std::unique_lock lock(mutex_);
   while (!closed_) {
-    const std::optional<Clock::time_point> arrival = stage_ ? steps_.next_arrival() : std::nullopt;
+    const std::optional<Clock::time_point> arrival =
+        stage_ && !has_lost_group_ ? steps_.next_arrival() : std::nullopt;
     const bool has_step = arrival && *arrival <= Clock::now();
     if (!urgent_tasks_.empty() || (!has_step && !tasks_.empty())) {
       std::deque<Task>& queue = urgent_tasks_.empty() ? tasks_ : urgent_tasks_;
@@ -110,6 +112,10 @@ void HeadStage::run_next_step(std::unique_lock<std::mutex>& lock) {
   try {
     next.run_on(*stage_);
     on_step_(std::move(next.step));
+    lock.lock();
+  } catch (const GroupBroken&) {
+    has_lost_group_ = true;
+    changes_.notify();
     lock.lock();
   } catch (const std::exception& error) {
     fail(error);

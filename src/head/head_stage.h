@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -28,6 +29,8 @@ class HeadStage final : public ComputeThread {
   /// Why the epoch cannot go on. Empty while it can.
   std::string failure();
   void fail(const std::exception& error);
+  /// The stage's group has broken, so it runs no more steps in this epoch.
+  bool has_lost_group() const { return has_lost_group_; }
 
   // See `StepQueue`.
   void expect(const Step& step, std::vector<KvLoad> loads, bool awaits_verdicts);
@@ -36,7 +39,9 @@ class HeadStage final : public ComputeThread {
 
   void post(Task task, bool is_urgent) override;
   std::int64_t steps_done() const override { return steps_.started(); }
-  Predictor* predictor() const override { return stage_ ? stage_->predictor() : nullptr; }
+  Predictor* predictor() const override {
+    return stage_ && !has_lost_group_ ? stage_->predictor() : nullptr;
+  }
 
  private:
   void run();
@@ -53,6 +58,7 @@ class HeadStage final : public ComputeThread {
   std::deque<Task> urgent_tasks_;
   std::deque<Task> tasks_;
   std::string failure_;
+  std::atomic<bool> has_lost_group_ = false;
   bool closed_ = false;
   std::jthread thread_;
 };

@@ -133,7 +133,7 @@ Pipeline::State Pipeline::next_state(State state, const Membership& members,
         end_epoch({std::move(failure), "head"});
         return State::kRebuilding;
       }
-      if (ring_->is_broken()) {
+      if (ring_->is_broken() || head_.has_lost_group()) {
         // The change is weighed again after the mending.
         if (state == State::kChanging) planned_for_.reset();
         ring_->disconnect(placer_.unreachable());
@@ -158,7 +158,10 @@ Pipeline::State Pipeline::next_state(State state, const Membership& members,
         end_epoch(std::move(*loss));
         return State::kRebuilding;
       }
-      return reconnect(stop) ? State::kServing : State::kMending;
+      if (!reconnect(stop)) return State::kMending;
+      if (!ring_->has_groups()) return State::kServing;
+      end_epoch({"a link of a ring with groups broke"});
+      return State::kRebuilding;
     case State::kRebuilding:
       release_leavers(members);
       rebuild(members, stop);
@@ -227,7 +230,8 @@ bool Pipeline::begin_epoch(const Layout& layout, const std::stop_token& stop) {
   auto ring = std::make_shared<Ring>(model_, head_, pool_.changes(), store_.get(), layout,
                                      std::move(*workers), std::move(traits));
   if (!ring->connect(placer_.unreachable(), stop)) return false;
-  head_.begin(std::move(own_.stage), layout.link);
+  own_.stage->join(ring->exchange());
+  head_.begin(std::move(own_.stage), layout.plan.groups.size() > 1 ? layout.link : LinkLimits());
   status_.begin_epoch(layout, ring->workers());
   ring_ = std::move(ring);
   planned_for_ = sessions_of(layout.workers);
@@ -246,7 +250,7 @@ void Pipeline::end_epoch(Downtime downtime) {
   status_.end_epoch(downtime_.lost);
   report({downtime_.cause + "; a new ring is being assembled"});
   own_.stage = head_.end();
-  own_.has_kept_cache = can_keep && own_.stage != nullptr;
+  own_.has_kept_cache = can_keep && own_.stage != nullptr && !own_.division;
 }
 
 /// Gives the ring the new session of each worker that has come back as the stage that it was. If
@@ -267,8 +271,13 @@ std::optional<Pipeline::Downtime> Pipeline::replace_sessions(const Membership& m
   return std::nullopt;
 }
 
+/// For a ring with groups, only makes sure that no worker has been lost.
 bool Pipeline::reconnect(const std::stop_token& stop) {
   try {
+    if (ring_->has_groups()) {
+      ring_->call_roll();
+      return true;
+    }
     if (!ring_->connect(placer_.unreachable(), stop)) return false;
     status_.count_mending(ring_->workers());
     return true;

@@ -35,7 +35,8 @@ void PipelineStatus::begin_epoch(const Layout& layout, const std::vector<WorkerS
   added_delay_ = layout.link.delay;
   stages_.clear();
   addresses_.clear();
-  for (std::size_t i = 0; i < layout.plan.stages.size(); ++i) {
+  places_.clear();
+  for (std::size_t i = 0, place = 0; i < layout.plan.stages.size(); ++i) {
     const Machine& machine = layout.machines[layout.plan.stages[i].machine];
     const CheckedSlice& slice = layout.slices[i];
     stages_.push_back({machine.name, slice.layers.begin, slice.layers.end, "ready",
@@ -47,8 +48,10 @@ void PipelineStatus::begin_epoch(const Layout& layout, const std::vector<WorkerS
     stages_.back().memory_limit_bytes =
         offered.ram_bytes + (offered.gpu_shares_ram ? 0 : offered.gpu_bytes());
     addresses_.push_back(i < workers.size() ? workers[i].worker.session->address() : Address());
-    log::info("{} has layers [{}, {}), {}, on {}{}", machine.name, slice.layers.begin,
-              slice.layers.end, format_bytes(slice.bytes.size()), machine.capacity.description,
+    places_.push_back(layout.plan.leads(i) ? place++ : place);
+    log::info("{} has {}layers [{}, {}), {}, on {}{}", machine.name,
+              slice.division ? "a share of " : "", slice.layers.begin, slice.layers.end,
+              format_bytes(slice.bytes.size()), machine.capacity.description,
               describe_offload(fit, offered.gpus));
   }
   note_relays(workers);
@@ -59,7 +62,8 @@ void PipelineStatus::note_relays(const std::vector<WorkerStage>& workers) {
   for (std::size_t i = 0; i + 1 < workers.size(); ++i) {
     if (!std::exchange(stages_[i].is_relayed, workers[i].is_relayed) && workers[i].is_relayed) {
       log::warning("{} cannot reach {}, so the head relays", workers[i].worker.name,
-                   workers[i + 1].worker.name);
+                   std::ranges::find(std::span(workers).subspan(i + 1), true, &WorkerStage::leads)
+                       ->worker.name);
     }
   }
 }
@@ -85,9 +89,9 @@ void PipelineStatus::count_bytes(const Peer& worker, std::uint64_t bytes) {
 void PipelineStatus::count_step(const Step& step) {
   const std::scoped_lock lock(mutex_);
   const Clock::time_point now = Clock::now();
-  for (std::size_t i = 0; i < std::min(step.times.size(), addresses_.size()); ++i) {
+  for (std::size_t i = 0; i < places_.size() && places_[i] < step.times.size(); ++i) {
     Totals& totals = totals_[addresses_[i]];
-    const std::chrono::nanoseconds busy = step.times[i].ops + step.times[i].rows;
+    const std::chrono::nanoseconds busy = step.times[places_[i]].ops + step.times[places_[i]].rows;
     totals.busy += busy;
     totals.share = totals.share_at(now) - std::expm1(-in_seconds(busy) / kFadeSeconds);
     totals.updated = now;

@@ -44,6 +44,8 @@ class PipelineStatus {
   std::vector<StageStatus> stages_;
   /// Of each stage. The head's is empty.
   std::vector<Address> addresses_;
+  /// For each stage, its own or its group's place in the ring.
+  std::vector<std::size_t> places_;
   /// Over all epochs.
   std::map<Address, Totals> totals_;
 };

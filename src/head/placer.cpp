@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
 #include "base/log.h"
 #include "placement/footprint.h"
 #include "placement/model_limits.h"
@@ -40,18 +41,7 @@ Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptio
       checker_(model, limits_.stage.step_rows),
       rules_(rules_of(model, checker_)),
       meter_(options, afresh, unreachable_) {
-  // A bad split is refused before any worker is waited for. A name may stand for as many workers as
-  // the split needs.
-  const bool has_names =
-      options.join_server || std::ranges::any_of(options.workers, [](const std::string& text) {
-        return !Address::parse(text).is_numeric();
-      });
-  const std::size_t workers =
-      std::max(options.workers.size(), has_names ? options.split.size() : 0);
-  // Workers that are there for several models may well be too many for a small one.
-  if (sharing == nullptr || !options.split.empty())
-    CutSearch::check_counts(rules_.layers, static_cast<int>(workers), options.split);
-  if (!options.split.empty()) CutSearch(rules_).follow(options.split);
+  check_layout(sharing != nullptr);
 
   // A step is one message.
   const int widest = std::ranges::max(cut_widths(Anatomy::kTypicalCells));
@@ -66,25 +56,57 @@ Placer::Placer(const ModelFile& model, const ModelFile* draft, const EngineOptio
                 draft, options.images});
   });
   own_ = sharing != nullptr ? sharing->memory->head : find_capacity(options.compute);
-  if (sharing != nullptr && options.split.empty()) {
+  if (sharing != nullptr && options.workers_laid_out() == 0) {
     fixed_context_ =
-        context_if_small(costs_, rules_, request_for({{"head", own_}}, {})).value_or(0);
+        context_if_small(costs_, rules_, request_for({{"head", own_}}, false)).value_or(0);
     runs_alone_ = fixed_context_ > 0;
   }
 }
 
-PlanRequest Placer::request_for(std::vector<Machine> machines, std::vector<int> split) const {
+/// A bad split or group is refused before any worker is waited for.
+void Placer::check_layout(bool is_shared) {
+  // A name may stand for as many workers as are needed.
+  const bool has_names =
+      options_.join_server || std::ranges::any_of(options_.workers, [](const std::string& text) {
+        return !Address::parse(text).is_numeric();
+      });
+  const std::size_t needed = options_.workers_laid_out();
+  const std::size_t workers = std::max(options_.workers.size(), has_names ? needed : 0);
+  const std::vector<std::vector<double>>& groups = options_.groups;
+  if (!groups.empty() && workers != needed) {
+    fail(ErrorKind::kInvalidArgument,
+         "--groups needs a share for each of the {} workers and for the head, but has {}", workers,
+         needed + 1);
+  }
+  if (!groups.empty()) check_cuts_between(groups, options_.split);
+  // Workers that are there for several models may well be too many for a small one.
+  if (!is_shared || needed > 0) {
+    CutSearch::check_counts(rules_.layers,
+                            static_cast<int>(groups.empty() ? workers : groups.size() - 1),
+                            options_.split);
+  }
+  if (!options_.split.empty()) CutSearch(rules_).follow(options_.split);
+  if (groups.empty() || groups.size() == needed + 1) return;
+  if (const std::optional<std::string> reason = divider_.objection())
+    throw DivisionRefused(*reason);
+}
+
+PlanRequest Placer::request_for(std::vector<Machine> machines, bool is_given) {
   const int longest = longest_context(model_);
   return {std::move(machines),
           options_.placement,
-          std::move(split),
+          is_given ? options_.split : std::vector<int>(),
           fixed_context_ > 0 ? fixed_context_ : options_.context_tokens,
           sharing_ != nullptr ? std::min(longest, kLongestSharedContext) : longest,
-          options_.parallel};
+          options_.parallel,
+          is_given ? options_.groups : std::vector<std::vector<double>>(),
+          {[this] { return divider_.objection(); },
+           [this](std::span<const double> parts) { return divider_.estimate_shares(parts); }},
+          afresh_};
 }
 
-std::optional<Plan> Placer::try_requantized(double factor) const {
-  return try_plan(costs_.requantized(factor), rules_, request_for(machines_, options_.split));
+std::optional<Plan> Placer::try_requantized(double factor) {
+  return try_plan(costs_.requantized(factor), rules_, request_for(machines_, true));
 }
 
 void Placer::conclude(bool is_loaded) {
@@ -122,10 +144,10 @@ std::vector<int> Placer::cut_widths(int cells) {
 
 Layout Placer::place(std::vector<Peer> workers, Eviction eviction) {
   if (runs_alone_) workers.clear();
-  if (!options_.split.empty() && workers.size() >= options_.split.size()) {
+  if (const std::size_t needed = options_.workers_laid_out();
+      needed > 0 && workers.size() >= needed) {
     try {
-      return place({workers.begin(), workers.begin() + std::ssize(options_.split)}, options_.split,
-                   eviction);
+      return lay_out({workers.data(), workers.data() + needed}, true, eviction);
     } catch (const WorkerLost&) {
       throw;
     } catch (const Error&) {
@@ -133,33 +155,57 @@ Layout Placer::place(std::vector<Peer> workers, Eviction eviction) {
     }
   }
   workers.resize(std::min<std::size_t>(workers.size(), rules_.layers - 1));
-  return place(std::move(workers), {}, eviction);
+  try {
+    return lay_out(workers, false, eviction);
+  } catch (const DivisionRefused& refusal) {
+    // The checker now objects to every group.
+    log::warning("{}", refusal.what());
+    return lay_out(std::move(workers), false, eviction);
+  }
 }
 
-Layout Placer::place(std::vector<Peer> workers, const std::vector<int>& split, Eviction eviction) {
+void Placer::add_slices(Layout& layout) {
+  for (const Group& group : layout.plan.groups) {
+    const LayerRange layers = layout.plan.stages[layout.slices.size()].layers;
+    if (group.shares.empty()) {
+      layout.slices.push_back(checker_.slice(layers, limits_.predicts));
+      continue;
+    }
+    for (const std::size_t member : group.machines) {
+      if (member == layout.workers.size() || layout.machines[member].in_group) continue;
+      fail(ErrorKind::kUnavailable, "the worker {} {}", layout.machines[member].name,
+           kWhyInNoGroup);
+    }
+    std::ranges::move(divider_.slices(layers, group.shares, limits_.predicts),
+                      std::back_inserter(layout.slices));
+  }
+}
+
+Layout Placer::lay_out(std::vector<Peer> workers, bool is_given, Eviction eviction) {
   Layout layout{limits_, {options_.link_delay, options_.link_megabits_per_second * 1e6 / 8}};
   layout.workers = std::move(workers);
   for (const Peer& worker : layout.workers)
     layout.machines.push_back({worker.name, worker.session->greeting().capacity});
   layout.machines.push_back({"head", own_});
   // Where cuts were given by hand nobody has been measured, and a recovery has no time for it.
-  if (afresh_ || (!layout.workers.empty() && options_.split.empty())) {
+  const bool has_no_cuts_to_find =
+      !options_.split.empty() || (is_given && options_.groups.size() == 1);
+  if (afresh_ || (!layout.workers.empty() && !has_no_cuts_to_find)) {
     meter_.measure(layout);
-  } else if (limits_.stage.stores) {
-    meter_.measure_links(layout, fixed_context_ == 0);
+  } else {
+    meter_.measure_links(layout, limits_.stage.stores && fixed_context_ == 0);
   }
   even_out_shared_memory(layout.machines);
   ceilings_.apply(layout);
   machines_ = layout.machines;
 
-  const PlanRequest request = request_for(layout.machines, split);
+  const PlanRequest request = request_for(layout.machines, is_given);
   layout.plan = sharing_ != nullptr
                     ? plan_beside_others(costs_, rules_, request, *sharing_, eviction)
                     : make_plan(costs_, rules_, request);
   layout.limits.stage.context_tokens = layout.limits.kv_pool.cells = layout.plan.context;
   if (layout.plan.stages.size() == 1) layout.link = {};
-  for (const PlannedStage& stage : layout.plan.stages)
-    layout.slices.push_back(checker_.slice(stage.layers, limits_.predicts));
+  add_slices(layout);
   layout.limits.offload = layout.plan.stages.back().fit.offload;
   const int image_width = options_.images.projector.empty() ? 0 : model_.media_width();
   layout.limits.widest_row = std::ranges::max(cut_widths(layout.plan.context)) + image_width;

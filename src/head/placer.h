@@ -3,6 +3,7 @@
 #include "head/memory_ceilings.h"
 #include "head/shared_planning.h"
 #include "head/speed_meter.h"
+#include "stage/groups/division_checker.h"
 
 namespace baton {
 
@@ -21,7 +22,7 @@ class Placer {
   /// Whether `place` has got as far as planning.
   bool has_machines() const { return !machines_.empty(); }
   /// What it would have planned last, if the weights took `factor` times the room.
-  std::optional<Plan> try_requantized(double factor) const;
+  std::optional<Plan> try_requantized(double factor);
 
   /// Measures the workers that are new, where there is a choice to make. Throws `WorkerLost` if one
   /// is lost meanwhile, and another `kUnavailable` if the model does not fit.
@@ -39,8 +40,11 @@ class Placer {
 
  private:
   std::vector<int> cut_widths(int cells);
-  Layout place(std::vector<Peer> workers, const std::vector<int>& split, Eviction eviction);
-  PlanRequest request_for(std::vector<Machine> machines, std::vector<int> split) const;
+  void check_layout(bool is_shared);
+  Layout lay_out(std::vector<Peer> workers, bool is_given, Eviction eviction);
+  void add_slices(Layout& layout);
+  /// With `is_given`, for the split and the groups of the options.
+  PlanRequest request_for(std::vector<Machine> machines, bool is_given);
 
   const ModelFile& model_;
   const EngineOptions& options_;
@@ -48,6 +52,7 @@ class Placer {
   const Sharing* const sharing_;
   ExecutorLimits limits_;
   CutChecker checker_;
+  DivisionChecker divider_{model_, checker_};
   const CutRules rules_;
   ModelCosts costs_;
   /// From before the head held anything.

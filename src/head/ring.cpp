@@ -1,9 +1,11 @@
 #include "head/ring.h"
 
+#include <algorithm>
 #include <thread>
 #include <utility>
 
 #include "base/fail.h"
+#include "head/group_meeting.h"
 
 namespace baton {
 
@@ -52,7 +54,10 @@ Ring::Ring(const ModelFile& model, HeadStage& head, EventCount& changes, DiskSto
       link_(layout.link),
       workers_(std::move(workers)),
       traits_(std::move(traits)) {
-  for (std::size_t i = 0; i < workers_.size(); ++i) layers_.push_back(layout.slices[i].layers);
+  for (std::size_t i = 0; i < workers_.size(); ++i) {
+    layers_.push_back(layout.slices[i].layers);
+    if (workers_[i].leads) leaders_.push_back(i);
+  }
 }
 
 Ring::~Ring() { close(); }
@@ -72,27 +77,59 @@ void Ring::conclude(std::span<const NeedlessRow> needless, std::int64_t steps) {
   if (!is_closed_) head_.conclude(needless, steps);
 }
 
+bool Ring::connect_groups(UnreachablePairs& unreachable, const std::stop_token& stop) {
+  const HeadInGroup as_leader = [this](std::shared_ptr<Exchange> own) {
+    exchange_ = std::move(own);
+  };
+  std::vector<WorkerSession*> members;
+  for (const WorkerStage& stage : workers_) {
+    members.push_back(stage.worker.session.get());
+    const bool has_head = !stage.leads && &stage == &workers_.back();
+    if (!stage.leads && !has_head) continue;
+    if ((members.size() > 1 || has_head) &&
+        !hold_meeting(members, has_head ? as_leader : HeadInGroup(), {.link = link_}, stop)) {
+      if (stop.stop_requested()) return false;
+      // A worker that has just died is the likelier cause.
+      call_roll();
+      unreachable.keep_out_of_groups(members.back()->address());
+      throw WorkerLost(
+          fmt::format("the worker {} cannot connect with its group", stage.worker.name),
+          Disconnect::Kind::kUnreachable);
+    }
+    members.clear();
+  }
+  return true;
+}
+
+void Ring::call_roll() {
+  for (const WorkerStage& stage : workers_) stage.worker.session->forward(std::nullopt, 0);
+}
+
 bool Ring::connect(UnreachablePairs& unreachable, const std::stop_token& stop) {
+  if (!connect_groups(unreachable, stop)) return false;
   // From the back, so that no worker waits for one that the head is about to find frozen.
-  for (std::size_t i = workers_.size(); i-- > 0;) {
-    WorkerSession& worker = *workers_[i].worker.session;
-    if (i + 1 == workers_.size()) {
+  for (std::size_t i = leaders_.size(); i-- > 0;) {
+    WorkerStage& stage = workers_[leaders_[i]];
+    WorkerSession& worker = *stage.worker.session;
+    if (i + 1 == leaders_.size()) {
       worker.forward(std::nullopt, 0);
       continue;
     }
-    const Address& next = workers_[i + 1].worker.session->address();
+    const WorkerStage& following = workers_[leaders_[i + 1]];
+    const Address& next = following.worker.session->address();
     const bool tries = !unreachable.has(worker.address(), next);
-    workers_[i].is_relayed =
-        !worker.forward(tries ? std::optional(next) : std::nullopt, workers_[i + 1].ticket);
-    if (tries && workers_[i].is_relayed) unreachable.add(worker.address(), next);
+    stage.is_relayed =
+        !worker.forward(tries ? std::optional(next) : std::nullopt, following.ticket);
+    if (tries && stage.is_relayed) unreachable.add(worker.address(), next);
   }
-  for (std::size_t i = 0; i < workers_.size() && store_ != nullptr; ++i) {
-    if (!open_collector(i, stop)) return false;
+  for (const std::size_t leader : leaders_) {
+    if (store_ != nullptr && !open_collector(leader, stop)) return false;
   }
   // Their parts may have been on the links that broke.
   if (store_ != nullptr) store_->abandon_saves();
-  for (std::size_t to = 0; to <= workers_.size() && last_cut_; ++to) {
-    const bool passes_head = to == 0 || to == workers_.size() || workers_[to - 1].is_relayed;
+  for (std::size_t to = 0; to <= leaders_.size() && last_cut_; ++to) {
+    const bool passes_head =
+        to == 0 || to == leaders_.size() || workers_[leaders_[to - 1]].is_relayed;
     if (passes_head && !open_hop(to, stop)) return false;
   }
   return true;
@@ -139,27 +176,28 @@ void Ring::collect(Link& link, std::size_t worker, const std::stop_token& stop) 
   if (!stop.stop_requested()) note_break(worker);
 }
 
-/// The head counts as the stage before the first worker, and as that after the last.
+/// `to` is a place among the leaders. The head counts as the stage before the first, and as that
+/// after the last.
 bool Ring::open_hop(std::size_t to, const std::stop_token& stop) {
   auto hop = std::make_unique<Hop>();
   hop->first_step = returned_;
   const auto open = [&](std::size_t i, LinkRole role) {
-    OpenedLink opened = open_link(i, role, hop->first_step, stop);
+    OpenedLink opened = open_link(leaders_[i], role, hop->first_step, stop);
     if (role == LinkRole::kFeed) hop->first_step = opened.first_step;
     return std::move(opened.link);
   };
-  if (to < workers_.size()) hop->to = open(to, LinkRole::kFeed);
+  if (to < leaders_.size()) hop->to = open(to, LinkRole::kFeed);
   if (to > 0) hop->from = open(to - 1, LinkRole::kPull);
   if (stop.stop_requested()) return false;
 
   if (hop->to) {
     hop->watcher = std::jthread([this, to, &link = *hop->to](const std::stop_token& stopped) {
       link.wait_until_broken();
-      if (!stopped.stop_requested()) note_break(to);
+      if (!stopped.stop_requested()) note_break(leaders_[to]);
     });
   }
   hop->carrier = std::jthread([this, to, &own = *hop](const std::stop_token& stopped) {
-    carry(own, to == 0 ? 0 : to - 1, stopped);
+    carry(own, leaders_.empty() ? 0 : leaders_[to == 0 ? 0 : to - 1], stopped);
   });
   hops_.push_back(std::move(hop));
   return true;
@@ -196,7 +234,7 @@ void Ring::finish(Step step) {
   // Otherwise only the head's graph tells how many values there must be.
   const bool is_by_row =
       sent && !sent->media && !sent->is_blank && last_cut_ && !last_cut_->in_lockstep;
-  if (!sent || step.number != sent->number || step.times.size() != workers_.size() ||
+  if (!sent || step.number != sent->number || step.times.size() != leaders_.size() ||
       (is_by_row && step.values.size() != sent->rows.size() * last_cut_->width())) {
     fail(ErrorKind::kUnavailable, "it returned a step that it was not sent");
   }
@@ -225,6 +263,7 @@ bool Ring::is_broken() const {
 
 void Ring::disconnect(UnreachablePairs& unreachable) {
   const bool was_connected = hops_.size() > 1 && !hops_.back()->to;
+  if (exchange_) exchange_->cancel();
   hops_.clear();
   collectors_.clear();
   std::size_t culprit = broken_at_.exchange(kNoWorker);
@@ -232,9 +271,10 @@ void Ring::disconnect(UnreachablePairs& unreachable) {
     const WorkerSession& worker = *workers_[i].worker.session;
     if (worker.state().disconnect) culprit = i;
     const std::optional<bool> by_silence = worker.state().link_break;
-    if (!by_silence || i + 1 == workers_.size()) continue;
+    const auto next = std::ranges::upper_bound(leaders_, i);
+    if (!by_silence || next == leaders_.end()) continue;
     if (*by_silence || strikes_ > 1)
-      unreachable.add(worker.address(), workers_[i + 1].worker.session->address());
+      unreachable.add(worker.address(), workers_[*next].worker.session->address());
   }
   const bool is_stuck = std::exchange(returned_at_break_, returned_) == returned_ &&
                         (!was_connected || submitted_ > returned_);
@@ -250,6 +290,7 @@ void Ring::close() {
     const std::scoped_lock lock(mutex_);
     if (std::exchange(is_closed_, true)) return;
   }
+  if (exchange_) exchange_->cancel();
   hops_.clear();
   collectors_.clear();
   outbox_.close();

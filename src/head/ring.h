@@ -23,6 +23,8 @@ struct WorkerStage {
   bool is_relayed = false;
   /// It began the epoch with the KV cache that it had in the last.
   bool has_kept_cache = false;
+  /// Otherwise it is a member of a group, whose leader gives it the steps.
+  bool leads = true;
 };
 
 /// Carries one epoch's steps through the workers to the head's own stage. Each link has a thread,
@@ -44,6 +46,12 @@ class Ring final : public Epoch {
   std::vector<WorkerStage>& workers() { return workers_; }
   /// Makes every link, direct if it can be. False at a stop. Throws `WorkerLost`.
   bool connect(UnreachablePairs& unreachable, const std::stop_token& stop);
+  /// The head's links to the other members of its group, once connected. Null if it is in none.
+  const std::shared_ptr<Exchange>& exchange() const { return exchange_; }
+  /// A group's members may each have stopped anywhere in a step, so such a ring is never mended.
+  bool has_groups() const { return leaders_.size() < workers_.size(); }
+  /// Waits until every worker has answered. Throws `WorkerLost`.
+  void call_roll();
   /// Whether a link or a session has broken since `connect`.
   bool is_broken() const;
   void disconnect(UnreachablePairs& unreachable);
@@ -52,6 +60,7 @@ class Ring final : public Epoch {
  private:
   struct Hop;
 
+  bool connect_groups(UnreachablePairs& unreachable, const std::stop_token& stop);
   OpenedLink open_link(std::size_t worker, LinkRole role, std::int64_t first_step,
                        const std::stop_token& stop);
   bool open_collector(std::size_t worker, const std::stop_token& stop);
@@ -71,6 +80,9 @@ class Ring final : public Epoch {
   /// Each worker's.
   std::vector<LayerRange> layers_;
   std::vector<WorkerStage> workers_;
+  /// The places of those that are in the ring.
+  std::vector<std::size_t> leaders_;
+  std::shared_ptr<Exchange> exchange_;
   const EpochTraits traits_;
 
   std::mutex mutex_;

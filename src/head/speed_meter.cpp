@@ -1,5 +1,6 @@
 #include "head/speed_meter.h"
 
+#include "head/group_meeting.h"
 #include "stage/speed.h"
 
 namespace baton {
@@ -15,12 +16,24 @@ LinkSpeed slowed(LinkSpeed link, const LinkLimits& limits) {
 
 }  // namespace
 
+void SpeedMeter::note_links(Layout& layout, std::size_t worker) {
+  const WorkerSession& session = *layout.workers[worker].session;
+  const Measured& known = measured_[session.address()];
+  Machine& machine = layout.machines[worker];
+  machine.from_previous = machine.from_head = slowed(known.from_head, layout.link);
+  if (known.in_group && session.greeting().has_same_build &&
+      !unreachable_.is_kept_out_of_groups(session.address())) {
+    machine.in_group = slowed(*known.in_group, layout.link);
+  }
+}
+
 void SpeedMeter::measure_links(Layout& layout, bool may_wait) {
   for (std::size_t i = 0; i < layout.workers.size(); ++i) {
     WorkerSession& worker = *layout.workers[i].session;
-    LinkSpeed& link = measured_[worker.address()].from_head;
-    if (may_wait) link = worker.measure_link().value_or(link);
-    layout.machines[i].from_previous = layout.machines[i].from_head = slowed(link, layout.link);
+    Measured& known = measured_[worker.address()];
+    if (may_wait)
+      known.in_group = known.from_head = worker.measure_link().value_or(known.from_head);
+    note_links(layout, i);
   }
 }
 
@@ -39,11 +52,14 @@ void SpeedMeter::measure(Layout& layout) {
       const std::optional<LinkSpeed> onward = worker.measure(
           machine.capacity, afresh_, has_next ? std::optional(address_of(i + 1)) : std::nullopt);
       if (onward && has_next) links_[{worker.address(), address_of(i + 1)}] = *onward;
-      known = {worker.greeting().instance, machine.capacity.cpu, machine.capacity.gpu, from_head};
+      // Only to point groups out, no port is opened.
+      const bool may_group = afresh_ || options_.placement == Placement::kLatency;
+      known = {worker.greeting().instance, machine.capacity.cpu, machine.capacity.gpu, from_head,
+               may_group ? time_group_link(worker) : from_head};
     }
     machine.capacity.cpu = known.cpu;
     machine.capacity.gpu = known.gpu;
-    machine.from_previous = machine.from_head = slowed(known.from_head, layout.link);
+    note_links(layout, i);
     if (const auto link = i > 0 ? links_.find({address_of(i - 1), address_of(i)}) : links_.end();
         link != links_.end()) {
       machine.from_previous = slowed(link->second, layout.link);

@@ -25,7 +25,11 @@ class SpeedMeter {
     Speed cpu;
     Speed gpu;
     LinkSpeed from_head;
+    /// The same as `from_head`, unless a group's own link has been tried.
+    std::optional<LinkSpeed> in_group = LinkSpeed();
   };
+
+  void note_links(Layout& layout, std::size_t worker);
 
   const EngineOptions& options_;
   const bool afresh_;

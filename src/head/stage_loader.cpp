@@ -11,7 +11,7 @@
 #include "head/memory_ceilings.h"
 #include "llama/versions.h"
 #include "rpc/dialer.h"
-#include "stage/llama_stage.h"
+#include "stage/groups/member_stage.h"
 
 namespace baton {
 
@@ -20,8 +20,8 @@ std::unique_ptr<Stage> load_llama_stage(const ModelFile& model, const Layout& la
   const CheckedSlice& slice = layout.slices.back();
   return_freed_memory();
   return model.naming([&] {
-    return std::make_unique<LlamaStage>(slice.bytes, slice.cuts, layout.limits.stage, compute,
-                                        &model, layout.limits.predicts);
+    return load_stage(slice.bytes, slice.cuts, slice.division, layout.limits.stage, compute, &model,
+                      layout.limits.predicts);
   });
 }
 
@@ -29,15 +29,20 @@ std::optional<std::vector<WorkerStage>> StageLoader::load(
     OwnSlice& own, const StageFactory& make_stage,
     const std::vector<std::uint64_t>& earlier_tickets) {
   std::vector<WorkerStage> workers;
-  for (const Peer& worker : layout_.planned_workers()) workers.push_back({worker, draw_number()});
+  for (const Peer& worker : layout_.planned_workers())
+    workers.push_back(
+        {.worker = worker, .ticket = draw_number(), .leads = layout_.plan.leads(workers.size())});
   const auto load_own = [&] {
     const LayerRange layers = layout_.slices.back().layers;
     const Offload offload = offload_of(workers.size());
-    if (own.stage && own.layers == layers && own.offload == offload) {
+    const std::optional<Division>& division = layout_.slices.back().division;
+    const std::vector<Share>& shares = layout_.plan.groups.back().shares;
+    if (own.stage && own.layers == layers && own.offload == offload && own.division == division &&
+        own.shares == shares) {
       if (!own.has_kept_cache) own.stage->clear();
       return;
     }
-    own = {layers, offload};
+    own = {layers, offload, division, shares};
     own.stage = make_stage(model_, layout_, offload.applied_to(options_.compute));
   };
   return load_all(workers, earlier_tickets, load_own) ? std::optional(workers) : std::nullopt;
@@ -97,7 +102,7 @@ bool StageLoader::load_all(std::vector<WorkerStage>& workers,
     workers[i].has_kept_cache = workers[i].worker.session->load(
         {slice.layers, (*manifests)[i], slice.cuts, layout_.limits.stage, offload_of(i),
          layout_.link, model_.main_layers(), slice.fingerprint, std::string(llama_build()),
-         earlier_tickets},
+         slice.division ? std::vector<std::uint64_t>() : earlier_tickets, slice.division},
         workers[i].ticket, slice.bytes, [&](std::uint64_t wanted, std::uint64_t sent) {
           const std::scoped_lock lock(mutex);
           hooks_.on_sent(workers[i].worker, sent);
@@ -106,7 +111,7 @@ bool StageLoader::load_all(std::vector<WorkerStage>& workers,
           tell(transfer);
         });
   };
-  const auto load_stage = [&](std::size_t i) {
+  const auto load_one = [&](std::size_t i) {
     std::exception_ptr error;
     try {
       i < workers.size() ? load_worker(i) : load_own();
@@ -125,7 +130,7 @@ bool StageLoader::load_all(std::vector<WorkerStage>& workers,
     finished.notify_one();
   };
   std::vector<std::jthread> loaders;
-  for (std::size_t i = 0; i <= workers.size(); ++i) loaders.emplace_back(load_stage, i);
+  for (std::size_t i = 0; i <= workers.size(); ++i) loaders.emplace_back(load_one, i);
 
   std::unique_lock lock(mutex);
   bool is_cancelled = false;

@@ -14,6 +14,9 @@ namespace baton {
 struct OwnSlice {
   LayerRange layers;
   Offload offload;
+  /// If it is a member of a group.
+  std::optional<Division> division;
+  std::vector<Share> shares;
   std::unique_ptr<Stage> stage;
   /// The stage's KV cache is as the last epoch left it.
   bool has_kept_cache = false;
@@ -42,7 +45,8 @@ class StageLoader {
       : model_(model), options_(options), layout_(layout), hooks_(std::move(hooks)) {}
 
   /// A stage that already holds its slice, as `own` may, does not load it again. It empties its KV
-  /// cache, unless `own` says otherwise or it is a worker with one of the `earlier_tickets`.
+  /// cache, unless `own` says otherwise or it is a worker with one of the `earlier_tickets`
+  /// and in no group.
   /// Nothing if the loading was cancelled.
   std::optional<std::vector<WorkerStage>> load(OwnSlice& own, const StageFactory& make_stage,
                                                const std::vector<std::uint64_t>& earlier_tickets);

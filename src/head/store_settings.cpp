@@ -42,17 +42,19 @@ DiskStore::Settings store_settings(const ModelFile& model, const EngineOptions& 
 
 EpochTraits traits_of(const Layout& layout) {
   const std::vector<PlannedStage>& stages = layout.plan.stages;
-  EpochTraits traits{.stages = static_cast<int>(stages.size()),
+  EpochTraits traits{.stages = static_cast<int>(layout.plan.groups.size()),
                      .row_time = Seconds(layout.plan.prompt_row_seconds)};
   const double layers = stages.back().layers.end;
-  for (const PlannedStage& stage : stages) {
+  for (std::size_t i = 0; const PlannedStage& stage : stages) {
     traits.has_gpu |= stage.fit.on_gpu.cell_bytes > 0;
     if (&stage == &stages.back()) break;
-    // A link carries the pieces of all the workers after it.
-    const double share = (stages.back().layers.begin - stage.layers.begin) / layers;
-    traits.link_seconds_per_byte =
-        std::max(traits.link_seconds_per_byte,
-                 share / layout.machines[stage.machine].from_previous.bytes_per_second);
+    // A link carries the pieces of all the workers after it, and a group's about half of its own.
+    const Machine& machine = layout.machines[stage.machine];
+    const double seconds = layout.plan.leads(i++)
+                               ? (stages.back().layers.begin - stage.layers.begin) /
+                                     machine.from_previous.bytes_per_second
+                               : stage.layers.size() / machine.from_head.bytes_per_second / 2;
+    traits.link_seconds_per_byte = std::max(traits.link_seconds_per_byte, seconds / layers);
   }
   return traits;
 }

@@ -17,6 +17,10 @@ class UnreachablePairs {
     return found != noted_.end() && Clock::now() < found->second + std::chrono::minutes(10);
   }
 
+  /// The same for a worker that could not connect with the other members of its group.
+  void keep_out_of_groups(const Address& worker) { add({}, worker); }
+  bool is_kept_out_of_groups(const Address& worker) const { return has({}, worker); }
+
  private:
   std::map<std::pair<Address, Address>, Clock::time_point> noted_;
 };

@@ -15,6 +15,8 @@
 #include "baton/error.h"
 #include "rpc/link.h"
 #include "rpc/load_order.h"
+#include "rpc/meeting.h"
+#include "stage/groups/exchange.h"
 
 namespace baton {
 
@@ -58,6 +60,8 @@ class WorkerSession {
     /// Of the stage that the worker still is for this head, or 0.
     std::uint64_t ticket = 0;
     Capacity capacity;
+    /// It has the head's build of llama.cpp.
+    bool has_same_build = true;
   };
 
   struct State {
@@ -65,7 +69,8 @@ class WorkerSession {
     std::optional<Disconnect> disconnect;
     /// The worker has been told to stop, or has been released.
     bool is_leaving = false;
-    /// If the worker's link to the next has broken since `forward`, whether that was by silence.
+    /// If the worker's link to the next, or to its group, has broken since `forward` or
+    /// `open_for_group`: whether that was by silence.
     std::optional<bool> link_break;
     /// The latest that was timed, which happens every few seconds.
     std::optional<Clock::duration> round_trip;
@@ -114,6 +119,14 @@ class WorkerSession {
   /// Tells the worker where its steps go. False, if there is no `next` or it is out of reach, means
   /// that they wait for the head to pull them.
   virtual bool forward(const std::optional<Address>& next, std::uint64_t next_ticket) = 0;
+  /// Has the worker open a port for the next meeting. Nothing if it cannot.
+  virtual std::optional<Address> open_for_group() = 0;
+  /// Has its stage join a group. False if it could not connect with every other member.
+  virtual bool meet(const Meeting& meeting) = 0;
+
+  /// The head's own part in a meeting with this worker, beside that order. Null if it fails.
+  virtual std::shared_ptr<Exchange> meet_here(const Meeting& meeting,
+                                              const std::stop_token& stop) = 0;
 
  protected:
   void update(const std::function<void(State&)>& change);

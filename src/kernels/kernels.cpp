@@ -130,6 +130,11 @@ class Kernels::Impl {
     }
   }
 
+  void report_rows(int flag, OnRows on_rows) {
+    reported_flag_ = flag;
+    on_rows_ = std::move(on_rows);
+  }
+
   Matmul& matmul() { return matmul_; }
   CellOrder& cell_order() { return attention_.cell_order(); }
 
@@ -163,6 +168,12 @@ class Kernels::Impl {
 
   Kernel product_kernel(const ggml_tensor& node, bool packed) {
     if (packed) matmul_.reserve(node);
+    if ((node.flags & reported_flag_) != 0 && Matmul::can_go_in_parts(node)) {
+      return [this, packed](const ggml_tensor& product, const Member& member) {
+        matmul_.compute_in_parts(product, packed, member,
+                                 [&](std::size_t rows) { on_rows_(product, rows); });
+      };
+    }
     return [this, packed](const ggml_tensor& product, const Member& member) {
       matmul_.compute(product, packed, member);
     };
@@ -206,6 +217,8 @@ class Kernels::Impl {
   std::array<char, 24> custom_{};
   /// libllama builds each graph in the same memory, so these replace one another.
   std::unordered_map<const ggml_tensor*, Kernel> kernels_;
+  int reported_flag_ = 0;
+  OnRows on_rows_;
   Matmul matmul_;
   Attention attention_;
 };
@@ -216,6 +229,10 @@ Kernels::Kernels(std::set<std::string> packable)
 Kernels::~Kernels() = default;
 
 void Kernels::adopt(ggml_tensor& node) { impl_->adopt(node); }
+
+void Kernels::report_rows(int flag, OnRows on_rows) {
+  impl_->report_rows(flag, std::move(on_rows));
+}
 
 void Kernels::offload_experts(std::unique_ptr<GpuExperts> gpu) {
   impl_->matmul().use(std::move(gpu));

@@ -2,6 +2,7 @@
 
 #include <ggml.h>
 
+#include <functional>
 #include <memory>
 #include <set>
 #include <string>
@@ -11,6 +12,8 @@
 namespace baton::kernels {
 
 class GpuExperts;
+
+using OnRows = std::function<void(const ggml_tensor& node, std::size_t rows)>;
 
 /// The instruction set that the kernels use on this CPU, such as "AVX2".
 std::string target_name();
@@ -31,6 +34,10 @@ class Kernels {
   /// that a graph is run, call it for every node in turn, before the node is computed. Throws if a
   /// packed weight would reach ggml.
   void adopt(ggml_tensor& node);
+
+  /// A large product whose node has the flag is computed a few rows of its result at a time, and
+  /// `on_rows` hears how many are done. It is called on the thread that runs the graph.
+  void report_rows(int flag, OnRows on_rows);
 
   /// Null leaves all experts in RAM to the CPU.
   void offload_experts(std::unique_ptr<GpuExperts> gpu);

@@ -137,4 +137,29 @@ void Matmul::compute(const ggml_tensor& node, bool packed, const Member& member)
   if (may_use_gpu && member.leads()) gpu_->end();
 }
 
+bool Matmul::can_go_in_parts(const ggml_tensor& node) {
+  return node.op == GGML_OP_MUL_MAT && ggml_is_matrix(node.src[0]) &&
+         ggml_is_contiguous(node.src[1]);
+}
+
+void Matmul::compute_in_parts(const ggml_tensor& node, bool packed, const Member& member,
+                              const std::function<void(std::size_t)>& on_done) {
+  const std::size_t step = kTaskColumns * (code_book(node.src[0]->type) != nullptr ? 10 : 4);
+  const auto count = static_cast<std::size_t>(ggml_nrows(&node));
+  for (std::size_t done = 0; done < count; done += step) {
+    if (done > 0) member.meet();
+    if (done > 0 && member.leads()) on_done(done);
+    const auto part_of = [&](ggml_tensor part) {
+      part.data = row_of<void>(part, done);
+      part.ne[1] = static_cast<std::int64_t>(std::min(step, count - done));
+      part.ne[2] = part.ne[3] = 1;
+      return part;
+    };
+    ggml_tensor inputs = part_of(*node.src[1]);
+    ggml_tensor product = part_of(node);
+    product.src[1] = &inputs;
+    compute(product, packed, member);
+  }
+}
+
 }  // namespace baton::kernels

@@ -26,6 +26,12 @@ class Matmul {
   /// Every member of the team calls this for the same node.
   void compute(const ggml_tensor& node, bool packed, const Member& member);
 
+  static bool can_go_in_parts(const ggml_tensor& node);
+  /// The same, with the same bits, in order of the inputs. After each part but the last, the leader
+  /// tells how many inputs are done.
+  void compute_in_parts(const ggml_tensor& node, bool packed, const Member& member,
+                        const std::function<void(std::size_t)>& on_done);
+
  private:
   struct Task {
     Rows rows;

@@ -55,12 +55,32 @@ bool holds_adapted(const ModelFile& model, std::string_view weight, LayerRange l
          held_bytes(model, *tensor, layers) == tensor->bytes();
 }
 
-CompositeSource cut_out(const ModelFile& model, LayerRange layers, int step_rows) {
+/// The bytes of a tensor that a share has, for `offset` in the slice.
+CompositeSource::Range range_of(const StoredTensor& tensor, const WeightShare& own,
+                                std::uint64_t offset) {
+  const ggml_tensor& info = *tensor.info;
+  CompositeSource::Range range{offset, 0, tensor.file, tensor.offset};
+  range.stride = info.nb[own.dimension + 1];
+  const auto in_bytes = [&](std::int64_t count) {
+    return static_cast<std::int64_t>(range.stride) * count / info.ne[own.dimension];
+  };
+  for (const Extent& run : own.runs)
+    range.runs.push_back({in_bytes(run.begin), in_bytes(run.count)});
+  range.bytes = tensor.bytes() / range.stride * total_of(range.runs);
+  return range;
+}
+
+CompositeSource cut_out(const ModelFile& model, LayerRange layers, int step_rows,
+                        const std::optional<Share>& share) {
   const LlamaGuard guard;
   const bool gives_logits = layers.end == model.layers() && !model.pools();
-  const int tokens = gives_logits ? model.vocabulary_size() : step_rows;
+  int tokens = gives_logits ? model.vocabulary_size() : step_rows;
   GgufHeader header;
   gguf_set_kv(header.get(), model.parameters());
+  if (share) {
+    tokens = std::max(step_rows, static_cast<int>((*share)[Axis::kVocabulary].of(tokens).count));
+    set_thin_parameters(model, *share, header);
+  }
   header.set_text("tokenizer.ggml.model", "no_vocab");
   header.set_integer(model.architecture() + ".vocab_size", tokens);
   header.set_integer(model.architecture() + ".block_count", model.layers());
@@ -73,10 +93,20 @@ CompositeSource cut_out(const ModelFile& model, LayerRange layers, int step_rows
   std::vector<CompositeSource::Range> ranges;
   std::uint64_t size = 0;
   for (const StoredTensor& tensor : model.tensors()) {
-    header.add_tensor(std::string(tensor.name()), tensor.info->type,
-                      shape_for(model, tensor, tokens));
-    const std::uint64_t bytes = held.emplace_back(held_bytes(model, tensor, layers));
-    if (bytes > 0) ranges.push_back({size, bytes, tensor.file, tensor.offset});
+    std::vector<std::int64_t> shape = shape_for(model, tensor, tokens);
+    const WeightShare own = share ? share_of(model, tensor, *share) : WeightShare();
+    if (!own.runs.empty() && tensor.layer()) shape[own.dimension] = total_of(own.runs);
+    header.add_tensor(std::string(tensor.name()), tensor.info->type, shape);
+    std::uint64_t& bytes = held.emplace_back(held_bytes(model, tensor, layers));
+    if (share && tensor.layer() >= model.main_layers()) bytes = 0;
+    // A member never reads tokens, so it holds embeddings only as its output layer.
+    if (share && tensor.name() == kEmbeddingTensor && !axis_of(model, tensor)) bytes = 0;
+    if (bytes > 0 && !own.runs.empty()) {
+      ranges.push_back(range_of(tensor, own, size));
+      bytes = ggml_row_size(tensor.info->type, shape[0]) * shape[1] * shape[2] * shape[3];
+    } else if (bytes > 0 && !own.is_zero) {
+      ranges.push_back({size, bytes, tensor.file, tensor.offset});
+    }
     size += round_up(bytes, GGUF_DEFAULT_ALIGNMENT);
   }
   for (int number = 0; const Adapter& adapter : model.adapters()) {
@@ -105,7 +135,8 @@ CompositeSource cut_out(const ModelFile& model, LayerRange layers, int step_rows
 
 }  // namespace
 
-Slice::Slice(const ModelFile& model, LayerRange layers, int step_rows)
-    : CompositeSource(cut_out(model, layers, step_rows)) {}
+Slice::Slice(const ModelFile& model, LayerRange layers, int step_rows,
+             const std::optional<Share>& share)
+    : CompositeSource(cut_out(model, layers, step_rows, share)) {}
 
 }  // namespace baton

@@ -3,6 +3,7 @@
 #include "base/composite_source.h"
 #include "base/types.h"
 #include "model/model_file.h"
+#include "model/share.h"
 
 namespace baton {
 
@@ -22,7 +23,11 @@ class Slice final : public CompositeSource {
  public:
   /// A slice that gives no logits claims a vocabulary of `step_rows` tokens, since libllama keeps
   /// room for logits regardless, and a stage feeds it row numbers as token ids.
-  Slice(const ModelFile& model, LayerRange layers, int step_rows);
+  ///
+  /// With a `share` it is that thin model, less any prediction layers. Rows of zeros fill its
+  /// output layer up to `step_rows`.
+  Slice(const ModelFile& model, LayerRange layers, int step_rows,
+        const std::optional<Share>& share = std::nullopt);
   /// All the layers.
   Slice(const ModelFile& model, int step_rows) : Slice(model, {0, model.layers()}, step_rows) {}
 };

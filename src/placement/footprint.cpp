@@ -3,10 +3,12 @@
 #include <ggml-cpp.h>
 
 #include <algorithm>
+#include <set>
 #include <string_view>
 #include <utility>
 
 #include "kernels/gpu_experts.h"
+#include "kernels/halves.h"
 #include "llama/internals.h"
 #include "model/slice.h"
 #include "stage/predictor.h"
@@ -45,6 +47,24 @@ struct ContextSizes {
   std::vector<double> state_bytes = std::vector<double>(kMaxLayers);
 };
 
+/// What a row reads and multiplies of each layer's caches. `windows` are those that end at one.
+void add_attention(ggml_cgraph& graph, int window, const std::set<const ggml_tensor*>& windows,
+                   ContextSizes& sizes) {
+  for (const ggml_tensor* node : nodes_of(graph)) {
+    if (node->op != GGML_OP_FLASH_ATTN_EXT || node->src[1]->view_src == nullptr) continue;
+    const ggml_tensor& keys = *node->src[1];
+    const ggml_tensor& values = *node->src[2];
+    const auto cells = static_cast<double>(
+        windows.contains(keys.view_src) ? std::min(window, kPredictedDepth) : kPredictedDepth);
+    const std::size_t cell_bytes =
+        keys.nb[1] + (values.view_src != keys.view_src ? values.nb[1] : 0);
+    Load& load = sizes.layers.at(layer_of(*keys.view_src).value_or(0));
+    load.attention_bytes += cells * static_cast<double>(cell_bytes);
+    load.attention_products +=
+        cells * static_cast<double>(node->ne[1] * (keys.ne[0] + values.ne[0]));
+  }
+}
+
 /// From the graphs for two sizes of pool and few sequences, since each may allocate a state.
 ContextSizes size_context(llama_model& model, llama_context_params params, const Survey& survey) {
   ContextSizes sizes;
@@ -70,10 +90,12 @@ ContextSizes size_context(llama_model& model, llama_context_params params, const
     params.n_ctx = times * cells * built;
     const llama_context_ptr context = make_context(model, params);
     ggml_cgraph& graph = build_graph(*context, {static_cast<int>(params.n_ubatch), built, built});
+    std::set<const ggml_tensor*> windows;
     for (const ggml_tensor* cache : caches_used(graph)) {
       const bool is_shared = params.kv_unified && std::cmp_equal(cache->ne[1], params.n_ctx);
       const int layer = layer_of(*cache).value_or(0);
       if (has_windows && !is_shared) {
+        windows.insert(cache);
         if (times == 1)
           sizes.layers.at(layer).window_cell_bytes += static_cast<double>(cache->nb[1]);
         continue;
@@ -84,6 +106,7 @@ ContextSizes size_context(llama_model& model, llama_context_params params, const
         sizes.state_bytes.at(layer) += bytes / more;
       if (times == 1 && cache->data != nullptr) sizes.allocated += bytes;
     }
+    if (times == 1) add_attention(graph, survey.window, windows, sizes);
     const ggml_gallocr_ptr allocator(ggml_gallocr_new(ggml_backend_cpu_buffer_type()));
     std::size_t bytes = 0;
     ggml_gallocr_reserve_n_size(allocator.get(), &graph, nullptr, nullptr, &bytes);
@@ -114,6 +137,7 @@ void add_caches(const ModelFile& model, const FootprintOptions& options, ModelCo
   // A model that loops over its layers has caches beyond the last.
   for (int layer = 0; layer < kMaxLayers; ++layer) {
     Load& load = costs.layers[std::min(layer, model.main_layers() - 1)].add(sizes.layers[layer]);
+    load.attention_bytes += sizes.state_bytes[layer];
     if (!limits.stores) continue;
     // A tail is copied out all at once.
     load.other_bytes += sizes.state_bytes[layer];
@@ -155,7 +179,7 @@ void add_weights(const ModelFile& model, const FootprintOptions& options, ModelC
                             ? Load{.expert_bytes = bytes, .expert_weights = weights}
                             : Load{.dense_bytes = bytes, .dense_weights = weights};
       costs.layers[layer].add(load);
-      costs.weights.push_back({std::string(tensor.name()), layer, load});
+      costs.weights.push_back({std::string(tensor.name()), layer, load, axis_of(model, tensor)});
     } else if (options.predicts && layer == model.main_layers()) {
       costs.layers.back().other_bytes += bytes;
     }
@@ -188,7 +212,10 @@ ModelCosts own_costs(const ModelFile& model, const FootprintOptions& options) {
   // A sampled row's logits are in the graph, in libllama's output, and in the step.
   const int logit_rows =
       std::max(options.limits.sequences, options.sampled_rows) + (3 * options.sampled_rows);
-  costs.head_bytes = static_cast<double>(sizeof(float)) * model.vocabulary_size() * logit_rows;
+  costs.logit_bytes = static_cast<double>(sizeof(float)) * model.vocabulary_size();
+  costs.head_bytes = costs.logits_memory_bytes = costs.logit_bytes * logit_rows;
+  costs.sum_bytes = static_cast<double>(kernels::halved_bytes(model.width()));
+  costs.predicts = options.predicts;
   const StageLimits& limits = options.limits;
   const double outputs = limits.sampled_rows > 0 ? limits.sampled_rows : limits.step_rows;
   costs.output_compute_bytes =

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <ranges>
 #include <regex>
+#include <set>
 #include <utility>
 
 namespace baton {
@@ -32,7 +33,8 @@ int first_that(int low, int high, const auto& holds) {
 Load& Load::add(const Load& other, double factor) {
   for (double Load::* const part :
        {&Load::dense_bytes, &Load::dense_weights, &Load::expert_bytes, &Load::expert_weights,
-        &Load::cell_bytes, &Load::window_cell_bytes, &Load::other_bytes}) {
+        &Load::cell_bytes, &Load::window_cell_bytes, &Load::other_bytes, &Load::attention_bytes,
+        &Load::attention_products, &Load::sums}) {
     this->*part += factor * other.*part;
   }
   return *this;
@@ -48,6 +50,46 @@ ModelCosts ModelCosts::requantized(double factor) const {
   for (WeightCost& weight : other.weights) scale(weight.load);
   other.whole_table_bytes *= factor;
   return other;
+}
+
+ModelCosts ModelCosts::shared(const Share& share, bool leads) const {
+  ModelCosts own = *this;
+  // For each layer, the axes that it has.
+  std::vector<std::set<Axis>> axes(layers.size());
+  for (WeightCost& weight : own.weights) {
+    if (!weight.axis) continue;
+    axes[weight.layer].insert(*weight.axis);
+    const Load whole = std::exchange(weight.load, {});
+    own.layers[weight.layer].add(whole, -1).add(
+        weight.load.add(whole, share[*weight.axis].fraction()));
+  }
+  for (std::size_t i = 0; i + 1 < layers.size(); ++i) {
+    const auto is_divided = [&](Axis axis) {
+      return axes[i].contains(axis) && !share[axis].is_whole();
+    };
+    Load& load = own.layers[i];
+    load.sums = (is_divided(Axis::kHeads) || is_divided(Axis::kStateHeads) ? 1 : 0) +
+                (is_divided(Axis::kWidth) || is_divided(Axis::kExpertWidth) ? 1 : 0);
+    const double of_cells = share[Axis::kKvHeads].fraction();
+    const double of_state = is_divided(Axis::kStateHeads) ? share[Axis::kStateHeads].fraction() : 1;
+    load.cell_bytes *= of_cells;
+    load.window_cell_bytes *= of_cells;
+    // A model with streams has its cells here too, and is planned as if it had all of those.
+    load.other_bytes *= of_state;
+    load.attention_bytes *= axes[i].contains(Axis::kStateHeads) ? of_state : of_cells;
+    load.attention_products *= share[Axis::kHeads].fraction();
+  }
+  own.start_bytes *= share[Axis::kStateHeads].fraction();
+  own.whole_table_bytes = own.output_bytes = 0;
+  Load& last = own.layers.back();
+  if (leads) {
+    if (predicts) last.other_bytes += output_bytes;
+    return own;
+  }
+  last = {.dense_bytes = last.dense_bytes, .dense_weights = last.dense_weights};
+  own.head_bytes = logits_memory_bytes * share[Axis::kVocabulary].fraction();
+  own.projector_bytes = 0;
+  return own;
 }
 
 double Fit::gpu_bytes() const { return std::reduce(bytes_by_gpu.begin(), bytes_by_gpu.end()); }
@@ -246,6 +288,16 @@ double CostModel::step_seconds(const Capacity& machine, const Fit& fit, double r
                                double sampled) const {
   return seconds(fit.on_cpu, machine.cpu, rows) + seconds(fit.on_gpu, machine.gpu, rows) +
          seconds(fit.output, fit.output_on_gpu ? machine.gpu : machine.cpu, sampled);
+}
+
+double CostModel::attention_seconds(const Capacity& machine, const Fit& fit) {
+  // Attention multiplies floats, where the weights' products are of bytes.
+  constexpr double kCostOfFloats = 8;
+  const auto seconds = [](const Load& load, Speed speed) {
+    return std::max(load.attention_bytes / speed.bytes_per_second,
+                    kCostOfFloats * load.attention_products / speed.products_per_second);
+  };
+  return seconds(fit.on_cpu, machine.cpu) + seconds(fit.on_gpu, machine.gpu);
 }
 
 }  // namespace baton

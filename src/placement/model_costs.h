@@ -6,9 +6,13 @@
 
 #include "base/capacity.h"
 #include "base/types.h"
+#include "model/share.h"
 #include "stage/device.h"
 
 namespace baton {
+
+/// Speeds are predicted for a conversation of this many tokens.
+inline constexpr int kPredictedDepth = 2048;
 
 /// What some layers hold and do.
 struct Load {
@@ -24,6 +28,11 @@ struct Load {
   double window_cell_bytes = 0;
   /// Held but not read in every step: recurrent states, and a draft model.
   double other_bytes = 0;
+  /// What one row reads of the caches at `kPredictedDepth`, and its products with them.
+  double attention_bytes = 0;
+  double attention_products = 0;
+  /// How often the members of a group add up their partial sums.
+  double sums = 0;
 
   Load& add(const Load& other, double factor = 1);
 };
@@ -33,6 +42,8 @@ struct WeightCost {
   /// The place in `ModelCosts::layers` that counts it.
   int layer = 0;
   Load load;
+  /// Nothing if every member of a group has all of it.
+  std::optional<Axis> axis;
 };
 
 struct ModelCosts {
@@ -67,9 +78,18 @@ struct ModelCosts {
   double expert_buffer_bytes = 0;
   /// For `Capacity::overrides`.
   std::vector<WeightCost> weights;
+  /// What a row takes on a group's links: in each sum, and as logits.
+  double sum_bytes = 0;
+  double logit_bytes = 0;
+  /// The part of `head_bytes` that holds logits.
+  double logits_memory_bytes = 0;
+  /// The head runs the model's prediction layer.
+  bool predicts = false;
 
   /// Those of the same model in a quantization whose weights take `factor` times the room.
   ModelCosts requantized(double factor) const;
+  /// Those of a member of a group. In the last group, only the one that `leads` is the head.
+  ModelCosts shared(const Share& share, bool leads) const;
 };
 
 /// How one machine would hold a range of layers.
@@ -104,6 +124,8 @@ class CostModel {
 
   /// For a step of `rows` at the start of their sequences, of which `sampled` get logits.
   double step_seconds(const Capacity& machine, const Fit& fit, double rows, double sampled) const;
+  /// What each row takes more at `kPredictedDepth`.
+  static double attention_seconds(const Capacity& machine, const Fit& fit);
 
  private:
   /// Each is a running sum: an item has all the layers before it.

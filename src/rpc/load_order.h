@@ -5,6 +5,7 @@
 #include "rpc/slow_link.h"
 #include "stage/cuts/cut.h"
 #include "stage/device.h"
+#include "stage/groups/division.h"
 #include "stage/limits.h"
 
 namespace baton {
@@ -23,6 +24,8 @@ struct LoadOrder {
   std::string llama_build;
   /// A worker that holds this very slice under one of these keeps its KV cache.
   std::vector<std::uint64_t> earlier_tickets;
+  /// For a member of a group, which may have the last layers.
+  std::optional<Division> division;
 };
 
 }  // namespace baton

@@ -20,10 +20,13 @@ class SlowLink {
   explicit SlowLink(LinkLimits limits = {}) : limits_(limits) {}
 
   /// For a step that has just come. Steps take turns on the wire, but their delays overlap.
-  Clock::time_point arrival(const Step& step) {
-    wire_free_ = std::max(wire_free_, Clock::now());
+  Clock::time_point arrival(const Step& step) { return arrival(step.bytes(), Clock::now()); }
+
+  /// The same for any message, which came at that time.
+  Clock::time_point arrival(std::size_t size, Clock::time_point came) {
+    wire_free_ = std::max(wire_free_, came);
     if (limits_.bytes_per_second > 0) {
-      const auto bytes = static_cast<double>(step.bytes());
+      const auto bytes = static_cast<double>(size);
       wire_free_ += std::chrono::duration_cast<Clock::duration>(
           std::chrono::duration<double>(bytes / limits_.bytes_per_second));
     }

@@ -7,13 +7,13 @@
 #include "base/fail.h"
 #include "base/text.h"
 #include "llama/versions.h"
-#include "model/model_file.h"
+#include "model/share.h"
 
 namespace baton {
 namespace {
 
 /// Raise it with any change to worker.proto, or to what a stage does with a step.
-constexpr std::uint32_t kProtocol = 12;
+constexpr std::uint32_t kProtocol = 13;
 
 static_assert(std::endian::native == std::endian::little, "hidden states are sent as they are");
 
@@ -25,11 +25,10 @@ std::chrono::nanoseconds decode_time(std::int64_t count) {
                                               std::chrono::hours(24));
 }
 
-void encode_cut(const std::optional<Cut>& cut, wire::Cut& message) {
-  if (!cut) return;
-  message.set_layer(cut->layer);
-  message.set_in_lockstep(cut->in_lockstep);
-  for (const Cut::Part& part : cut->parts) {
+void encode_cut(const Cut& cut, wire::Cut& message) {
+  message.set_layer(cut.layer);
+  message.set_in_lockstep(cut.in_lockstep);
+  for (const Cut::Part& part : cut.parts) {
     wire::Cut::Part& out = *message.add_parts();
     out.set_inner(part.inner);
     out.set_outer(part.outer);
@@ -49,6 +48,59 @@ Cut decode_cut(const wire::Cut& message) {
   }
   check_range("a cut's width", cut.width(), 1, kMostWords);
   return cut;
+}
+
+void encode_division(const Division& division, wire::Division& message) {
+  message.mutable_logits()->Add(division.logits.begin(), division.logits.end());
+  for (const std::string& name : division.partial_weights) message.add_partial_weights(name);
+  for (const auto& [name, shares] : division.caches) {
+    wire::Division::Cache& out = *message.add_caches();
+    out.set_name(name);
+    out.set_width(shares.width);
+    for (const std::vector<Extent>& runs : shares.runs) {
+      wire::Division::Runs& member = *out.add_members();
+      for (const auto& [begin, count] : runs) {
+        member.add_numbers(begin);
+        member.add_numbers(count);
+      }
+    }
+  }
+  message.set_rank(division.rank);
+  message.set_predicts(division.predicts);
+}
+
+CacheShares decode_shares(const wire::Division::Cache& message) {
+  check_range("a cache's width", message.width(), 1, 1 << 26);
+  CacheShares shares{message.width()};
+  for (const wire::Division::Runs& member : message.members()) {
+    check_range("the length of a share's list", member.numbers_size(), 2, 1 << 16);
+    std::vector<Extent>& runs = shares.runs.emplace_back();
+    for (int i = 0; i + 1 < member.numbers_size(); i += 2) {
+      const Extent run{member.numbers(i), member.numbers(i + 1)};
+      check_range("the start of a share of a cache", run.begin,
+                  runs.empty() ? 0 : runs.back().begin + runs.back().count, shares.width);
+      check_range("the width of a share of a cache", run.count, 1, shares.width - run.begin);
+      runs.push_back(run);
+    }
+  }
+  return shares;
+}
+
+/// A worker never leads the last group.
+Division decode_division(const wire::Division& message, bool is_last) {
+  Division division{{message.logits().begin(), message.logits().end()},
+                    {message.partial_weights().begin(), message.partial_weights().end()},
+                    {},
+                    message.rank(),
+                    message.predicts() && is_last};
+  check_range("a group's number of members", division.members(), 2, kMostMembers);
+  check_range("a member's rank", division.rank, 0, division.leader() - (is_last ? 1 : 0));
+  for (const wire::Division::Cache& cache : message.caches()) {
+    check_range("a cache's number of shares", cache.members_size(), division.members(),
+                division.members());
+    division.caches[std::string(cache.name())] = decode_shares(cache);
+  }
+  return division;
 }
 
 using PieceMessages = google::protobuf::RepeatedPtrField<wire::KvPiece>;
@@ -259,8 +311,9 @@ void encode(const LoadOrder& order, wire::Load& message) {
     out.set_bytes(piece.bytes);
     out.set_sha256(piece.digest);
   }
-  encode_cut(order.cuts.entry, *message.mutable_entry());
-  encode_cut(order.cuts.exit, *message.mutable_exit());
+  if (order.cuts.entry) encode_cut(*order.cuts.entry, *message.mutable_entry());
+  if (order.cuts.exit) encode_cut(*order.cuts.exit, *message.mutable_exit());
+  if (order.division) encode_division(*order.division, *message.mutable_division());
   message.set_main_layers(order.main_layers);
   message.set_fingerprint(order.fingerprint);
   message.set_llama_build(order.llama_build);
@@ -281,10 +334,13 @@ void encode(const LoadOrder& order, wire::Load& message) {
 }
 
 LoadOrder decode(const wire::Load& message) {
-  const LayerRange layers{message.entry().layer(), message.exit().layer()};
-  check_range("the model's number of layers", message.main_layers(), 2, kMaxLayers);
-  check_range("a slice's first layer", layers.begin, 0, message.main_layers() - 2);
-  check_range("a slice's last layer", layers.end, layers.begin + 1, message.main_layers() - 1);
+  const bool is_last = message.has_division() && !message.has_exit();
+  const LayerRange layers{message.entry().layer(),
+                          is_last ? message.main_layers() : message.exit().layer()};
+  check_range("the model's number of layers", message.main_layers(), is_last ? 1 : 2, kMaxLayers);
+  const int most = message.main_layers() - (is_last ? 0 : 1);
+  check_range("a slice's first layer", layers.begin, 0, most - 1);
+  check_range("a slice's last layer", layers.end, layers.begin + 1, most);
   check_range("the size of a slice's header", message.header().size(), 1, 16 << 20);
   check_range("a slice's number of pieces", message.pieces_size(), 0, 1 << 20);
   check_range("the number of GPUs", message.layers_by_gpu_size(), 0, static_cast<int>(kMostGpus));
@@ -296,7 +352,8 @@ LoadOrder decode(const wire::Load& message) {
   LoadOrder order{
       layers,
       {std::string(message.header()), message.slice_bytes()},
-      {decode_cut(message.entry()), decode_cut(message.exit())},
+      {decode_cut(message.entry()),
+       is_last ? std::nullopt : std::optional(decode_cut(message.exit()))},
       {message.context_tokens(), message.sequences(), message.step_rows(), message.cache_type_k(),
        message.cache_type_v(), true, message.windows(), message.stores()},
       {{message.layers_by_gpu().begin(), message.layers_by_gpu().end()},
@@ -309,7 +366,29 @@ LoadOrder decode(const wire::Load& message) {
   for (const wire::Piece& piece : message.pieces())
     order.manifest.pieces.push_back({piece.offset(), piece.bytes(), std::string(piece.sha256())});
   order.manifest.check();
+  if (message.has_division()) order.division = decode_division(message.division(), is_last);
   return order;
+}
+
+void encode(const Meeting& meeting, wire::Meet& message) {
+  message.set_ticket(meeting.ticket);
+  message.set_members(meeting.members);
+  for (const Address& address : meeting.earlier) message.add_earlier(address.to_string());
+  message.set_is_trial(meeting.is_trial);
+}
+
+Meeting decode(const wire::Meet& message) {
+  check_range("a group's number of members", message.members(), 2,
+              message.is_trial() ? 2 : kMostMembers);
+  check_range("a member's rank", message.earlier_size(), 0,
+              message.is_trial() ? 0 : message.members() - 1);
+  Meeting meeting{
+      .ticket = message.ticket(), .members = message.members(), .is_trial = message.is_trial()};
+  for (const std::string& address : message.earlier()) {
+    if (!meeting.earlier.emplace_back(Address::parse(address)).is_numeric())
+      fail(ErrorKind::kInvalidArgument, "a member's address is not numeric");
+  }
+  return meeting;
 }
 
 }  // namespace baton

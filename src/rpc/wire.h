@@ -7,6 +7,7 @@
 
 #include "base/capacity.h"
 #include "rpc/load_order.h"
+#include "rpc/meeting.h"
 #include "schedule/step.h"
 #include "worker.pb.h"
 
@@ -27,5 +28,10 @@ Capacity decode(const wire::Offer& message);
 void encode(const LoadOrder& order, wire::Load& message);
 /// Throws `kInvalidArgument` if it is malformed.
 LoadOrder decode(const wire::Load& message);
+
+/// Leaves the slow network out.
+void encode(const Meeting& meeting, wire::Meet& message);
+/// Throws `kInvalidArgument` if it is malformed.
+Meeting decode(const wire::Meet& message);
 
 }  // namespace baton

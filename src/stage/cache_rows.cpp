@@ -106,9 +106,12 @@ std::optional<KvShape> CacheRows::probe(const AddBlankRows& add, bool can_trunca
     const bool is_by_token = cache->kind == Kind::kTokens || cache->kind == Kind::kWindow;
     // Such as a prediction layer's, in the main context.
     if (is_by_token && writes_.layout_of(*tensor) == CacheWrites::Layout::kNeverWritten) continue;
-    const auto cell_bytes = static_cast<double>(tensor->nb[1]);
+    const CacheShares* const shares = shares_of(*tensor);
+    const auto cell_bytes = static_cast<double>(
+        shares != nullptr ? ggml_row_size(tensor->type, shares->width) : tensor->nb[1]);
     if (cache->kind == Kind::kState) {
-      shape.state_bytes += static_cast<double>(bytes);
+      shape.state_bytes +=
+          cell_bytes * static_cast<double>(bytes) / static_cast<double>(tensor->nb[1]);
     } else {
       (cache->kind == Kind::kWindow ? shape.window_token_bytes : shape.token_bytes) +=
           cell_bytes / cache->tokens_per_cell;
@@ -120,6 +123,22 @@ std::optional<KvShape> CacheRows::probe(const AddBlankRows& add, bool can_trunca
       writes_.order().follow_cache(*tensor);
   }
   return shape;
+}
+
+const CacheShares* CacheRows::shares_of(const ggml_tensor& tensor) const {
+  if (division_ == nullptr) return nullptr;
+  const auto found = division_->caches.find(std::string_view(tensor.name));
+  if (found == division_->caches.end()) return nullptr;
+  if (total_of(found->second.runs.at(division_->rank)) != tensor.ne[0])
+    fail(ErrorKind::kInvalidArgument, "the share of {} is not as wide as the cache", tensor.name);
+  return &found->second;
+}
+
+std::optional<PieceFormat> CacheRows::format_of(const KvPiece& piece) const {
+  const auto found = caches_.find({piece.layer, piece.cache});
+  if (found == caches_.end()) return std::nullopt;
+  const Cache& cache = found->second;
+  return PieceFormat{shares_of(*cache.tensor), cache.tensor->type, cache.is_transposed};
 }
 
 void CacheRows::note_change(const CacheOp& op) {

@@ -9,6 +9,7 @@
 
 #include "schedule/kv_store.h"
 #include "stage/cache_writes.h"
+#include "stage/groups/kv_shares.h"
 
 namespace baton {
 
@@ -26,6 +27,12 @@ class CacheRows {
   /// `kernels` may be null.
   CacheRows(llama_context& context, LayerRange layers, int first_layer, kernels::Kernels* kernels)
       : context_(context), layers_(layers), first_layer_(first_layer), writes_(kernels) {}
+
+  /// For a member of a group, before `probe`, which still tells the whole model's shape. `division`
+  /// must outlive this.
+  void divide(const Division& division) { division_ = &division; }
+  /// Nothing unless the piece is of one of these caches. The shares are null if it is not divided.
+  std::optional<PieceFormat> format_of(const KvPiece& piece) const;
 
   /// See `CacheWrites::see`.
   bool see(ggml_tensor& node) { return writes_.see(node); }
@@ -71,6 +78,7 @@ class CacheRows {
 
   std::optional<Cache> classify(ggml_tensor& tensor, std::size_t bytes_of_one,
                                 std::size_t bytes_of_many, bool may_be_window) const;
+  const CacheShares* shares_of(const ggml_tensor& tensor) const;
   const ggml_tensor* guide_of(const Cache& cache) const;
   std::span<const std::int64_t> cells_of(const Cache& cache, SequenceId sequence);
 
@@ -78,6 +86,7 @@ class CacheRows {
   const LayerRange layers_;
   const int first_layer_;
   CacheWrites writes_;
+  const Division* division_ = nullptr;
   int window_ = 0;
   /// Those that are held, by a piece's layer and cache.
   std::map<std::pair<int, int>, Cache> caches_;

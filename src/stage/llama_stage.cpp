@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <functional>
 #include <numeric>
 #include <optional>
 #include <set>
@@ -21,6 +22,7 @@
 #include "stage/cuts/boundary.h"
 #include "stage/device.h"
 #include "stage/file_lookups.h"
+#include "stage/groups/all_reduce.h"
 #include "stage/kv_transfer.h"
 #include "stage/offload.h"
 #include "stage/positions.h"
@@ -45,15 +47,15 @@ int output_size(const llama_model& model, enum llama_pooling_type pooling) {
 class LlamaStage::Impl {
  public:
   Impl(const ByteSource& bytes, const CutPoints& cuts, const StageLimits& limits,
-       const ComputeOptions& compute, const ModelFile* file, bool predicts)
-      : cuts_(cuts), file_(file), rules_{limits} {
+       const ComputeOptions& compute, const ModelFile* file, bool predicts, AllReduce* sums)
+      : cuts_(cuts), file_(file), sums_(sums), rules_{limits} {
     if (compute.kernels) unload_blas();
     const LlamaGuard guard;
     Survey survey = survey_slice(bytes, context_params(limits, compute), predicts);
     const SliceLoader slice(bytes);
     const LayerRange layers{cuts.entry ? cuts.entry->layer : 0,
                             cuts.exit ? cuts.exit->layer : slice.layers()};
-    const bool is_part = layers.size() < slice.layers();
+    const bool is_part = layers.size() < slice.layers() || sums != nullptr;
     if (layers.size() < 1 || layers.end > slice.layers() || (is_part && !cuts.entry))
       fail(ErrorKind::kInvalidArgument, "the cuts do not lie within the model");
     if ((survey.pools || survey.has_encoder) && is_part)
@@ -63,9 +65,11 @@ class LlamaStage::Impl {
     if (limits.windows > 0 && survey.window == 0)
       fail(ErrorKind::kInvalidArgument, "the model has no sliding window of a cache of its own");
     if (limits.windows > 0) window_ = survey.window;
-    if (cuts.entry) boundary_.emplace(*cuts.entry, cuts.exit, survey.last_state_width);
+    if (cuts.entry) boundary_.emplace(*cuts.entry, cuts.exit, survey.last_state_width, sums);
     positions_ = Positions(limits.sequences);
     if (compute.kernels) kernels_.emplace(std::move(survey.packable_weights));
+    if (kernels_ && sums != nullptr)
+      kernels_->report_rows(kSummed, std::bind_front(&AllReduce::offer, sums));
 
     StageLimits own = limits;
     // An assistant works on a sequence of its own in this context's cache.
@@ -85,11 +89,13 @@ class LlamaStage::Impl {
     rules_.adapters = adapters_.size();
     context_ = make_context(*model_, params);
     if (limits.windows > 0) allow_sequences(*context_, own.sequences);
-    if (predicts) keep_last_states(*context_, false);
+    if (predicts || (sums != nullptr && sums->division().predicts))
+      keep_last_states(*context_, false);
     const LayerRange cached{layers.begin, cuts.exit ? layers.end : kMaxLayers};
     memory_.add_caches(*context_, cached);
     if (limits.stores && !survey.pools && !survey.has_encoder)
       cache_rows_.emplace(*context_, cached, 0, kernels_ ? &*kernels_ : nullptr);
+    if (cache_rows_ && sums != nullptr) cache_rows_->divide(sums->division());
     load_weights(slice, predicts);
     if (auto gpu = kernels_ ? gpu_for_experts(*model_, compute) : nullptr) {
       if (!gpu->is_ready())
@@ -99,8 +105,9 @@ class LlamaStage::Impl {
     describe_inputs(!pools_ && !survey.has_encoder && !predicts);
     output_size_ = output_size(*model_, llama_pooling_type(context_.get()));
     if (predicts) {
-      predictor_.emplace(*model_, *context_, memory_, limits, compute, *file,
-                         survey.last_state_width, kernels_ ? &*kernels_ : nullptr);
+      if (sums != nullptr) load_prediction_layer(limits, compute);
+      predictor_.emplace(*(whole_model_ ? whole_model_ : model_), *context_, memory_, limits,
+                         compute, *file, survey.last_state_width, kernels_ ? &*kernels_ : nullptr);
     }
     warm_up(survey.has_encoder);
     if (cache_rows_) probe_caches(survey);
@@ -138,7 +145,22 @@ class LlamaStage::Impl {
   Predictor* predictor() { return predictor_ ? &*predictor_ : nullptr; }
   std::optional<KvShape> kv_shape() const { return kv_shape_; }
 
+  std::optional<PieceFormat> format_of(const KvPiece& piece) const {
+    return cache_rows_ ? cache_rows_->format_of(piece) : std::nullopt;
+  }
+
  private:
+  /// A group's leader predicts by itself, with the whole of that layer and of the output layer.
+  void load_prediction_layer(const StageLimits& limits, const ComputeOptions& compute) {
+    const LayerRange layers{file_->main_layers(), file_->layers()};
+    const Slice bytes(*file_, layers, limits.step_rows);
+    const SliceLoader slice(bytes);
+    whole_model_ = load_for_devices(slice, layers, beside_last_layer(compute), false, true);
+    memory_.load_weights(*whole_model_, slice, [&](const ggml_tensor& weight) {
+      return layer_of(weight) <= layers.begin;
+    });
+  }
+
   void load_weights(const SliceLoader& slice, bool predicts) {
     // Of the prediction layers, only the first is ever run.
     const int layers = file_ != nullptr ? file_->main_layers() + (predicts ? 1 : 0) : kMaxLayers;
@@ -206,6 +228,7 @@ class LlamaStage::Impl {
   /// Call once libllama has had the step's rows.
   void conclude(const Step& step, std::int32_t status, const LlamaGuard& guard) {
     if (callback_error_) std::rethrow_exception(std::exchange(callback_error_, nullptr));
+    if (sums_ != nullptr) sums_->conclude();
     if (status == 1) fail(ErrorKind::kInternal, "the KV cache has no room for a step");
     if (status != 0) fail(ErrorKind::kInternal, "a step failed: {}", guard.reason());
     positions_.follow(step);
@@ -346,6 +369,7 @@ class LlamaStage::Impl {
 
   const CutPoints cuts_;
   const ModelFile* file_;
+  AllReduce* sums_;
   bool pools_ = false;
   bool is_warm_ = false;
   StepRules rules_;
@@ -361,6 +385,7 @@ class LlamaStage::Impl {
   std::exception_ptr callback_error_;
   TensorMemory memory_;
   llama_model_ptr model_;
+  llama_model_ptr whole_model_;
   Adapters adapters_;
   llama_context_ptr context_;
   std::optional<CacheRows> cache_rows_;
@@ -368,8 +393,9 @@ class LlamaStage::Impl {
 };
 
 LlamaStage::LlamaStage(const ByteSource& slice, const CutPoints& cuts, const StageLimits& limits,
-                       const ComputeOptions& compute, const ModelFile* file, bool predicts) try
-    : impl_(std::make_unique<Impl>(slice, cuts, limits, compute, file, predicts)) {
+                       const ComputeOptions& compute, const ModelFile* file, bool predicts,
+                       AllReduce* sums) try
+    : impl_(std::make_unique<Impl>(slice, cuts, limits, compute, file, predicts, sums)) {
 } catch (const std::bad_alloc&) {
   throw OutOfMemory("there is not enough RAM for its layers", false);
 } catch (const Error& error) {
@@ -398,5 +424,9 @@ const CutPoints& LlamaStage::cuts() const { return impl_->cuts(); }
 Predictor* LlamaStage::predictor() { return impl_->predictor(); }
 
 std::optional<KvShape> LlamaStage::kv_shape() const { return impl_->kv_shape(); }
+
+std::optional<PieceFormat> LlamaStage::format_of(const KvPiece& piece) const {
+  return impl_->format_of(piece);
+}
 
 }  // namespace baton

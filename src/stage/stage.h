@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "schedule/kv_store.h"
 #include "stage/cuts/cut.h"
+#include "stage/groups/exchange.h"
 
 namespace baton {
 
@@ -25,6 +27,12 @@ class Stage {
   virtual Predictor* predictor() = 0;
   /// The whole model's. Nothing if the stage cannot save and restore its KV, or is not to.
   virtual std::optional<KvShape> kv_shape() const = 0;
+
+  // Only a member of a group does anything in these two.
+  /// Takes the links to the other members, for an epoch. For any thread.
+  virtual void join(std::shared_ptr<Exchange> /*exchange*/) {}
+  /// Unless it leads, runs the leader's steps until that ends in `GroupBroken` or another error.
+  virtual void follow() {}
 };
 
 }  // namespace baton

@@ -14,6 +14,8 @@ namespace baton {
 
 /// Flags that Baton gives tensors, beside ggml's own. A graph's nodes keep them while it is reused.
 enum TensorMark : int {
+  /// A partial sum that the members of a group add up.
+  kSummed = 1 << 23,
   /// A weight whose rows are not all on this stage.
   kAbsent = 1 << 24,
   /// Not computed: Baton writes its value.

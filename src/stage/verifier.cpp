@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "llama/runtime.h"
 #include "stage/batch.h"
+#include "stage/groups/local_stage.h"
 #include "stage/input_rows.h"
 #include "stage/llama_stage.h"
 #include "stage/slice_loader.h"
@@ -19,13 +20,13 @@ constexpr int kShortPrompt = 3;
 constexpr int kDecodeSteps = 2;
 
 /// Saves a sequence block by block, and adds the steps that restore it.
-void add_restoring(Stage& stage, SequenceId sequence, int length, std::vector<Step>& steps) {
+void add_restoring(LocalStage& stage, SequenceId sequence, int length, std::vector<Step>& steps) {
   Step loading;
   for (int begin = 0; begin <= length; begin += kBlockTokens) {
     const int end = std::min(length, begin + kBlockTokens);
     Step saving{
         .ops = {{CacheOp::Kind::kSave, sequence, {}, end, begin, end < begin + kBlockTokens}}};
-    stage.run(saving);
+    stage->run(saving);
     for (KvSaved& part : saving.saved)
       loading.loads.push_back({sequence, begin, end, 0, length, std::move(part.pieces)});
     Step& blank = steps.emplace_back(Step{.is_blank = true});
@@ -121,18 +122,20 @@ bool Verifier::restores_exactly(std::span<const CheckedSlice> slices) const {
   for (const Step& step : prompts) {
     for (const Row& row : step.rows) ++lengths.at(raw(row.sequence));
   }
-  for (const CheckedSlice& slice : slices) {
-    tell(fmt::format("Restoring layers [{}, {})", slice.layers.begin, slice.layers.end));
-    std::optional<LlamaStage> stage(std::in_place, slice.bytes, slice.cuts, limits, compute);
+  for (const std::span<const CheckedSlice> members : by_stage(slices)) {
+    const LayerRange layers = members.front().layers;
+    tell(fmt::format("Restoring layers [{}, {})", layers.begin, layers.end));
+    std::optional<LocalStage> loaded;
+    LocalStage& stage = loaded.emplace(members, limits, compute);
     if (!stage->kv_shape()) model_.reject("the KV store cannot save its caches");
     for (Step& step : prompts) stage->run(step);
     std::vector<Step> restoring;
     for (const int sequence : {1, 0})
-      add_restoring(*stage, SequenceId{sequence}, lengths.at(sequence), restoring);
+      add_restoring(stage, SequenceId{sequence}, lengths.at(sequence), restoring);
     for (Step& step : expected) stage->run(step);
-    stage.emplace(slice.bytes, slice.cuts, limits, compute);
-    for (Step& step : restoring) stage->run(step);
-    for (Step& step : after) stage->run(step);
+    LocalStage& anew = loaded.emplace(members, limits, compute);
+    for (Step& step : restoring) anew->run(step);
+    for (Step& step : after) anew->run(step);
   }
   return std::ranges::equal(after, expected, {}, &Step::values, &Step::values);
 }
@@ -150,10 +153,11 @@ float Verifier::drift_on(std::span<const CheckedSlice> slices,
     LlamaStage whole(model_, limits_, compute);
     for (Step& step : steps) whole.run(step);
   }
-  for (const CheckedSlice& slice : slices) {
-    tell(fmt::format("Running layers [{}, {})", slice.layers.begin, slice.layers.end));
-    LlamaStage stage(slice.bytes, slice.cuts, limits_, compute);
-    for (Step& step : steps) stage.run(step);
+  for (const std::span<const CheckedSlice> members : by_stage(slices)) {
+    const LayerRange layers = members.front().layers;
+    tell(fmt::format("Running layers [{}, {})", layers.begin, layers.end));
+    LocalStage stage(members, limits_, compute);
+    for (Step& step : steps) stage->run(step);
   }
   float largest = 0;
   float difference = 0;

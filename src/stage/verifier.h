@@ -12,7 +12,7 @@ namespace baton {
 
 /// Runs the same rows through the whole model and through splits of it, on the CPU with
 /// llama.cpp's own kernels. The whole model is libllama on the mapped file, so the system may drop
-/// its pages, and a split's stages are loaded one after another.
+/// its pages, and a split's stages are loaded one after another; a group's members all at once.
 class Verifier {
  public:
   /// The slices must be made for steps of this many rows.

@@ -1,5 +1,6 @@
 #include "worker/lease.h"
 
+#include "base/event_count.h"
 #include "base/fail.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -8,8 +9,10 @@
 #include "llama/versions.h"
 #include "placement/footprint.h"
 #include "rpc/grpc_link.h"
+#include "rpc/socket_exchange.h"
 #include "stage/cuts/anatomy.h"
 #include "stage/device.h"
+#include "stage/groups/member_stage.h"
 #include "stage/speed.h"
 #include "worker/fetched_slice.h"
 
@@ -67,6 +70,17 @@ PieceSupply supply_from(Call& call) {
               [&call] {
                 if (call.is_cancelled()) fail(ErrorKind::kUnavailable, "the head has hung up");
               }};
+}
+
+/// Answers each of the head's messages with one byte, until it hangs up.
+void answer_trial(Exchange& link) try {
+  const std::jthread timer([&link](const std::stop_token& stop) {
+    sleep_for(std::chrono::seconds(10), stop);
+    if (!stop.stop_requested()) link.cancel();
+  });
+  while (!link.receive(1, {}).empty()) link.send(1, "a");
+} catch (const GroupBroken&) {
+  return;
 }
 
 }  // namespace
@@ -131,8 +145,13 @@ void Lease::follow(wire::Order& order, Call& call) {
   if (has_ended_ || call.stop_token().stop_requested())
     fail(ErrorKind::kUnavailable, "the session is over");
   const std::shared_ptr<StageRunner> held = runner();
+  const Socket door = std::move(door_);
   wire::Report answer;
-  if (order.has_measure()) {
+  if (order.has_open()) {
+    answer.mutable_opened()->set_port(open_door());
+  } else if (order.has_meet()) {
+    answer.mutable_met()->set_is_connected(meet(order.meet(), door, call.stop_token()));
+  } else if (order.has_measure()) {
     *answer.mutable_measured() = measure(order.measure(), call.stop_token());
   } else if (order.has_load()) {
     wire::Loaded& loaded = *answer.mutable_loaded();
@@ -168,6 +187,32 @@ bool Lease::forward(const wire::Forward& order, StageRunner& runner,
   if (!next.link) return false;
   runner.forward(std::move(next));
   return true;
+}
+
+/// Returns the port, or 0.
+int Lease::open_door() try {
+  Address address{Address::parse(options_.listen).host, options_.group_port};
+  door_ = Socket::listen(address);
+  return address.port;
+} catch (const Error& error) {
+  log::warning("for a group, {}", error.what());
+  return 0;
+}
+
+bool Lease::meet(const wire::Meet& order, const Socket& door, const std::stop_token& stop) {
+  Meeting meeting = decode(order);
+  const std::shared_ptr<StageRunner> held = runner();
+  if (!meeting.is_trial) {
+    if (!held || !division_ || division_->members() != meeting.members ||
+        division_->rank != meeting.rank()) {
+      fail(ErrorKind::kInvalidArgument, "this worker is not that member of that group");
+    }
+    meeting.link = link_;
+  }
+  const std::shared_ptr<Exchange> exchange =
+      meet_over_sockets(meeting, {key_, std::chrono::milliseconds(order.silence_ms())}, door, stop);
+  if (exchange) meeting.is_trial ? answer_trial(*exchange) : held->join(exchange);
+  return exchange != nullptr;
 }
 
 wire::Measured Lease::measure(const wire::Measure& order, const std::stop_token& stop) const {
@@ -233,10 +278,13 @@ bool Lease::load(wire::Load& message, Call& call) {
         cache_.emplace(options_.cache_dir, options_.cache_bytes, order.manifest.pieces);
     const FetchedSlice slice(order.manifest, cache, supply_from(call));
     return_freed_memory();
-    stage_.emplace(slice, order.cuts, order.limits, order.offload.applied_to(options_.compute));
+    stage_ = load_stage(slice, order.cuts, order.division, order.limits,
+                        order.offload.applied_to(options_.compute));
+    division_ = order.division;
+    link_ = order.link;
     loaded_ = digest;
-    log::info("holding layers [{}, {}), {}", order.layers.begin, order.layers.end,
-              format_bytes(order.manifest.size));
+    log::info("holding {}layers [{}, {}), {}", order.division ? "a share of " : "",
+              order.layers.begin, order.layers.end, format_bytes(order.manifest.size));
   }
   return_freed_memory();
   const auto on_failure = [this](const std::string& reason) { alert(failure_report(reason)); };

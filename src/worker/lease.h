@@ -7,7 +7,6 @@
 
 #include "baton/worker.h"
 #include "rpc/transport.h"
-#include "stage/llama_stage.h"
 #include "worker/layer_cache.h"
 #include "worker/stage_runner.h"
 
@@ -61,6 +60,8 @@ class Lease {
   void follow(wire::Order& order, Call& call);
   wire::Measured measure(const wire::Measure& order, const std::stop_token& stop) const;
   bool forward(const wire::Forward& order, StageRunner& runner, const std::stop_token& stop) const;
+  int open_door();
+  bool meet(const wire::Meet& order, const Socket& door, const std::stop_token& stop);
   bool load(wire::Load& message, Call& call);
   void check_memory(const LoadOrder& order) const;
   void close_runner();
@@ -75,7 +76,12 @@ class Lease {
   std::mutex order_mutex_;
   bool has_ended_ = false;
   std::optional<LayerCache> cache_;
-  std::optional<LlamaStage> stage_;
+  std::unique_ptr<Stage> stage_;
+  /// What `stage_` was loaded with.
+  std::optional<Division> division_;
+  LinkLimits link_;
+  /// Open from the head's order until the next.
+  Socket door_;
   /// The digest of the order that loaded `stage_`.
   std::string loaded_;
 

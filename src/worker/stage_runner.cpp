@@ -11,7 +11,7 @@ namespace baton {
 StageRunner::StageRunner(std::uint64_t ticket, Stage& stage, LinkLimits link, Listener listener)
     : ticket_(ticket), stage_(stage), listener_(std::move(listener)) {
   inbox_.slow_down(link);
-  computer_ = std::jthread([this] { compute(); });
+  computer_ = std::jthread([this] { watch([this] { compute(); }); });
 }
 
 std::int64_t StageRunner::expected() {
@@ -62,20 +62,32 @@ void StageRunner::check_credit(const Step& step) {
 }
 
 void StageRunner::compute() {
+  while (std::optional<Step> step = inbox_.pop()) {
+    step->saved.clear();
+    stage_.run(*step);
+    std::unique_lock lock(mutex_);
+    if (saved_) saved_->push(std::move(step->saved));
+    lock.unlock();
+    step->saved.clear();
+    ++computed_;
+    outbox_.push(std::move(*step));
+  }
+}
+
+void StageRunner::watch(const std::function<void()>& work) {
   try {
-    while (std::optional<Step> step = inbox_.pop()) {
-      step->saved.clear();
-      stage_.run(*step);
-      std::unique_lock lock(mutex_);
-      if (saved_) saved_->push(std::move(step->saved));
-      lock.unlock();
-      step->saved.clear();
-      ++computed_;
-      outbox_.push(std::move(*step));
-    }
+    work();
+  } catch (const GroupBroken&) {
+    if (const std::scoped_lock lock(mutex_); is_open_) listener_.on_link_break(false);
   } catch (const std::exception& error) {
     give_up(error.what());
   }
+}
+
+void StageRunner::join(std::shared_ptr<Exchange> exchange) {
+  if (exchange_) fail(ErrorKind::kInvalidArgument, "the stage is in a group already");
+  stage_.join(exchange_ = std::move(exchange));
+  follower_ = std::jthread([this] { watch([this] { stage_.follow(); }); });
 }
 
 void StageRunner::give_up(std::string_view reason) {
@@ -124,8 +136,10 @@ void StageRunner::close() {
     if (saved_) saved_->close();
   }
   inbox_.close();
+  if (exchange_) exchange_->cancel();
   forward({});
   outbox_.close();
+  follower_ = {};
   computer_ = {};
 }
 

@@ -21,7 +21,7 @@ class StageRunner {
   /// What the head must hear of. Called on any thread.
   struct Listener {
     std::function<void(const std::string& reason)> on_failure;
-    /// The link that `forward` was given has broken.
+    /// The link that `forward` was given has broken, or the group that `join` was.
     std::function<void(bool was_silent)> on_link_break;
   };
 
@@ -44,7 +44,9 @@ class StageRunner {
   /// What the stage saves from now on goes to the result, and no longer to any earlier one.
   std::shared_ptr<SavedQueue> collect();
 
-  // Only one thread at a time may call the next two methods.
+  // Only one thread at a time may call the next three methods.
+  /// Gives the stage its links to its group. Throws `kInvalidArgument` for a second group.
+  void join(std::shared_ptr<Exchange> exchange);
   /// Runs `send_to` in the background, in place of any earlier link. A null link only ends that.
   void forward(OpenedLink next);
   /// Waits for the step that is being computed, and drops the others.
@@ -54,6 +56,7 @@ class StageRunner {
   bool accept(Step step);
   void check_credit(const Step& step);
   void compute();
+  void watch(const std::function<void()>& work);
   void give_up(std::string_view reason);
 
   const std::uint64_t ticket_;
@@ -70,6 +73,8 @@ class StageRunner {
   std::atomic<std::int64_t> computed_ = 0;
   Inbox inbox_;
   Outbox outbox_;
+  std::shared_ptr<Exchange> exchange_;
+  std::jthread follower_;
   std::jthread forwarder_;
   std::jthread computer_;
 };

@@ -57,6 +57,7 @@ class Worker::Impl final : public wire::Worker::Service {
  public:
   explicit Impl(WorkerOptions options) : options_(std::move(options)) {
     check_range("the grace period in milliseconds", options_.grace.count(), 100, 86'400'000);
+    check_range("the port for groups", options_.group_port, 0, 65535);
     const Capacity device = find_capacity(options_.compute);
     const std::optional<Enrollment> enrollment = enroll();
     key_ = enrollment ? enrollment->key : ClusterKey::read_if_given(options_.cluster_key);
@@ -65,6 +66,7 @@ class Worker::Impl final : public wire::Worker::Service {
                                                    : Address::parse(options_.listen);
     const bool is_exposed = check_exposure(address, key_.has_value(), options_.insecure);
     options_.cache_dir = cache_dir_or_default(options_.cache_dir);
+    options_.listen = address.to_string();
 
     quiet_grpc();
     if (!options_.health_listen.empty()) listen_for_probes();

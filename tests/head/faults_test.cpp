@@ -1,6 +1,6 @@
 // The real loop, pipeline and worker pool, on fake workers that keep failing. The faults are
-// seeded; the threads' timing is not. BATON_FUZZ_ROUNDS is the number of faults in each of four
-// clusters.
+// seeded; the threads' timing is not. BATON_FUZZ_ROUNDS is the number of faults in each
+// cluster.
 
 #include <fmt/format.h>
 
@@ -29,6 +29,7 @@ struct FaultyCluster {
   std::vector<int> split;
   /// The head alone cannot hold the model.
   bool needs_workers = false;
+  std::vector<std::vector<double>> groups;
 };
 
 class FaultRun {
@@ -69,7 +70,8 @@ class FaultRun {
     EXPECT_GT(status.tokens_accepted, 0);
     EXPECT_GT(status.tokens_cached, 0);
     EXPECT_GT(status.tokens_restored, 0);
-    if (!cluster.split.empty()) {
+    EXPECT_EQ(network_.members.empty(), cluster.groups.empty());
+    if (!cluster.split.empty() && cluster.groups.empty()) {
       EXPECT_GT(head_faults_.rows_kept, 0);
       EXPECT_GT(workers_[1]->faults.rows_kept, 0);
     }
@@ -96,6 +98,7 @@ class FaultRun {
       options.workers.emplace_back(address);
     }
     options.split = cluster.split;
+    options.groups = cluster.groups;
     options.step_tokens = 16;
     options.kv_store = {.most_bytes = 1 << 20, .folder = scratch_.path};
     options.speculation = {.mode = SpeculationMode::kLookup, .window = 2};
@@ -222,6 +225,17 @@ TEST(Faults, TenThousandLoseNoRequestAndEachEndsOnce) {
        {FaultyCluster{{2, 4, 6}}, {{1, 4, 7}, true}, {}, {{}, true}}) {
     FaultRun run(cluster, ++seed);
     run.run(fuzz_rounds(2500));
+    run.check(cluster);
+  }
+}
+
+TEST(Faults, AmongGroupsLoseNoRequestEither) {
+  set_log_level(LogLevel::kError);
+  unsigned seed = 0;
+  for (const FaultyCluster& cluster :
+       {FaultyCluster{{4}, true, {{1, 1}, {1, 1}}}, {{2, 6}, false, {{1}, {1, 2}, {1}}}}) {
+    FaultRun run(cluster, ++seed);
+    run.run(fuzz_rounds(1000));
     run.check(cluster);
   }
 }

@@ -1,5 +1,7 @@
 #include "placement/planner.h"
 
+#include <numeric>
+
 #include "support/testing.h"
 
 namespace baton {
@@ -52,6 +54,90 @@ TEST(Planner, EqualMachinesGetEqualWorkCountingTheOutputLayer) {
   costs.layers.back() = Load().add(costs.layers.back(), 6);
   EXPECT_THAT(shares_of(make_plan(costs, periodic_rules(30), request_for({64, 64, 64}))),
               ElementsAre(11, 11, 8));
+}
+
+/// 32 layers of 0.1 GiB, each with two sums, on machines whose links take that long.
+class PlannerOfGroups : public testing::Test {
+ protected:
+  PlannerOfGroups() {
+    costs_.sum_bytes = 8192;
+    for (int layer = 0; layer <= 32; ++layer) {
+      const Load half{.dense_bytes = 0.05 * kGiB, .dense_weights = 0.05 * kGiB};
+      for (const Axis axis : {Axis::kHeads, Axis::kWidth})
+        costs_.weights.push_back({"", layer, half, layer < 32 ? axis : Axis::kVocabulary});
+    }
+  }
+
+  PlanRequest linked(const std::vector<double>& gibs, double milliseconds) {
+    PlanRequest request = request_for(gibs);
+    request.placement = Placement::kLatency;
+    for (Machine& machine : request.machines)
+      machine.in_group = machine.from_previous = machine.from_head = {milliseconds / 1000, 1e9};
+    request.group_rules.objection = [this] { return ++examined_, objection_; };
+    request.group_rules.shares = [](std::span<const double> proportions) {
+      const double total = std::reduce(proportions.begin(), proportions.end());
+      std::vector<Share> shares(proportions.size());
+      for (std::size_t i = 0; i < shares.size(); ++i)
+        shares[i].portions.fill({0, std::lround(100 * proportions[i] / total), 100});
+      return shares;
+    };
+    return request;
+  }
+
+  Plan plan(const PlanRequest& request) { return make_plan(costs_, periodic_rules(32), request); }
+
+  static std::vector<std::vector<std::size_t>> machines_of(const Plan& plan) {
+    std::vector<std::vector<std::size_t>> all(plan.groups.size());
+    std::ranges::transform(plan.groups, all.begin(), &Group::machines);
+    return all;
+  }
+
+  ModelCosts costs_ = dense_model(32, 0.1);
+  std::optional<std::string> objection_;
+  int examined_ = 0;
+};
+
+TEST_F(PlannerOfGroups, TakesAGroupOnACableAndElseOneMachineOrAPipeline) {
+  const Plan cable = plan(linked({16, 16}, 0.15));
+  EXPECT_THAT(machines_of(cable), ElementsAre(ElementsAre(0, 1)));
+  ASSERT_EQ(cable.choices.size(), 3);
+  EXPECT_NEAR(cable.choices[2].one_client / cable.choices[0].one_client, 1.9, 0.1);
+  examined_ = 0;
+  EXPECT_THAT(machines_of(plan(linked({16, 16}, 5))), ElementsAre(ElementsAre(1)));
+  EXPECT_THAT(machines_of(plan(linked({4.5, 4.5}, 5))),
+              ElementsAre(ElementsAre(0), ElementsAre(1)));
+  EXPECT_EQ(examined_, 0);
+}
+
+TEST_F(PlannerOfGroups, LetsSharesFollowSpeedAndThenMemory) {
+  PlanRequest request = linked({16, 16}, 0.05);
+  request.machines[0].capacity.cpu = {3e10, 3e11};
+  const auto first_share = [&] {
+    return plan(request).groups.at(0).shares.at(0)[Axis::kWidth].fraction();
+  };
+  EXPECT_EQ(first_share(), 0.75);
+  request.machines[0].capacity.ram_bytes = std::uint64_t{4} << 30;
+  EXPECT_THAT(first_share(), testing::AllOf(testing::Gt(0.3), testing::Lt(0.52)));
+}
+
+TEST_F(PlannerOfGroups, LeavesAFarMachineOutOfTheGroupAndMakesItAStageIfItMust) {
+  PlanRequest request = linked({16, 16, 16}, 0.1);
+  request.machines[1].in_group = {0.02, 1e7};
+  EXPECT_THAT(machines_of(plan(request)), ElementsAre(ElementsAre(0, 2)));
+  for (Machine& machine : request.machines) machine.capacity.ram_bytes = std::uint64_t{3} << 30;
+  EXPECT_THAT(machines_of(plan(request)), ElementsAre(ElementsAre(1), ElementsAre(0, 2)));
+}
+
+TEST_F(PlannerOfGroups, PointsGroupsOutUnderTheDefaultAndSaysWhatKeepsThemOut) {
+  PlanRequest request = linked({16, 16}, 0.15);
+  request.placement = Placement::kBalanced;
+  EXPECT_THAT(plan(request).notes, ElementsAre(HasSubstr("could divide each layer")));
+  EXPECT_EQ(plan(request).groups.size(), 2);
+  request.placement = Placement::kLatency;
+  objection_ = "it is odd";
+  EXPECT_THAT(plan(request).notes, testing::Contains("no group can divide the layers: it is odd"));
+  request.machines[0].in_group.reset();
+  EXPECT_THAT(plan(request).notes, testing::Contains(HasSubstr("--group-port")));
 }
 
 TEST(Planner, TheFasterMachineGetsMoreLayers) {

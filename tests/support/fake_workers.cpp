@@ -5,6 +5,8 @@
 #include <bit>
 #include <cstring>
 
+#include "stage/groups/memory_exchange.h"
+
 namespace baton {
 namespace {
 
@@ -28,10 +30,35 @@ Token token_of_hash(std::uint64_t hash) { return 5 + 'a' + static_cast<Token>(ha
 class FakeStage final : public Stage {
  public:
   /// `model` is null on a worker.
-  FakeStage(CutPoints cuts, int layers, StageFaults& faults, const ModelFile* model)
-      : cuts_(std::move(cuts)), layers_(layers), faults_(faults), model_(model) {}
+  FakeStage(CutPoints cuts, int layers, std::optional<Division> division, StageFaults& faults,
+            const ModelFile* model)
+      : cuts_(std::move(cuts)),
+        layers_(layers),
+        division_(std::move(division)),
+        faults_(faults),
+        model_(model) {}
 
+  void join(std::shared_ptr<Exchange> exchange) override { exchange_ = std::move(exchange); }
+
+  /// In a group, every member computes the same hashes, and the leader compares them.
   void run(Step& step) override {
+    const int followers = division_ ? division_->leader() : 0;
+    for (int rank = 0; rank < followers; ++rank) exchange_->send_step(rank, step);
+    run_here(step);
+    for (int rank = 0; rank < followers; ++rank)
+      EXPECT_EQ(exchange_->receive_step(rank).values,
+                cuts_.exit ? step.values : std::vector<float>());
+  }
+
+  void follow() override {
+    while (division_ && !division_->leads()) {
+      Step step = exchange_->receive_step(division_->leader());
+      run_here(step);
+      exchange_->send_step(division_->leader(), step);
+    }
+  }
+
+  void run_here(Step& step) {
     const Clock::time_point start = Clock::now();
     std::this_thread::sleep_for(std::chrono::microseconds(faults_.delay_microseconds.exchange(0)));
     if (faults_.throws.exchange(false)) throw Error(ErrorKind::kInternal, "a fake fault");
@@ -115,7 +142,7 @@ class FakeStage final : public Stage {
         cells.back(), is_first ? hash_of_embedding(input) : static_cast<std::uint64_t>(input));
     if (cuts_.exit) {
       out.resize(out.size() + cuts_.exit->width(), static_cast<float>(hash));
-    } else if (row.sampled) {
+    } else if (row.sampled && model_ != nullptr) {
       out.resize(out.size() + model_->vocabulary_size());
       out[out.size() - model_->vocabulary_size() + token_of_hash(hash)] = 1;
     }
@@ -123,6 +150,8 @@ class FakeStage final : public Stage {
 
   const CutPoints cuts_;
   const int layers_;
+  const std::optional<Division> division_;
+  std::shared_ptr<Exchange> exchange_;
   StageFaults& faults_;
   const ModelFile* model_;
   std::map<SequenceId, std::vector<HashCell>> cache_;
@@ -210,10 +239,12 @@ class FakeSession final : public WorkerSession {
     const bool keeps_cache = earlier && earlier->failure().empty() &&
                              std::ranges::count(order.earlier_tickets, earlier->ticket()) > 0 &&
                              worker_.stage_->cuts().entry == order.cuts.entry &&
-                             worker_.stage_->cuts().exit == order.cuts.exit;
+                             worker_.stage_->cuts().exit == order.cuts.exit &&
+                             worker_.division_ == order.division;
+    worker_.division_ = order.division;
     if (!keeps_cache) {
-      worker_.stage_ =
-          std::make_unique<FakeStage>(order.cuts, order.layers.size(), worker_.faults, nullptr);
+      worker_.stage_ = std::make_unique<FakeStage>(order.cuts, order.layers.size(), order.division,
+                                                   worker_.faults, nullptr);
     }
     const auto on_failure = [&worker = worker_](const std::string& reason) {
       worker.tell([&](FakeSession& head) { head.hang_up({Disconnect::Kind::kFailed, reason}); });
@@ -239,6 +270,27 @@ class FakeSession final : public WorkerSession {
     update([](State& now) { now.link_break.reset(); });
     worker_.runner_->forward(std::move(opened));
     return forwards;
+  }
+
+  std::optional<Address> open_for_group() override {
+    const auto lock = take_order();
+    return address();
+  }
+
+  bool meet(const Meeting& meeting) override {
+    const auto lock = take_order();
+    update([](State& now) { now.link_break.reset(); });
+    worker_.exchange_ = meet_here(meeting, {});
+    worker_.runner_->join(worker_.exchange_);
+    return true;
+  }
+
+  std::shared_ptr<Exchange> meet_here(const Meeting& meeting,
+                                      const std::stop_token& /*stop*/) override {
+    const std::scoped_lock lock(network_.meeting_mutex);
+    if (std::exchange(network_.meeting, meeting.ticket) != meeting.ticket)
+      network_.members = MemoryExchange::connect(meeting.members);
+    return network_.members.at(meeting.rank());
   }
 
  private:
@@ -271,7 +323,8 @@ StageFactory fake_stages(StageFaults& faults) {
   return
       [&faults](const ModelFile& model, const Layout& layout, const ComputeOptions& /*compute*/) {
         const CheckedSlice& slice = layout.slices.back();
-        return std::make_unique<FakeStage>(slice.cuts, slice.layers.size(), faults, &model);
+        return std::make_unique<FakeStage>(slice.cuts, slice.layers.size(), slice.division, faults,
+                                           &model);
       };
 }
 
@@ -318,6 +371,7 @@ void FakeWorker::cut_off() {
   const std::scoped_lock lock(mutex_);
   is_reachable_ = false;
   break_session();
+  if (exchange_) exchange_->cancel();
   for (std::size_t i = 0; i < links_.size(); ++i) break_link(static_cast<int>(i));
 }
 
@@ -332,6 +386,7 @@ void FakeWorker::break_session() {
 
 void FakeWorker::break_link(int which) {
   const std::scoped_lock lock(mutex_);
+  if (exchange_ && (which % 4 == 0 || links_.empty())) exchange_->cancel();
   if (links_.empty()) return;
   if (const std::shared_ptr<Link> link = links_[which % links_.size()].lock()) link->cancel();
 }

@@ -59,6 +59,8 @@ class FakeWorker {
   bool is_reachable_ = true;
   std::uint64_t instance_ = 1;
   std::unique_ptr<Stage> stage_;
+  std::optional<Division> division_;
+  std::shared_ptr<Exchange> exchange_;
   std::vector<std::weak_ptr<Link>> links_;
   /// Apart from `mutex_`, which is held while the runner's threads are joined.
   std::mutex session_mutex_;
@@ -78,6 +80,10 @@ struct FakeNetwork {
   std::map<std::string, FakeWorker> workers;
   /// Called before each of the head's orders, so that a fault can strike in a recovery.
   std::function<void()> before_order = [] {};
+  /// The ticket of the latest meeting of a group, and its members' links.
+  std::mutex meeting_mutex;
+  std::uint64_t meeting = 0;
+  std::vector<std::shared_ptr<Exchange>> members;
 };
 
 }  // namespace baton

@@ -6,6 +6,7 @@
     make_model.py gemma3 out.gguf --layers 62  the same, deeper
     make_model.py qwen35 out.gguf --mtp        with a multi-token-prediction layer after them
     make_model.py qwen35 out.gguf --sidecar mtp.gguf   with that layer in a file of its own
+    make_model.py qwen3 out.gguf --kv-heads 2  with eight heads, for a group to divide
     make_model.py bench out.gguf               1B parameters, Q4_0, Llama shape: for timing
     make_model.py bench-moe out.gguf           the same with 16 experts, of which 2 are used
     make_model.py quick out.gguf               a tiny Llama, for where the answer does not matter
@@ -216,6 +217,32 @@ def with_prediction_layer(hparams: dict, model: dict) -> dict:
     return hparams | longer | {"block_count": hparams["block_count"] + 1, "nextn_predict_layers": 1}
 
 
+def with_eight_heads(hparams: dict, shapes: Shapes, kv_heads: int) -> tuple[dict, Shapes]:
+    """The zoo's layouts have one head or two. Linear attention gets eight, on four key heads."""
+    width, heads, size = hparams["embedding_length"], 8, 64
+    hparams = hparams | {"attention.head_count": heads}
+    if "attention.key_length_mla" in hparams:
+        new = {"attn_q_b": [512, 192 * heads], "attn_output": [128 * heads, width]}
+        new |= {"attn_k_b": [128, 512, heads], "attn_v_b": [512, 128, heads]}
+    else:
+        hparams |= {"attention.head_count_kv": kv_heads, "rope.dimension_sections": [8] * 4}
+        hparams |= {"attention.key_length": size, "attention.value_length": size}
+        hparams |= {"ssm.state_size": 32, "ssm.group_count": 4, "ssm.time_step_rank": heads}
+        has_gate = any("ssm_out" in name for name in shapes)
+        new = {"attn_q": [width, heads * size * (1 + has_gate)], "attn_sinks": [heads]}
+        new |= {name: [width, kv_heads * size] for name in ("attn_k", "attn_v")}
+        new |= {"attn_output": [heads * size, width], "attn_q_norm": [size], "attn_k_norm": [size]}
+        new |= {"attn_qkv": [width, 512], "ssm_conv1d": [4, 512], "ssm_norm": [32]}
+        new |= {name: [width, heads] for name in ("ssm_alpha", "ssm_beta")}
+        new |= {"ssm_dt": [heads], "ssm_a": [heads], "rope_freqs": [size // 2]}
+
+    def shape_of(name: str) -> list[int]:
+        shape = new.get(re.sub(r"blk\.\d+\.", "", name).split(".")[0], shapes[name])
+        return shape[-1:] if len(shapes[name]) == 1 else shape
+
+    return hparams, {name: shape_of(name) for name in shapes}
+
+
 def write_assistant(path: Path, hparams: dict) -> None:
     """Gemma 4's sidecar: narrow layers that attend to the main model's last two caches."""
     width, outer, windows = 64, hparams["embedding_length"], [1, 1, 1, 0]
@@ -276,6 +303,7 @@ def main() -> None:
         help="change a hyperparameter, such as attention.sliding_window_pattern=6",
     )
     parser.add_argument("--mtp", action="store_true", help="for a layout that has such a layer")
+    parser.add_argument("--kv-heads", type=int, help="give it eight heads, on so many KV heads")
     parser.add_argument("--sidecar", type=Path)
     parser.add_argument("--assistant", type=Path, help="also write Gemma 4's sidecar there")
     parser.add_argument("--list", action="store_true")
@@ -311,6 +339,8 @@ def main() -> None:
         write_gguf(args.sidecar, metadata_of(model, longer), shared | layer, quantize=False)
     if args.mtp:
         hparams, shapes = longer, shapes | layer
+    if args.kv_heads:
+        hparams, shapes = with_eight_heads(hparams, shapes, args.kv_heads)
     metadata = metadata_of(model, hparams)
     write_gguf(args.out, metadata, shapes, quantize=args.name.startswith("bench"))
 

@@ -11,6 +11,7 @@
 #include "llama/versions.h"
 #include "model/model_file.h"
 #include "stage/cuts/dataflow.h"
+#include "stage/groups/all_reduce.h"
 #include "stage/tensor_roles.h"
 
 namespace baton {
@@ -39,8 +40,11 @@ void for_each_run(const Cut::Part& part, std::span<const std::int32_t> row_numbe
 
 }  // namespace
 
-Boundary::Boundary(Cut entry, std::optional<Cut> exit, int last_state_width)
-    : entry_(std::move(entry)), exit_(std::move(exit)), last_state_width_(last_state_width) {}
+Boundary::Boundary(Cut entry, std::optional<Cut> exit, int last_state_width, AllReduce* sums)
+    : entry_(std::move(entry)),
+      exit_(std::move(exit)),
+      last_state_width_(last_state_width),
+      sums_(sums) {}
 
 /// An image's graph may differ from those with which the cuts were planned, but on every stage
 /// alike.
@@ -94,6 +98,7 @@ void Boundary::prepare(ggml_cgraph& graph) {
   for (ggml_tensor* given :
        flow.confine(*from, *to, {entry_.layer, exit_ ? exit_->layer : kMaxLayers}))
     given->flags |= kGiven;
+  if (sums_ != nullptr) sums_->prepare(flow);
   // What only passes through this stage does not go into the graph at all.
   for (const Port& port : exits_) {
     if (std::ranges::count(entries_, port.tensor, &Port::tensor) == 0) port.tensor->flags |= kTaken;
@@ -121,7 +126,7 @@ bool Boundary::wants(ggml_tensor& node) {
     prepare(*graph);
   }
   if (&node == first_node_) start_micro_batch();
-  return (node.flags & (kGiven | kTaken)) != 0 || (exit_ && &node == last_node_);
+  return (node.flags & (kGiven | kTaken | kSummed)) != 0 || (exit_ && &node == last_node_);
 }
 
 void Boundary::start_micro_batch() {
@@ -182,6 +187,7 @@ void Boundary::transfer(ggml_tensor& tensor) {
 }
 
 bool Boundary::visit(ggml_tensor& node) {
+  if ((node.flags & kSummed) != 0) sums_->add_up(node);
   transfer(node);
   if (&node == last_state_.tensor) pack(last_state_, last_states_);
   if (!exit_ || &node != last_node_) return true;

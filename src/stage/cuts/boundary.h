@@ -13,6 +13,7 @@
 
 namespace baton {
 
+class AllReduce;
 class Dataflow;
 
 /// Confines the whole model's graph to a stage's layers while libllama computes it, and carries
@@ -22,8 +23,9 @@ class Dataflow;
 /// since libllama may divide and reorder a batch. An image's rows are one micro-batch.
 class Boundary {
  public:
-  /// With a `last_state_width`, it also keeps each row's last hidden state.
-  Boundary(Cut entry, std::optional<Cut> exit, int last_state_width);
+  /// With a `last_state_width`, it also keeps each row's last hidden state. `sums`, unless it is
+  /// null, joins the graph to those of the other members of a group.
+  Boundary(Cut entry, std::optional<Cut> exit, int last_state_width, AllReduce* sums);
 
   /// Starts a step, whose values must last until `finish`. The first `skipped` of them are an
   /// image's embeddings, which libllama gets directly. If it `is_warm_up`, any values will do.
@@ -57,6 +59,7 @@ class Boundary {
   const Cut entry_;
   const std::optional<Cut> exit_;
   const int last_state_width_;
+  AllReduce* const sums_;
 
   // Of the graph that libllama is using.
   std::vector<Port> entries_;

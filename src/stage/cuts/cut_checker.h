@@ -6,6 +6,7 @@
 
 #include "model/slice.h"
 #include "stage/cuts/anatomy.h"
+#include "stage/groups/division.h"
 
 namespace baton {
 
@@ -16,6 +17,8 @@ struct CheckedSlice {
   CutPoints cuts;
   /// See `Anatomy::fingerprint`. Empty for the whole model.
   std::string fingerprint;
+  /// For a member of a group.
+  std::optional<Division> division;
 };
 
 /// The cut before layer 0, as `InputRows` fills it.
@@ -29,6 +32,8 @@ class CutChecker {
  public:
   /// `model` must outlive the checker and its slices.
   CutChecker(const ModelFile& model, int step_rows) : model_(model), step_rows_(step_rows) {}
+
+  int step_rows() const { return step_rows_; }
 
   /// Why there can be no cut before the layer, unless there can. Before layer 0, why the head
   /// cannot look the tokens up.
