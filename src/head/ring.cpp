@@ -91,7 +91,7 @@ bool Ring::connect_groups(UnreachablePairs& unreachable, const std::stop_token& 
       if (stop.stop_requested()) return false;
       // A worker that has just died is the likelier cause.
       call_roll();
-      unreachable.keep_out_of_groups(members.back()->address());
+      unreachable.keep_out_of_groups(members.back()->greeting().instance);
       throw WorkerLost(
           fmt::format("the worker {} cannot connect with its group", stage.worker.name),
           Disconnect::Kind::kUnreachable);

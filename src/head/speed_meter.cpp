@@ -22,7 +22,7 @@ void SpeedMeter::note_links(Layout& layout, std::size_t worker) {
   Machine& machine = layout.machines[worker];
   machine.from_previous = machine.from_head = slowed(known.from_head, layout.link);
   if (known.in_group && session.greeting().has_same_build &&
-      !unreachable_.is_kept_out_of_groups(session.address())) {
+      !unreachable_.is_kept_out_of_groups(session.greeting().instance)) {
     machine.in_group = slowed(*known.in_group, layout.link);
   }
 }

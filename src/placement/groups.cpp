@@ -142,10 +142,12 @@ double GroupCosts::step_seconds(std::span<const Fit> fits, double rows, double s
   }
   if (group_.shares.empty()) return layers + output;
 
+  // At every sum, all wait for whoever happens to be late.
+  constexpr double kCostOfLockstep = 1.12;
   // Each member sends to all the others over its one cable.
   const double copies = rows * static_cast<double>(members_.size() - 1);
   const double sums = fits.back().on_cpu.sums + fits.back().on_gpu.sums;
-  return message(copies * costs.row_bytes.front()) + layers +
+  return message(copies * costs.row_bytes.front()) + (kCostOfLockstep * layers) +
          (sums * message(copies * costs.sum_bytes)) + output;
 }
 

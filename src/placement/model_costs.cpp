@@ -291,11 +291,13 @@ double CostModel::step_seconds(const Capacity& machine, const Fit& fit, double r
 }
 
 double CostModel::attention_seconds(const Capacity& machine, const Fit& fit) {
-  // Attention multiplies floats, where the weights' products are of bytes.
+  // Cells lie apart, so reading them is slower than streaming weights, and does not overlap with
+  // the products. Those are of floats, where the weights' are of bytes.
+  constexpr double kCostOfCells = 2;
   constexpr double kCostOfFloats = 8;
   const auto seconds = [](const Load& load, Speed speed) {
-    return std::max(load.attention_bytes / speed.bytes_per_second,
-                    kCostOfFloats * load.attention_products / speed.products_per_second);
+    return (kCostOfCells * load.attention_bytes / speed.bytes_per_second) +
+           (kCostOfFloats * load.attention_products / speed.products_per_second);
   };
   return seconds(fit.on_cpu, machine.cpu) + seconds(fit.on_gpu, machine.gpu);
 }

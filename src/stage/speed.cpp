@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <vector>
 
 #include "base/composite_source.h"
 #include "base/fail.h"
@@ -18,8 +19,7 @@
 namespace baton {
 namespace {
 
-/// Two such layers take 68 MB, which is more than most processors' caches hold.
-constexpr std::int64_t kProbeLayers = 2;
+/// A layer takes 34 MB.
 constexpr std::int64_t kProbeWidth = 2048;
 constexpr std::int64_t kProbeHidden = 4 * kProbeWidth;
 constexpr std::int64_t kProbeKeys = kProbeWidth / 4;
@@ -40,12 +40,12 @@ constexpr auto kProbeMatrices = std::to_array<ProbeMatrix>({
     {"ffn_down", {kProbeHidden, kProbeWidth}},
 });
 
-CompositeSource probe_model() {
+CompositeSource probe_model(int layers) {
   GgufHeader header;
   header.set_text("general.architecture", "llama");
   header.set_text("tokenizer.ggml.model", "no_vocab");
   header.set_integer("llama.vocab_size", kProbeRows);
-  header.set_integer("llama.block_count", kProbeLayers);
+  header.set_integer("llama.block_count", layers);
   header.set_integer("llama.context_length", kProbeRows);
   header.set_integer("llama.embedding_length", kProbeWidth);
   header.set_integer("llama.feed_forward_length", kProbeHidden);
@@ -55,7 +55,7 @@ CompositeSource probe_model() {
   const std::array<std::int64_t, 2> table = {kProbeWidth, kProbeRows};
   header.add_tensor(std::string(kEmbeddingTensor), GGML_TYPE_Q4_0, table);
   header.add_tensor("output_norm.weight", GGML_TYPE_F32, std::span(table).first(1));
-  for (int layer = 0; layer < kProbeLayers; ++layer) {
+  for (int layer = 0; layer < layers; ++layer) {
     const auto name = [&](std::string_view part) {
       return fmt::format("blk.{}.{}.weight", layer, part);
     };
@@ -68,18 +68,19 @@ CompositeSource probe_model() {
   return {bytes, {}, bytes.size() + header.data_bytes()};
 }
 
-/// The best of a few steps, since other work can only slow one down.
+/// The median of a few steps. The best would promise more than a busy machine gives.
 double step_seconds(Stage& stage, int rows) {
   using namespace std::chrono_literals;
-  Clock::duration best = Clock::duration::max();
+  std::vector<Clock::duration> times;
   const Clock::time_point deadline = Clock::now() + 100ms;
-  for (int count = 0; count < 2 || Clock::now() < deadline; ++count) {
+  while (times.size() < 2 || Clock::now() < deadline) {
     Step step{.ops = {{CacheOp::Kind::kDrop, SequenceId{0}}}, .tokens = std::vector<Token>(rows)};
     for (int row = 0; row < rows; ++row) step.rows.push_back({SequenceId{0}, Position{row}, true});
     stage.run(step);
-    best = std::min<Clock::duration>(best, step.times.back().rows);
+    times.push_back(step.times.back().rows);
   }
-  return in_seconds(best);
+  std::ranges::sort(times);
+  return in_seconds(times[(times.size() - 1) / 2]);
 }
 
 bool read_speeds(const std::filesystem::path& path, Capacity& capacity) {
@@ -102,12 +103,14 @@ Speed time_probe(ComputeOptions compute, int gpu_layers) {
   const LlamaGuard guard;
   compute.gpu_layers = gpu_layers;
   compute.tensor_overrides.clear();
-  const CompositeSource model = probe_model();
+  // A processor's cache would keep a good part of two layers.
+  const int layers = gpu_layers == 0 ? 4 : 2;
+  const CompositeSource model = probe_model(layers);
   LlamaStage stage(model, {}, {.context_tokens = 256, .sequences = 1, .step_rows = kProbeRows},
                    compute);
   std::int64_t weights = 0;
   for (const ProbeMatrix& matrix : kProbeMatrices)
-    weights += kProbeLayers * matrix.shape[0] * matrix.shape[1];
+    weights += layers * matrix.shape[0] * matrix.shape[1];
   return {static_cast<double>(model.size()) / step_seconds(stage, 1),
           static_cast<double>(weights * kProbeRows) / step_seconds(stage, kProbeRows)};
 }

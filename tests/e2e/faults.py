@@ -38,7 +38,7 @@ class Stream(threading.Thread):
     def __init__(self, server, body):
         super().__init__(daemon=True)
         self.server, self.body = server, body | {"stream": True}
-        self.parts, self.error = [], "the stream did not end"
+        self.parts, self.logprobs, self.error = [], [], "the stream did not end"
         self.start()
 
     def run(self):
@@ -55,6 +55,8 @@ class Stream(threading.Thread):
                         self.error = event["error"]["message"]
                         return
                     self.parts += filter(None, [event["choices"][0]["text"]])
+                    scored = event["choices"][0].get("logprobs") or {}
+                    self.logprobs += scored.get("token_logprobs", [])
 
     def wait_for_parts(self, count):
         wait_until(lambda: len(self.parts) >= count or not self.is_alive())

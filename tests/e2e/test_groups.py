@@ -9,13 +9,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from faults import Stream, request, wait_for_ring
+from chaos import FAULTS, Chaos
+from faults import MODEL, Stream, request, wait_for_ring
+from gpus import CACHE, IS_REAL, gpu
 from harness import Server, Worker, baton, free_port, plan, pull, refusal, zoo
 from hf_models import DEFAULT_MODEL
 from namespaces import Network, address
 
 SMALL = ["-c", 2048, "-np", 4, "-ub", 128, "-t", 1]
 LLAMA = ["-m", zoo("llama+heads"), *SMALL]
+# At this heat the noise picks the tokens, so no rounding does. The logprobs show the model's part.
+HOT = {"temperature": 1000, "top_k": 0, "top_p": 1, "min_p": 0, "logprobs": 1}
 NAMES = ["llama", "qwen3", "qwen3moe", "qwen35moe", "gemma3", "gpt-oss", "deepseek2"]
 
 
@@ -35,12 +39,10 @@ def layers_of(server):
 
 
 def conversations():
-    """They share a start, and repeat themselves. At that heat the noise picks the tokens, so a
-    rounding does not, and a random prediction layer is often right."""
+    """They share a start, and repeat themselves. Even a random prediction layer is often right."""
     dice = random.Random(1)
     start = [dice.randrange(5, 500) for _ in range(14)] * 10
-    body = {"max_tokens": 12, "temperature": 1000, "top_k": 0, "top_p": 1, "min_p": 0}
-    body |= {"ignore_eos": True, "logprobs": 1}
+    body = HOT | {"max_tokens": 12, "ignore_eos": True}
     bias = {"logit_bias": {str(token): 1e4 for token in start[:2]}}
     return [body | bias | {"prompt": [*start, 7 + i] + start[:2] * 4, "seed": i} for i in range(4)]
 
@@ -53,6 +55,13 @@ def scores(reply):
 def assert_agree(replies, expected):
     for reply, (tokens, logprobs) in zip(replies, map(scores, expected), strict=True):
         assert scores(reply) == (tokens, pytest.approx(logprobs, abs=0.02))
+
+
+def assert_streamed(stream, expected):
+    assert stream.outcome() == expected["choices"][0]["text"], stream.server.log
+    logprobs = scores(expected)[1]
+    assert stream.logprobs == pytest.approx(logprobs, abs=0.02)
+    assert max(logprobs) - min(logprobs) > 1
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -118,8 +127,7 @@ def cpu_ticks(process):
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 @pytest.mark.parametrize(("groups", "lost"), [("1:1:1", 0), ("1:1,1", 0), ("1:1,1", 1)])
 def test_a_lost_member_is_a_lost_stage_and_its_kv_comes_from_the_store(groups, lost, how):
-    body = request(2, prompt_tokens=600, tokens=40) | {"cache_prompt": True, "temperature": 1000}
-    body |= {"top_k": 0, "top_p": 1, "min_p": 0}
+    body = request(2, prompt_tokens=600, tokens=40) | HOT | {"cache_prompt": True}
     with ExitStack() as stack:
         own = [stack.enter_context(Worker()) for _ in range(2)]
         flags = [*LLAMA, *grouped(own, groups), "--link-delay-ms", 2, "--stage-timeout", 1]
@@ -127,15 +135,15 @@ def test_a_lost_member_is_a_lost_stage_and_its_kv_comes_from_the_store(groups, l
         stream = Stream(server, body)
         stream.wait_for_parts(10)
         own[lost].kill(how)
-        text = stream.outcome()
+        stream.outcome()
         wait_for_ring(server, own[1 - lost].address)
         assert f"lost the worker {own[lost].address}" in server.log
         assert server.metrics()["baton_tokens_restored_total"] >= 256
-        assert text == server.text(**body | {"cache_prompt": False})
+        assert_streamed(stream, server.complete(**body | {"cache_prompt": False}))
 
 
 def test_members_that_cannot_reach_each_other_become_a_pipeline(tmp_path):
-    body = request(2, tokens=40) | {"temperature": 1000, "top_k": 0, "top_p": 1, "min_p": 0}
+    body = request(2, tokens=40) | HOT
     with Network(tmp_path, workers=2) as network:
         for machine in 1, 2:
             network.worker(machine)
@@ -144,9 +152,45 @@ def test_members_that_cannot_reach_each_other_become_a_pipeline(tmp_path):
         stream = Stream(head, body)
         stream.wait_for_parts(5)
         network.cut(1, 2)
-        assert stream.outcome() == head.text(**body)
+        assert_streamed(stream, head.complete(**body))
         assert "cannot connect with its group" in head.log
         assert len({tuple(layers) for layers in layers_of(head)}) == 3
+
+
+def test_no_fault_among_groups_loses_a_request(tmp_path):
+    requests = [request(number, prompt_tokens=100, tokens=24) | HOT for number in range(4)]
+    with Server(*MODEL) as whole:
+        expected = [whole.complete(**body) for body in requests]
+    with Network(tmp_path) as network:
+        chaos = Chaos(network, requests, "--groups", "1:1,2:1", "--link-delay-ms", 0.5)
+        for _ in chaos.rounds(FAULTS // 2):
+            for stream, reply in zip(chaos.streams, expected, strict=True):
+                assert_streamed(stream, reply)
+        assert chaos.head.log.count("head has a share of layers") > 1
+
+
+def test_a_group_on_a_gpu_agrees_with_the_whole_model_on_the_cpu():
+    flags = [
+        "-m",
+        zoo("qwen3+heads"),
+        "-c",
+        256,
+        "-np",
+        2,
+        "-ub",
+        32,
+        "-t",
+        1,
+        "--chunk",
+        4,
+        *CACHE,
+    ]
+    body = HOT | {"prompt": "the quick fox", "max_tokens": 3, "seed": 1, "ignore_eos": True}
+    with Server(*flags, "-ngl", 0) as whole:
+        expected = whole.complete(**body)
+    with Worker(env=gpu()) as worker, Server(*flags, *grouped([worker], "1:1"), "-ngl", 0) as head:
+        assert "on Vulkan" in head.log or IS_REAL
+        assert_agree([head.complete(**body)], [expected])
 
 
 def test_an_idle_group_sleeps_with_its_port_closed():

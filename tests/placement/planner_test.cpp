@@ -101,7 +101,9 @@ TEST_F(PlannerOfGroups, TakesAGroupOnACableAndElseOneMachineOrAPipeline) {
   const Plan cable = plan(linked({16, 16}, 0.15));
   EXPECT_THAT(machines_of(cable), ElementsAre(ElementsAre(0, 1)));
   ASSERT_EQ(cable.choices.size(), 3);
-  EXPECT_NEAR(cable.choices[2].one_client / cable.choices[0].one_client, 1.9, 0.1);
+  // Half of 354 ms, 12% more for the lockstep, and 66 messages.
+  EXPECT_NEAR(1000 / cable.choices[2].one_client, (177 * 1.12) + (66 * 0.158), 1);
+  EXPECT_NEAR(1000 / cable.choices[0].one_client, 354, 1);
   examined_ = 0;
   EXPECT_THAT(machines_of(plan(linked({16, 16}, 5))), ElementsAre(ElementsAre(1)));
   EXPECT_THAT(machines_of(plan(linked({4.5, 4.5}, 5))),

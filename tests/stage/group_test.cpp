@@ -1,5 +1,6 @@
 // Groups in one process, against plain libllama on the whole model.
 
+#include "kernels/halves.h"
 #include "stage/groups/division_checker.h"
 #include "stage/groups/proof.h"
 #include "stage/verifier.h"
@@ -53,15 +54,28 @@ INSTANTIATE_TEST_SUITE_P(Zoo, Groups,
                                          "gpt-oss", "deepseek2"),
                          [](const auto& test) { return test_name(test.param); });
 
+TEST(Halves, KeepElevenBitsOfValuesOfAnySize) {
+  Dice dice(1);
+  for (const float size : {0.0F, 1e-20F, 1.0F, 1e5F, 1e30F}) {
+    std::vector<float> row(dice.between(1, 100));
+    for (float& value : row) value = size * dice.normal();
+    std::string bytes(kernels::halved_bytes(row.size()), '\0');
+    kernels::halve_row(row, bytes.data());
+    std::vector<float> sum(row.size());
+    kernels::add_halved_rows(std::array<const char*, 2>{bytes.data(), bytes.data()}, sum);
+    for (std::size_t i = 0; i < row.size(); ++i)
+      EXPECT_NEAR(sum[i] / 2, row[i], std::abs(row[i]) / 2048) << size;
+  }
+}
+
 TEST(Proof, RefusesSharesThatDoNotMakeUpTheModel) {
   const ModelFile model(zoo_model("llama+heads"));
   const std::vector<Share> sound = divide_model(model, std::array{1.0, 1.0});
   EXPECT_EQ(prove_division(model, sound, 64).logits, (std::vector{256, 256}));
   const auto with = [&](Axis axis, const Portion& first, const Portion& second) {
-    return [&model, shares = sound, axis, first, second]() mutable {
-      std::tie(shares[0][axis], shares[1][axis]) = std::pair(first, second);
-      prove_division(model, shares, 64);
-    };
+    std::vector<Share> shares = sound;
+    std::tie(shares[0][axis], shares[1][axis]) = std::pair(first, second);
+    return [&model, shares] { prove_division(model, shares, 64); };
   };
   const auto is_refused = fails_with(ErrorKind::kBadModel, "does not add up");
   EXPECT_THAT(with(Axis::kWidth, {0, 6, 12}, {5, 12, 12}), is_refused);
