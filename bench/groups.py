@@ -23,7 +23,7 @@ from report import Result, line_chart, table_head, table_row
 from servers import BATON, PAUSE_SECONDS, Server, fresh_tokens, take_turns
 from workloads import decode, prefill
 
-DELAYS = [0, 0.05, 0.15, 0.3, 0.5, 1, 5, 20]
+DELAYS = [0, 0.15, 0.3, 0.5, 1, 5, 20]
 # The length of conversation for which the planner predicts.
 DEPTH = 2048
 LATENCY = ["--placement", "latency"]
@@ -31,7 +31,8 @@ Flags = list[Any]
 
 
 def flags_for(model: str, threads: int = 1) -> Flags:
-    return ["-m", model_path(model), "-ngl", 0, "-c", 4096, "-t", threads, "--speculate", "off"]
+    flags = ["-m", model_path(model), "-ngl", 0, "-c", 4096, "-np", 2, "-t", threads]
+    return [*flags, "--checkpoint-memory", "100M", "--speculate", "off"]
 
 
 def linked(folder: Path, delay: float, workers: int = 1) -> Flags:
@@ -97,8 +98,8 @@ def by_delay(model: str, folder: Path, repeats: int) -> dict[str, list[float]]:
                 rates: dict[str, list[float]] = {name: [] for name in servers}
                 for _ in range(repeats):
                     for choice in choices:
-                        # About half a second's worth.
-                        tokens = max(2, round(choice["tokens_per_second"] / 2))
+                        # About a second's worth.
+                        tokens = max(2, round(choice["tokens_per_second"]))
                         name = choice["name"]
                         rates[name].append(decode_deep(servers[name], prompt, tokens))
             speeds = {name: median(values) for name, values in rates.items()}

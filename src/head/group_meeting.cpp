@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <mutex>
 
 #include "base/log.h"
 #include "rpc/dialer.h"
@@ -10,6 +11,9 @@ namespace baton {
 
 bool hold_meeting(std::span<WorkerSession* const> workers, const HeadInGroup& head, Meeting meeting,
                   const std::stop_token& stop) {
+  // One at a time, since a worker may have one port for the groups of all models.
+  static std::mutex turn;
+  const std::scoped_lock lock(turn);
   meeting.ticket = draw_number();
   meeting.members = static_cast<int>(workers.size()) + (head ? 1 : 0);
   std::vector<Address> addresses;

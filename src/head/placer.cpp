@@ -176,6 +176,11 @@ void Placer::add_slices(Layout& layout) {
       fail(ErrorKind::kUnavailable, "the worker {} {}", layout.machines[member].name,
            kWhyInNoGroup);
     }
+    if (const std::string parts = describe_parts(model_, group.shares.front()).repeated;
+        !parts.empty()) {
+      layout.plan.notes.push_back(fmt::format("in layers [{}, {}), every member repeats {}",
+                                              layers.begin, layers.end, parts));
+    }
     std::ranges::move(divider_.slices(layers, group.shares, limits_.predicts),
                       std::back_inserter(layout.slices));
   }

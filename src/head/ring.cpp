@@ -91,9 +91,13 @@ bool Ring::connect_groups(UnreachablePairs& unreachable, const std::stop_token& 
       if (stop.stop_requested()) return false;
       // A worker that has just died is the likelier cause.
       call_roll();
-      unreachable.keep_out_of_groups(members.back()->greeting().instance);
+      // If each can meet the head, it is two of them that cannot reach each other.
+      const WorkerSession& culprit =
+          **std::find_if(members.begin(), members.end() - 1,
+                         [](WorkerSession* member) { return !time_group_link(*member); });
+      unreachable.keep_out_of_groups(culprit.greeting().instance);
       throw WorkerLost(
-          fmt::format("the worker {} cannot connect with its group", stage.worker.name),
+          fmt::format("the worker {} cannot connect with its group", culprit.address().to_string()),
           Disconnect::Kind::kUnreachable);
     }
     members.clear();

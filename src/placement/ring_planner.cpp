@@ -247,6 +247,8 @@ std::string RingPlanner::remedies(int context) const {
     if (tokens > 0 && both.empty())
       both = fmt::format("a {} file of the model and -c {}", name, tokens);
   }
+  if (ways.empty() && both.empty() && !request_.groups.empty())
+    return "no context or quantization would do with these --groups; the planner may find others";
   if (ways.empty() && both.empty())
     return "no context or quantization would do, so add a worker or take a smaller model";
   if (ways.empty()) ways.push_back(both);

@@ -145,12 +145,14 @@ void Lease::follow(wire::Order& order, Call& call) {
   if (has_ended_ || call.stop_token().stop_requested())
     fail(ErrorKind::kUnavailable, "the session is over");
   const std::shared_ptr<StageRunner> held = runner();
-  const Socket door = std::move(door_);
+  Socket door = std::move(door_);
   wire::Report answer;
   if (order.has_open()) {
     answer.mutable_opened()->set_port(open_door());
   } else if (order.has_meet()) {
     answer.mutable_met()->set_is_connected(meet(order.meet(), door, call.stop_token()));
+    // The head may next have another model's lease open the same port.
+    door = {};
   } else if (order.has_measure()) {
     *answer.mutable_measured() = measure(order.measure(), call.stop_token());
   } else if (order.has_load()) {

@@ -230,12 +230,25 @@ def test_strangers_at_the_port_learn_nothing_and_keep_no_member_out(tmp_path):
         assert not any(heard)
 
 
-def test_a_worker_whose_port_is_taken_is_in_no_group():
+def test_the_groups_of_several_models_share_one_port(tmp_path):
+    names = ["llama", "qwen3", "gemma3"]
+    for name in names:
+        (tmp_path / f"{name}.gguf").symlink_to(zoo(f"{name}+heads"))
+    with Worker("--group-port", free_port()) as worker:
+        with Server("--models-dir", tmp_path, *SMALL, *grouped([worker], "1:1")) as head:
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(lambda name: head.text(model=name, prompt="a", max_tokens=1), names))
+            assert head.log.count("head has a share of layers") == len(names)
+        assert "cannot listen" not in worker.log
+
+
+def test_a_worker_whose_port_is_taken_is_in_no_group(workers):
     with (
         socket.create_server(("127.0.0.1", port := free_port())),
         Worker("--group-port", port) as one,
     ):
-        assert "--group-port" in refusal("serve", *LLAMA, *grouped([one], "1:1"), "--port", 0)
+        message = refusal("serve", *LLAMA, *grouped([one, workers[0]], "1:1:1"), "--port", 0)
+        assert f"{one.address} cannot be in a group" in message and "--group-port" in message
         notes = plan(*LLAMA, "--workers", one.address, "--placement", "latency")["notes"]
         assert any("cannot be in a group" in note for note in notes)
 
@@ -260,7 +273,9 @@ def test_verify_covers_groups_and_says_what_is_repeated():
     assert "2 members divide attention, the experts and the output layer" in result.stdout
     assert "Saving and restoring the KV cache changes none" in result.stdout
     result = baton("verify", "-m", zoo("gpt2"), "--groups", "1:1")
-    assert "a group repeats attention" in result.stderr and "to within" in result.stdout
+    assert "and repeat attention" in result.stdout and "to within" in result.stdout
+    notes = plan("-m", zoo("gpt2"), "-c", 256, "--local-workers", 1, "--groups", "1:1")["notes"]
+    assert notes == ["in layers [0, 12), every member repeats attention"]
     assert "no part of its layers" in refusal("verify", "-m", zoo("mamba2"), "--groups", "1:1")
 
 

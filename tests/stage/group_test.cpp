@@ -89,8 +89,8 @@ TEST(Proof, HasAPartRepeatedWhoseSettingsFollowTheNumberOfHeads) {
   const ModelFile model(zoo_model("gemma3+27b"));
   CutChecker cuts(model, 64);
   DivisionChecker divider(model, cuts);
-  EXPECT_EQ(describe_divided(model, divider.shares(std::array{1.0, 1.0}).front()),
-            "the feed-forward part and the output layer");
+  EXPECT_EQ(describe_parts(model, divider.shares(std::array{1.0, 1.0}).front()).repeated,
+            "attention");
 }
 
 TEST(Shares, FollowTheProportionsInWholeUnits) {

@@ -48,8 +48,7 @@ std::optional<std::string> DivisionChecker::examine() {
       return error.what();
     }
   };
-  const std::optional<std::string> reason = refusal({});
-  if (!reason) return std::nullopt;
+  if (!refusal({})) return std::nullopt;
 
   // Each part by itself, then.
   for (const auto& [axis, name] : kLayerParts) {
@@ -60,11 +59,12 @@ std::optional<std::string> DivisionChecker::examine() {
     try {
       if (!halves.front()[axis].is_whole()) prove(halves);
     } catch (const Error& error) {
-      log::info("a group repeats {} on every member: {}", name, error.what());
+      log::write(log::Level::kDebug,
+                 fmt::format("a group cannot divide {}: {}", name, error.what()));
       repeated_.insert(axis);
     }
   }
-  return refusal(repeated_) ? reason : std::nullopt;
+  return refusal(repeated_);
 }
 
 std::optional<std::string> DivisionChecker::objection() {
@@ -109,15 +109,18 @@ void check_cuts_between(std::span<const std::vector<double>> groups, std::span<c
        groups.size(), cuts.size());
 }
 
-std::string describe_divided(const ModelFile& model, const Share& share) {
+DividedParts describe_parts(const ModelFile& model, const Share& share) {
   std::set<std::optional<Axis>> axes;
   for (const StoredTensor& weight : model.tensors()) axes.insert(axis_of(model, weight));
-  std::vector<std::string_view> names;
-  for (const auto& [axis, name] : kLayerParts) {
-    if (axes.contains(axis) && !share[axis].is_whole()) names.push_back(name);
-  }
-  if (names.size() < 2) return names.empty() ? "nothing" : std::string(names.front());
-  return fmt::format("{} and {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
+  const auto list = [&](bool is_whole) {
+    std::vector<std::string_view> names;
+    for (const auto& [axis, name] : kLayerParts) {
+      if (axes.contains(axis) && share[axis].is_whole() == is_whole) names.push_back(name);
+    }
+    if (names.size() < 2) return fmt::format("{}", fmt::join(names, ""));
+    return fmt::format("{} and {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
+  };
+  return {list(false), list(true)};
 }
 
 }  // namespace baton

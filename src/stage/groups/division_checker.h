@@ -58,7 +58,11 @@ void check_groups(std::span<const std::vector<double>> groups);
 /// Throws `kInvalidArgument` unless there is a cut between each two stages, or none at all.
 void check_cuts_between(std::span<const std::vector<double>> groups, std::span<const int> cuts);
 
-/// What the members do not all have, such as "attention and the output layer".
-std::string describe_divided(const ModelFile& model, const Share& share);
+/// The model's parts in words, such as "attention and the output layer". Either may be empty.
+struct DividedParts {
+  std::string divided;
+  std::string repeated;
+};
+DividedParts describe_parts(const ModelFile& model, const Share& share);
 
 }  // namespace baton
