@@ -42,9 +42,10 @@ std::string ServiceUnit::for_systemd() const {
   std::vector<std::string> words(command.size());
   std::ranges::transform(command, words.begin(), systemd_word);
   std::string environment;
-  for (const auto& [variable, value] : variables)
+  for (const auto& [variable, value] : variables) {
     environment +=
         fmt::format("Environment={}\n", systemd_word(fmt::format("{}={}", variable, value)));
+  }
   // The colon keeps systemd from expanding variables in the words.
   return fmt::format(
       R"([Unit]

@@ -29,9 +29,10 @@ std::optional<std::vector<WorkerStage>> StageLoader::load(
     OwnSlice& own, const StageFactory& make_stage,
     const std::vector<std::uint64_t>& earlier_tickets) {
   std::vector<WorkerStage> workers;
-  for (const Peer& worker : layout_.planned_workers())
+  for (const Peer& worker : layout_.planned_workers()) {
     workers.push_back(
         {.worker = worker, .ticket = draw_number(), .leads = layout_.plan.leads(workers.size())});
+  }
   const auto load_own = [&] {
     const LayerRange layers = layout_.slices.back().layers;
     const Offload offload = offload_of(workers.size());

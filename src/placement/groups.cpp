@@ -135,9 +135,10 @@ double GroupCosts::step_seconds(std::span<const Fit> fits, double rows, double s
         std::max(layers, members_[i].step_seconds(machine, fits[i], rows, 0) +
                              (is_deep ? rows * CostModel::attention_seconds(machine, fits[i]) : 0));
     double logits = members_[i].step_seconds(machine, fits[i], 0, sampled);
-    if (logits > 0 && i + 1 < members_.size())
+    if (logits > 0 && i + 1 < members_.size()) {
       logits +=
           message(sampled * costs.logit_bytes * group_.shares[i][Axis::kVocabulary].fraction());
+    }
     output = std::max(output, logits);
   }
   if (group_.shares.empty()) return layers + output;

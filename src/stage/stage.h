@@ -30,7 +30,7 @@ class Stage {
 
   // Only a member of a group does anything in these two.
   /// Takes the links to the other members, for an epoch. For any thread.
-  virtual void join(std::shared_ptr<Exchange> /*exchange*/) {}
+  virtual void join(const std::shared_ptr<Exchange>& /*exchange*/) {}
   /// Unless it leads, runs the leader's steps until that ends in `GroupBroken` or another error.
   virtual void follow() {}
 };

@@ -38,16 +38,17 @@ class FakeStage final : public Stage {
         faults_(faults),
         model_(model) {}
 
-  void join(std::shared_ptr<Exchange> exchange) override { exchange_ = std::move(exchange); }
+  void join(const std::shared_ptr<Exchange>& exchange) override { exchange_ = exchange; }
 
   /// In a group, every member computes the same hashes, and the leader compares them.
   void run(Step& step) override {
     const int followers = division_ ? division_->leader() : 0;
     for (int rank = 0; rank < followers; ++rank) exchange_->send_step(rank, step);
     run_here(step);
-    for (int rank = 0; rank < followers; ++rank)
+    for (int rank = 0; rank < followers; ++rank) {
       EXPECT_EQ(exchange_->receive_step(rank).values,
                 cuts_.exit ? step.values : std::vector<float>());
+    }
   }
 
   void follow() override {

@@ -16,9 +16,9 @@ MemberStage::MemberStage(Division division, const ByteSource& slice, const CutPo
     : division_(std::move(division)),
       own_(slice, cuts, limits, compute, file, division_.predicts && division_.leads(), &sums_) {}
 
-void MemberStage::join(std::shared_ptr<Exchange> exchange) {
+void MemberStage::join(const std::shared_ptr<Exchange>& exchange) {
   const std::scoped_lock lock(mutex_);
-  exchange_ = std::move(exchange);
+  exchange_ = exchange;
 }
 
 std::shared_ptr<Exchange> MemberStage::links() {

@@ -25,7 +25,7 @@ class MemberStage final : public Stage {
   const CutPoints& cuts() const override { return own_.cuts(); }
   Predictor* predictor() override { return own_.predictor(); }
   std::optional<KvShape> kv_shape() const override { return own_.kv_shape(); }
-  void join(std::shared_ptr<Exchange> exchange) override;
+  void join(const std::shared_ptr<Exchange>& exchange) override;
   void follow() override;
 
  private:
