@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean, median, mode
 from typing import Any
 
 from models import ROOT, model_path
@@ -78,37 +78,44 @@ def decode_deep(server: Server, prompt: list[int], tokens: int) -> float:
     return tokens * 1000 / float(timings["predicted_ms"])
 
 
+def choices_for(flags: Flags) -> tuple[dict[str, float], str]:
+    """The predicted speed of each layout, and the name of the chosen one."""
+    choices = plan([*flags, *LATENCY])["choices"]
+    (chosen,) = (choice["name"] for choice in choices if choice["chosen"])
+    return {choice["name"]: choice["tokens_per_second"] for choice in choices}, chosen
+
+
 def by_delay(model: str, folder: Path, repeats: int) -> dict[str, list[float]]:
-    """Every server restores the conversation from one KV store. The planner's choice is one of the
-    three layouts, so it has that one's figure."""
+    """Every server restores the conversation from one KV store. The planner takes its turn with
+    them, since a shared host's speed drifts, and its choice is the one that it makes most often."""
     prompt, store = fresh_tokens(DEPTH), folder / "kv"
     lines: dict[str, list[float]] = {name: [] for name in ("one machine", "pipeline", "groups")}
     with serve(flags_for(model), store) as alone:
         decode_deep(alone, prompt, 1)
         for delay in DELAYS:
             flags = [*flags_for(model), *linked(folder, delay)]
-            choices = plan([*flags, *LATENCY])["choices"]
-            (chosen,) = (choice for choice in choices if choice["chosen"])
-            grouping = LATENCY if chosen["name"] == "groups" else ["--groups", "1:1"]
+            grouping = LATENCY if choices_for(flags)[1] == "groups" else ["--groups", "1:1"]
             with (
                 serve(flags, store) as pipeline,
                 serve([*flags, *grouping], store) as group,
             ):
                 servers = dict(zip(lines, (alone, pipeline, group), strict=True))
-                rates: dict[str, list[float]] = {name: [] for name in servers}
+                rates = {name: Result(model, name) for name in servers}
+                picks = []
                 for _ in range(repeats):
-                    for choice in choices:
+                    predictions, pick = choices_for(flags)
+                    picks.append(pick)
+                    for name, prediction in predictions.items():
                         # About a second's worth.
-                        tokens = max(2, round(choice["tokens_per_second"]))
-                        name = choice["name"]
-                        rates[name].append(decode_deep(servers[name], prompt, tokens))
-            speeds = {name: median(values) for name, values in rates.items()}
-            cells = [
-                f"{speeds[one['name']]:.1f} ({one['tokens_per_second']:.1f})" for one in choices
-            ]
-            speed = speeds[chosen["name"]]
-            cells += [chosen["name"], f"{speed / max(speeds.values()):.2f}"]
-            cells += [f"{chosen['tokens_per_second'] / speed - 1:+.0%}"]
+                        tokens = max(2, round(prediction))
+                        rates[name].ours.append(decode_deep(servers[name], prompt, tokens))
+                        rates[name].theirs.append(prediction)
+            speeds = {name: median(rate.ours) for name, rate in rates.items()}
+            predicted = {name: median(rate.theirs) for name, rate in rates.items()}
+            chosen = mode(picks)
+            cells = [f"{speeds[name]:.1f} ({predicted[name]:.1f})" for name in servers]
+            cells += [chosen, f"{speeds[chosen] / max(speeds.values()):.2f}"]
+            cells += [f"{predicted[chosen] / speeds[chosen] - 1:+.0%}"]
             print(f"| {model} | {delay:g} | " + " | ".join(cells) + " |", flush=True)
             for name, line in lines.items():
                 line.append(speeds[name])
