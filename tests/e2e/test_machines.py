@@ -2,6 +2,7 @@
 
 import signal
 
+import pytest
 from faults import MODEL, Stream, budgets, request, wait_for_ring
 from harness import Server, Worker, baton, free_port, plan, refusal, wait_until, zoo
 
@@ -33,7 +34,15 @@ def test_a_head_waits_for_a_worker_that_its_former_self_still_holds():
                 server.wait_for_log("info serving ")
 
 
-def test_sighup_drains():
+@pytest.fixture
+def without_nohup():
+    """A child inherits an ignored signal, as when the tests run under nohup."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+def test_sighup_drains(without_nohup):
     with Server(*MODEL, "--local-workers", 1) as server:
         stream = Stream(server, request(0, tokens=300))
         stream.wait_for_parts(1)
