@@ -7,7 +7,6 @@ drift    how far a group's logprobs are from the whole model's, on the default m
 """
 
 import argparse
-import json
 import math
 import subprocess
 import tempfile
@@ -20,7 +19,7 @@ from typing import Any
 
 from models import ROOT, model_path
 from report import Result, line_chart, table_head, table_row
-from servers import BATON, PAUSE_SECONDS, Server, fresh_tokens, take_turns
+from servers import BATON, PAUSE_SECONDS, Server, fresh_tokens, plan, take_turns
 from workloads import decode, prefill
 
 DELAYS = [0, 0.15, 0.3, 0.5, 1, 5, 20]
@@ -42,11 +41,6 @@ def linked(folder: Path, delay: float, workers: int = 1) -> Flags:
 
 def serve(flags: Flags, store: Path | None = None) -> Server:
     return Server([BATON, "serve", *flags], store)
-
-
-def plan(flags: Flags) -> dict[str, Any]:
-    command = list(map(str, [BATON, "plan", "--json", *flags]))
-    return dict(json.loads(subprocess.run(command, capture_output=True, check=True).stdout))
 
 
 def on_a_cable(model: str, folder: Path, repeats: int) -> None:

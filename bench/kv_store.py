@@ -6,8 +6,6 @@ windows: Gemma 3 27B's layout at 131,072 tokens, against llama-server.
 """
 
 import argparse
-import json
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -16,7 +14,7 @@ from typing import Any
 
 from models import model_path
 from report import Result, table_head, table_row
-from servers import BATON, HIGH_BYTES, Server, find_peer, fresh_tokens, take_turns
+from servers import BATON, HIGH_BYTES, Server, find_peer, fresh_tokens, plan, take_turns
 
 NEW_TOKENS = 16
 
@@ -87,8 +85,7 @@ def windows(args: argparse.Namespace) -> None:
         with Server([*program, *flags]) as server:
             server.complete([token % 200 + 300 for token in fresh_tokens(2048)], 8, cache=True)
         peaks.append(server.peak_bytes / 2**20)
-    plan = json.loads(subprocess.check_output([BATON, "plan", "--json", *map(str, flags)]))
-    note = f"planned: {plan['stages'][0]['memory_bytes'] >> 20}"
+    note = f"planned: {plan(flags)['stages'][0]['memory_bytes'] >> 20}"
     print(table_row(Result("Gemma 3", "peak memory, MiB", peaks[:1], peaks[1:], note)))
 
 

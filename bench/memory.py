@@ -4,13 +4,12 @@ The model is the zoo's 1B one made deep enough to take over 4 GB, unless another
 """
 
 import argparse
-import json
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 from models import model_path
-from servers import BATON, Server, free_port, fresh_tokens, stop_and_weigh
+from servers import BATON, Server, free_port, fresh_tokens, plan, stop_and_weigh
 
 CLIENTS = 16
 
@@ -30,9 +29,7 @@ def main() -> None:
             for address in addresses
         ]
         try:
-            stages = json.loads(subprocess.check_output([BATON, "plan", "--json", *flags]))[
-                "stages"
-            ]
+            stages = plan(flags)["stages"]
             # Whole steps, as they would be under more load than this machine can take.
             with Server([BATON, "serve", *flags, "--chunk", 512]) as head:
                 head.complete(fresh_tokens(1024), 4)

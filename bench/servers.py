@@ -37,6 +37,11 @@ def find_peer(given: str | None) -> str:
     return str(packages / "bin" / "llama-server")
 
 
+def plan(flags: Sequence[object]) -> dict[str, Any]:
+    """What `baton plan` says for the flags of `serve`."""
+    return dict(json.loads(subprocess.check_output([BATON, "plan", "--json", *map(str, flags)])))
+
+
 def fresh_tokens(count: int) -> list[int]:
     return [random.randrange(300, 30000) for _ in range(count)]
 

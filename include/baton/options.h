@@ -92,8 +92,7 @@ enum class Placement {
   /// Uses every worker that can hold a slice, and evens their step times.
   kBalanced,
   /// Is fastest for one client. It leaves out the workers that would slow it down, and has groups
-  /// of
-  /// machines divide each layer where their links are quick enough.
+  /// of machines divide each layer where their links are quick enough.
   kLatency,
 };
 

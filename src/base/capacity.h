@@ -64,6 +64,8 @@ struct Capacity {
     for (const Gpu& one : gpus) all += one.bytes;
     return all;
   }
+  /// What the GPUs add to the RAM.
+  std::uint64_t separate_gpu_bytes() const { return gpu_shares_ram ? 0 : gpu_bytes(); }
 };
 
 struct LinkSpeed {

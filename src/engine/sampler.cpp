@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/split_mix.h"
 #include "llama/versions.h"
 
 namespace baton {
@@ -14,13 +15,7 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-/// SplitMix64's output function.
-std::uint64_t mix(std::uint64_t x) {
-  x += 0x9E3779B97F4A7C15U;
-  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9U;
-  x = (x ^ (x >> 27)) * 0x94D049BB133111EBU;
-  return x ^ (x >> 31);
-}
+std::uint64_t mix(std::uint64_t x) { return split_mix(x + kSplitMixStep); }
 
 double gumbel_noise(std::uint64_t key, Token token) {
   const std::uint64_t bits = mix(key ^ static_cast<std::uint64_t>(token)) >> 12;

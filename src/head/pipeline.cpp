@@ -250,7 +250,7 @@ void Pipeline::end_epoch(Downtime downtime) {
   status_.end_epoch(downtime_.lost);
   report({downtime_.cause + "; a new ring is being assembled"});
   own_.stage = head_.end();
-  own_.has_kept_cache = can_keep && own_.stage != nullptr && !own_.division;
+  own_.has_kept_cache = can_keep && own_.stage != nullptr && own_.shares.empty();
 }
 
 /// Gives the ring the new session of each worker that has come back as the stage that it was. If

@@ -45,8 +45,7 @@ void PipelineStatus::begin_epoch(const Layout& layout, const std::vector<WorkerS
     const Capacity& offered = machine.capacity;
     stages_.back().memory_bytes =
         static_cast<std::uint64_t>(fit.ram_bytes + (offered.gpu_shares_ram ? 0 : fit.gpu_bytes()));
-    stages_.back().memory_limit_bytes =
-        offered.ram_bytes + (offered.gpu_shares_ram ? 0 : offered.gpu_bytes());
+    stages_.back().memory_limit_bytes = offered.ram_bytes + offered.separate_gpu_bytes();
     addresses_.push_back(i < workers.size() ? workers[i].worker.session->address() : Address());
     places_.push_back(layout.plan.leads(i) ? place++ : place);
     log::info("{} has {}layers [{}, {}), {}, on {}{}", machine.name,

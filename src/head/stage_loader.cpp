@@ -36,14 +36,12 @@ std::optional<std::vector<WorkerStage>> StageLoader::load(
   const auto load_own = [&] {
     const LayerRange layers = layout_.slices.back().layers;
     const Offload offload = offload_of(workers.size());
-    const std::optional<Division>& division = layout_.slices.back().division;
     const std::vector<Share>& shares = layout_.plan.groups.back().shares;
-    if (own.stage && own.layers == layers && own.offload == offload && own.division == division &&
-        own.shares == shares) {
+    if (own.stage && own.layers == layers && own.offload == offload && own.shares == shares) {
       if (!own.has_kept_cache) own.stage->clear();
       return;
     }
-    own = {layers, offload, division, shares};
+    own = {layers, offload, shares};
     own.stage = make_stage(model_, layout_, offload.applied_to(options_.compute));
   };
   return load_all(workers, earlier_tickets, load_own) ? std::optional(workers) : std::nullopt;

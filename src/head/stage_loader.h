@@ -14,8 +14,7 @@ namespace baton {
 struct OwnSlice {
   LayerRange layers;
   Offload offload;
-  /// If it is a member of a group.
-  std::optional<Division> division;
+  /// Those of its group. Empty if it is in none.
   std::vector<Share> shares;
   std::unique_ptr<Stage> stage;
   /// The stage's KV cache is as the last epoch left it.

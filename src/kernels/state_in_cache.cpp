@@ -15,10 +15,6 @@ using Nodes = std::span<ggml_tensor* const>;
 /// For the memory of each tensor, the places in the graph of the nodes that read or write it.
 using Users = std::unordered_map<const ggml_tensor*, std::vector<std::size_t>>;
 
-ggml_tensor* owner_of(ggml_tensor* tensor) {
-  return tensor->view_src != nullptr ? tensor->view_src : tensor;
-}
-
 Users find_users(Nodes nodes) {
   Users users;
   for (std::size_t i = 0; i < nodes.size(); ++i) {

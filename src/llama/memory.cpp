@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "llama/context.h"
+#include "llama/nodes.h"
 
 // Only the methods that Baton calls. Nothing here depends on these classes' layouts.
 struct llama_kv_cache_iswa {
@@ -37,8 +38,7 @@ class ExtentFinder final : public llama_io_write_i {
 
   void write(const void* /*bytes*/, std::size_t /*count*/) override {}
   void write_tensor(ggml_tensor* tensor, std::size_t offset, std::size_t count) override {
-    visit_(tensor->view_src != nullptr ? *tensor->view_src : *tensor, tensor->view_offs + offset,
-           count);
+    visit_(*owner_of(tensor), tensor->view_offs + offset, count);
   }
   std::size_t n_bytes() override { return 0; }
 

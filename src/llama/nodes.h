@@ -15,4 +15,10 @@ inline bool is_view(const ggml_tensor& node) {
          node.op == GGML_OP_TRANSPOSE;
 }
 
+/// The tensor whose memory it lies in: itself, unless it is a view.
+template <typename Tensor>
+Tensor* owner_of(Tensor* tensor) {
+  return tensor->view_src != nullptr ? tensor->view_src : tensor;
+}
+
 }  // namespace baton

@@ -16,8 +16,7 @@ double decoding_speed(const Machine& machine) {
 
 double all_memory(const Machine& machine) {
   const Capacity& capacity = machine.capacity;
-  return static_cast<double>(capacity.ram_bytes +
-                             (capacity.gpu_shares_ram ? 0 : capacity.gpu_bytes()) + 1);
+  return static_cast<double>(capacity.ram_bytes + capacity.separate_gpu_bytes() + 1);
 }
 
 /// `groups` groups of up to `size`, from the start of `ranked`. All other machines are alone.

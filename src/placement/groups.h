@@ -65,7 +65,6 @@ class GroupCosts {
   /// The machines must outlive it.
   GroupCosts(const ModelCosts& costs, std::span<const Machine> machines, Group group);
 
-  const Group& group() const { return group_; }
   const Machine& leader() const { return machines_[group_.machines.back()]; }
 
   /// One for each member.

@@ -240,7 +240,7 @@ void Lease::check_memory(const LoadOrder& order) const {
   // Memory that it shares with other stages may have come free since it made its offer.
   const std::uint64_t ram =
       std::max(capacity_.ram_bytes, capacity_.ram_id.empty() ? 0 : free_memory().bytes);
-  const std::uint64_t budget = ram + (capacity_.gpu_shares_ram ? 0 : capacity_.gpu_bytes());
+  const std::uint64_t budget = ram + capacity_.separate_gpu_bytes();
   const auto require_room = [&](double bytes) {
     if (bytes <= static_cast<double>(budget)) return;
     fail(ErrorKind::kUnavailable, "its share needs at least {}, but it lends only {}; see --memory",

@@ -103,7 +103,7 @@ std::string describe(const Dataflow& flow, std::size_t from, std::size_t to) {
     }
     for (const ggml_tensor* source : tensor.src) {
       if (source == nullptr) continue;
-      const ggml_tensor& base = source->view_src != nullptr ? *source->view_src : *source;
+      const ggml_tensor& base = *owner_of(source);
       if (source->view_offs > 0) text += fmt::format(" +{}", source->view_offs);
       if (base.op == GGML_OP_NONE && base.buffer != nullptr) text += fmt::format(" {}", base.name);
     }

@@ -66,8 +66,7 @@ std::optional<std::size_t> Dataflow::find(const ggml_tensor& tensor, std::size_t
 void Dataflow::add_source(std::size_t reader, const ggml_tensor& source) {
   Node& node = nodes_[reader];
   const auto use_memory_of = [&](const ggml_tensor& tensor) {
-    if (const auto layer = layer_of(tensor.view_src != nullptr ? *tensor.view_src : tensor))
-      widen(node.layers, {*layer, *layer + 1});
+    if (const auto layer = layer_of(*owner_of(&tensor))) widen(node.layers, {*layer, *layer + 1});
   };
   std::optional<std::size_t> found = find(source, reader);
   use_memory_of(found ? *nodes_[*found].tensor : source);

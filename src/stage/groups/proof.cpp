@@ -20,10 +20,6 @@ namespace {
 /// Enough to fill the state of a short convolution.
 constexpr int kProofRows = 4;
 
-const ggml_tensor* memory_owner(const ggml_tensor& tensor) {
-  return tensor.view_src != nullptr ? tensor.view_src : &tensor;
-}
-
 bool lie_alike(const ggml_tensor& a, const ggml_tensor& b) {
   return ggml_are_same_shape(&a, &b) && ggml_are_same_stride(&a, &b) && a.view_offs == b.view_offs;
 }
@@ -117,20 +113,20 @@ class Proof {
   const Party& whole() const { return parties_.front(); }
 
   static std::set<const ggml_tensor*> touched_by(const ggml_tensor& node) {
-    std::set<const ggml_tensor*> owners = {memory_owner(node)};
+    std::set<const ggml_tensor*> owners = {owner_of(&node)};
     for (const ggml_tensor* source : node.src) {
-      if (source != nullptr) owners.insert(memory_owner(*source));
+      if (source != nullptr) owners.insert(owner_of(source));
     }
     return owners;
   }
 
   /// Those behind the tensors that are in one place of every graph.
   Twins& twins_of(const Select& select) {
-    const ggml_tensor& first = *memory_owner(*select(whole()));
+    const ggml_tensor& first = *owner_of(select(whole()));
     std::vector<const ggml_tensor*> owners;
     for (const Party& party : parties_) {
       expect_of_node(select(party) != nullptr, first, "is not read in a share");
-      owners.push_back(memory_owner(*select(party)));
+      owners.push_back(owner_of(select(party)));
     }
     const auto [place, is_new] = tensors_.try_emplace(&first, Twins{owners});
     Twins& twins = place->second;
@@ -257,7 +253,7 @@ class Proof {
     for (int layer = 1; layer < model_.main_layers(); ++layer) {
       const std::optional<std::size_t> place = flow.place_before(layer);
       for (const ggml_tensor* live : place ? flow.live_at(*place) : std::vector<ggml_tensor*>()) {
-        const auto found = tensors_.find(memory_owner(*live));
+        const auto found = tensors_.find(owner_of(live));
         expect_of_node(found == tensors_.end() || !found->second.is_divided, *live,
                        "is in shares between two layers");
       }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 
+#include "base/split_mix.h"
 #include "kernels/recurrent.h"
 #include "kernels/tensors.h"
 
@@ -215,16 +216,10 @@ Symbols result_of(const Operand& node, const Sources& in) {
 
 }  // namespace
 
-Symbol mix_symbols(Symbol a, Symbol b) {
-  // SplitMix64's finalizer.
-  Symbol x = (a * 0x9E3779B97F4A7C15) + b + 1;
-  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
-  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
-  return x ^ (x >> 31);
-}
+Symbol mix_symbols(Symbol a, Symbol b) { return split_mix((a * kSplitMixStep) + b + 1); }
 
 std::vector<Symbol> Operand::row(std::int64_t i1, std::int64_t i2, std::int64_t i3) const {
-  const ggml_tensor& owner = tensor->view_src != nullptr ? *tensor->view_src : *tensor;
+  const ggml_tensor& owner = *owner_of(tensor);
   const auto [first, step] = locate_row(*tensor, i1, i2, i3);
   Symbols values(tensor->ne[0]);
   for (std::size_t i = 0, at = first; i < values.size(); ++i, at += step) {
