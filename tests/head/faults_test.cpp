@@ -53,6 +53,7 @@ class FaultRun {
       await_progress();
     }
     finish_all();
+    lose_all_workers();
   }
 
   void check(const FaultyCluster& cluster) {
@@ -114,7 +115,10 @@ class FaultRun {
     std::vector<Token> prompt(dice_.between(1, 30), 100);
     for (int i = dice_.between(1, 10); i > 0; --i) prompt.push_back(dice_.between(101, 110));
     if (dice_.one_in(4)) prompt.resize(dice_.between(60, 140), dice_.between(101, 103));
-    const int tokens = dice_.between(4, 20);
+    submit(prompt, dice_.between(4, 20));
+  }
+
+  void submit(const std::vector<Token>& prompt, int tokens) {
     Request request{.prompt = prompt, .max_tokens = tokens};
     request.sampling.temperature = 0;
     live_.push_back({loop_.submit(request), fake_output(model_.file, prompt, tokens)});
@@ -150,6 +154,16 @@ class FaultRun {
     ++struck_;
   }
 
+  /// Single faults starve the ring only by luck, since a rescue soon comes. Here none comes until
+  /// the ring is starved, and no cache can answer the request.
+  void lose_all_workers() {
+    arm(0, {});
+    for (FakeWorker* worker : workers_) worker->kill();
+    withholds_rescue_ = true;
+    submit({111, 112}, 4);
+    finish_all();
+  }
+
   /// The fault strikes just before the head's `orders`-th order from now. The head gives orders
   /// only to mend or rebuild a ring.
   void arm(int orders, Fault fault) {
@@ -181,9 +195,12 @@ class FaultRun {
       while (!client.has_ended && !read(client, 3ms)) {
         const std::string problem = loop_.status().problem;
         ASSERT_LT(Clock::now(), deadline) << "a request hangs: " << problem;
-        was_starved_ |= problem.ends_with("cannot hold the model");
+        if (problem.ends_with("cannot hold the model")) {
+          was_starved_ = true;
+          withholds_rescue_ = false;
+        }
         // Perhaps too few are left. Drawing one would make the faults depend on timing.
-        workers_[++rescues_ % workers_.size()]->rejoin();
+        if (!withholds_rescue_) workers_[++rescues_ % workers_.size()]->rejoin();
       }
     }
     std::erase_if(live_, [](const Client& client) { return client.has_ended; });
@@ -204,6 +221,7 @@ class FaultRun {
   std::size_t submitted_ = 0;
   std::size_t rescues_ = 0;
   bool was_starved_ = false;
+  bool withholds_rescue_ = false;
   /// By the request's number.
   std::map<std::uint64_t, int> ends_;
   StageFaults head_faults_;
