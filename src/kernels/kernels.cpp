@@ -16,6 +16,7 @@
 #include "kernels/arm.h"
 #include "kernels/attention.h"
 #include "kernels/copies.h"
+#include "kernels/head_start.h"
 #include "kernels/matmul.h"
 #include "kernels/panels.h"
 #include "kernels/recurrent.h"
@@ -50,11 +51,6 @@ bool can_read_panels(const ggml_tensor& node) {
   if (is_product(node)) return Matmul::supports(node);
   return node.op == GGML_OP_GET_ROWS && node.type == GGML_TYPE_F32 && ggml_is_matrix(node.src[0]) &&
          ggml_is_vector(node.src[1]) && ggml_is_contiguous(node.src[1]);
-}
-
-bool is_weight(const ggml_tensor& tensor) {
-  return in_plain_memory(tensor) &&
-         ggml_backend_buffer_get_usage(tensor.buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
 }
 
 void get_packed_rows(const ggml_tensor& node, const Member& member) {
@@ -119,6 +115,7 @@ class Kernels::Impl {
       attention_.start_graph();
       for (auto& [part, kernel] : state_in_cache_kernels(nodes_of(*graph)))
         rewrite(*part, std::move(kernel));
+      if (hooks_.needed) give_head_starts(nodes_of(*graph));
     }
     if (node.op == GGML_OP_CUSTOM || node.src[0] == nullptr || !is_computed(node)) return;
     if (Kernel kernel = kernel_for(node)) return rewrite(node, std::move(kernel));
@@ -130,10 +127,7 @@ class Kernels::Impl {
     }
   }
 
-  void report_rows(int flag, OnRows on_rows) {
-    reported_flag_ = flag;
-    on_rows_ = std::move(on_rows);
-  }
+  void use_hooks(SumHooks hooks) { hooks_ = std::move(hooks); }
 
   Matmul& matmul() { return matmul_; }
   CellOrder& cell_order() { return attention_.cell_order(); }
@@ -168,15 +162,49 @@ class Kernels::Impl {
 
   Kernel product_kernel(const ggml_tensor& node, bool packed) {
     if (packed) matmul_.reserve(node);
-    if ((node.flags & reported_flag_) != 0 && Matmul::can_go_in_parts(node)) {
+    if ((node.flags & hooks_.flag) != 0 && Matmul::can_go_in_parts(node)) {
       return [this, packed](const ggml_tensor& product, const Member& member) {
         matmul_.compute_in_parts(product, packed, member,
-                                 [&](std::size_t rows) { on_rows_(product, rows); });
+                                 [&](std::size_t rows) { hooks_.made(product, rows); });
       };
     }
     return [this, packed](const ggml_tensor& product, const Member& member) {
       matmul_.compute(product, packed, member);
     };
+  }
+
+  void give_head_starts(std::span<ggml_tensor* const> nodes) {
+    const auto is_sum = [&](const ggml_tensor* node) { return (node->flags & hooks_.flag) != 0; };
+    for (auto at = std::ranges::find_if(nodes, is_sum); at != nodes.end();) {
+      ggml_tensor& sum = **at;
+      const std::span later(at + 1, std::find_if(at + 1, nodes.end(), is_sum));
+      at += 1 + std::ssize(later);
+      if (sum.op == GGML_OP_CUSTOM || (sum.flags & hooks_.read_flag) != 0) continue;
+      if (const auto start = HeadStart::find(sum, later)) give(*start, sum);
+    }
+  }
+
+  void give(const HeadStart& start, ggml_tensor& sum) {
+    ggml_tensor& product = *start.path.back();
+    const std::size_t part_rows = Matmul::part_rows(product);
+    if (std::cmp_less_equal(sum.ne[1], part_rows)) return;
+    // A product that has the flag sends its rows as they are made.
+    if (Kernel own = kernel_for(sum)) rewrite(sum, std::move(own));
+    sum.flags &= ~hooks_.flag;
+    aside_.resize(std::max(aside_.size(), start.floats(part_rows)));
+    std::vector<Kernel> kernels;
+    kernels.reserve(start.path.size());
+    for (ggml_tensor* node : start.path) kernels.push_back(kernel_for(*node));
+    rewrite(*start.path.front(), [=, this, &sum](const ggml_tensor&, const Member& member) {
+      const auto await = [&](std::size_t rows) { hooks_.needed(sum, rows); };
+      start.compute(kernels, part_rows, aside_, await, member);
+    });
+    rewrite(product, [this](const ggml_tensor& node, const Member& member) {
+      const auto count = static_cast<std::size_t>(ggml_nelements(&node));
+      const std::size_t begin = member.share_begin(count);
+      std::copy_n(aside_.data() + begin, member.share_end(count) - begin,
+                  row_of<float>(node, 0) + begin);
+    });
   }
 
   Kernel attention_kernel(const ggml_tensor& node) {
@@ -217,8 +245,9 @@ class Kernels::Impl {
   std::array<char, 24> custom_{};
   /// libllama builds each graph in the same memory, so these replace one another.
   std::unordered_map<const ggml_tensor*, Kernel> kernels_;
-  int reported_flag_ = 0;
-  OnRows on_rows_;
+  SumHooks hooks_;
+  /// For one `HeadStart` at a time.
+  std::vector<float> aside_;
   Matmul matmul_;
   Attention attention_;
 };
@@ -230,9 +259,7 @@ Kernels::~Kernels() = default;
 
 void Kernels::adopt(ggml_tensor& node) { impl_->adopt(node); }
 
-void Kernels::report_rows(int flag, OnRows on_rows) {
-  impl_->report_rows(flag, std::move(on_rows));
-}
+void Kernels::use_hooks(SumHooks hooks) { impl_->use_hooks(std::move(hooks)); }
 
 void Kernels::offload_experts(std::unique_ptr<GpuExperts> gpu) {
   impl_->matmul().use(std::move(gpu));

@@ -13,7 +13,19 @@ namespace baton::kernels {
 
 class GpuExperts;
 
-using OnRows = std::function<void(const ggml_tensor& node, std::size_t rows)>;
+/// Lets a prompt's rows travel between the members of a group while others are computed.
+struct SumHooks {
+  /// For the node's first so many rows. It is called on the thread that runs the graph.
+  using OnRows = std::function<void(const ggml_tensor& node, std::size_t rows)>;
+
+  /// Marks the nodes whose rows the members add up. The kernels clear it where they will call
+  /// `needed`, which leaves the caller nothing to do at that node.
+  int flag = 0;
+  /// Marks the nodes that the caller reads, and so must add up by itself.
+  int read_flag = 0;
+  OnRows made;
+  OnRows needed;
+};
 
 /// The instruction set that the kernels use on this CPU, such as "AVX2".
 std::string target_name();
@@ -35,9 +47,7 @@ class Kernels {
   /// packed weight would reach ggml.
   void adopt(ggml_tensor& node);
 
-  /// A large product whose node has the flag is computed a few rows of its result at a time, and
-  /// `on_rows` hears how many are done. It is called on the thread that runs the graph.
-  void report_rows(int flag, OnRows on_rows);
+  void use_hooks(SumHooks hooks);
 
   /// Null leaves all experts in RAM to the CPU.
   void offload_experts(std::unique_ptr<GpuExperts> gpu);

@@ -142,21 +142,19 @@ bool Matmul::can_go_in_parts(const ggml_tensor& node) {
          ggml_is_contiguous(node.src[1]);
 }
 
+std::size_t Matmul::part_rows(const ggml_tensor& node) {
+  return kTaskColumns * (code_book(node.src[0]->type) != nullptr ? 10 : 4);
+}
+
 void Matmul::compute_in_parts(const ggml_tensor& node, bool packed, const Member& member,
                               const std::function<void(std::size_t)>& on_done) {
-  const std::size_t step = kTaskColumns * (code_book(node.src[0]->type) != nullptr ? 10 : 4);
+  const std::size_t step = part_rows(node);
   const auto count = static_cast<std::size_t>(ggml_nrows(&node));
   for (std::size_t done = 0; done < count; done += step) {
     if (done > 0) member.meet();
     if (done > 0 && member.leads()) on_done(done);
-    const auto part_of = [&](ggml_tensor part) {
-      part.data = row_of<void>(part, done);
-      part.ne[1] = static_cast<std::int64_t>(std::min(step, count - done));
-      part.ne[2] = part.ne[3] = 1;
-      return part;
-    };
-    ggml_tensor inputs = part_of(*node.src[1]);
-    ggml_tensor product = part_of(node);
+    ggml_tensor inputs = rows_of(*node.src[1], done, std::min(step, count - done));
+    ggml_tensor product = rows_of(node, done, inputs.ne[1]);
     product.src[1] = &inputs;
     compute(product, packed, member);
   }

@@ -27,6 +27,8 @@ class Matmul {
   void compute(const ggml_tensor& node, bool packed, const Member& member);
 
   static bool can_go_in_parts(const ggml_tensor& node);
+  /// The fewest inputs that are multiplied nearly as fast as many.
+  static std::size_t part_rows(const ggml_tensor& node);
   /// The same, with the same bits, in order of the inputs. After each part but the last, the leader
   /// tells how many inputs are done.
   void compute_in_parts(const ggml_tensor& node, bool packed, const Member& member,

@@ -36,6 +36,14 @@ Value* row_of(const ggml_tensor& tensor, std::size_t row) {
   return row_at<Value>(tensor, i1, i2, i3);
 }
 
+/// Some rows of a contiguous tensor, as a matrix.
+inline ggml_tensor rows_of(ggml_tensor tensor, std::size_t first, std::size_t count) {
+  tensor.data = row_of<void>(tensor, first);
+  tensor.ne[1] = static_cast<std::int64_t>(count);
+  tensor.ne[2] = tensor.ne[3] = 1;
+  return tensor;
+}
+
 /// Where a SET_ROWS node, whose indexes have 64 bits, puts a row of its first operand.
 inline void* row_to_set(const ggml_tensor& node, std::size_t row) {
   const ggml_tensor& indexes = *node.src[1];
@@ -71,6 +79,11 @@ inline bool has_only_f32_rows(const ggml_tensor& node) {
 inline bool in_plain_memory(const ggml_tensor& tensor) {
   return tensor.buffer != nullptr &&
          ggml_backend_buffer_get_type(tensor.buffer) == ggml_backend_cpu_buffer_type();
+}
+
+inline bool is_weight(const ggml_tensor& tensor) {
+  return in_plain_memory(tensor) &&
+         ggml_backend_buffer_get_usage(tensor.buffer) == GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
 }
 
 /// A node's own result lies in the working memory of the device that computes it. A GPU may pin the

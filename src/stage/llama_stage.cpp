@@ -68,8 +68,10 @@ class LlamaStage::Impl {
     if (cuts.entry) boundary_.emplace(*cuts.entry, cuts.exit, survey.last_state_width, sums);
     positions_ = Positions(limits.sequences);
     if (compute.kernels) kernels_.emplace(std::move(survey.packable_weights));
-    if (kernels_ && sums != nullptr)
-      kernels_->report_rows(kSummed, std::bind_front(&AllReduce::offer, sums));
+    if (kernels_ && sums != nullptr) {
+      kernels_->use_hooks({kSummed, kTaken, std::bind_front(&AllReduce::offer, sums),
+                           std::bind_front(&AllReduce::add_up_first, sums)});
+    }
 
     StageLimits own = limits;
     // An assistant works on a sequence of its own in this context's cache.

@@ -90,6 +90,18 @@ def test_in_a_mixed_ring_no_load_changes_a_bit(groups, workers):
         assert list(map(scores, replies)) == alone
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_long_steps_whose_rows_travel_in_parts_give_the_bits_of_short_ones(name, workers):
+    flags = ["-m", zoo(f"{name}+heads"), *SMALL, *grouped(workers, "2:1:2"), "--speculate", "off"]
+    body = conversations()[0] | {"cache_prompt": False}
+    results = []
+    for chunk, threads in (32, 1), (128, 2):
+        with Server(*flags, "--chunk", chunk, "-t", threads) as server:
+            # The second time, libllama may use its graphs again.
+            results += [scores(server.complete(**body)) for _ in range(2)]
+    assert results == results[:1] * 4
+
+
 @pytest.mark.parametrize(
     ("name", "cache"), [("qwen35moe", "f16"), ("gemma3", "q8_0"), ("llama", "f32")]
 )

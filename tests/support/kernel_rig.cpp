@@ -119,10 +119,12 @@ void KernelRig::run_graph(int threads) {
 }
 
 std::vector<float> KernelRig::compute(ggml_tensor* node, int threads,
-                                      std::unique_ptr<kernels::GpuExperts> gpu) {
+                                      std::unique_ptr<kernels::GpuExperts> gpu,
+                                      const kernels::SumHooks& hooks) {
   allocate_graph(node);
   kernels::Kernels kernels(kernels::packable_weights(*graph_));
   kernels.offload_experts(std::move(gpu));
+  kernels.use_hooks(hooks);
   for (int i = 0; i < ggml_graph_n_nodes(graph_); ++i) kernels.adopt(*ggml_graph_node(graph_, i));
   EXPECT_EQ(node->op, GGML_OP_CUSTOM) << "the kernels left the node to ggml";
   run_graph(threads);

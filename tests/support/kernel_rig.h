@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/gpu_experts.h"
+#include "kernels/kernels.h"
 #include "support/testing.h"
 
 namespace baton {
@@ -53,7 +54,8 @@ class KernelRig {
 
   /// Fails the test unless the kernels adopt `node`. The weights may be packed afterwards.
   std::vector<float> compute(ggml_tensor* node, int threads,
-                             std::unique_ptr<kernels::GpuExperts> gpu = nullptr);
+                             std::unique_ptr<kernels::GpuExperts> gpu = nullptr,
+                             const kernels::SumHooks& hooks = {});
   std::vector<float> compute_with_ggml(ggml_tensor* node);
 
   /// What a contiguous tensor holds now.

@@ -127,7 +127,8 @@ void AllReduce::attempt(const std::function<void()>& work) noexcept {
 void AllReduce::send_rows(std::span<const float> values, std::size_t width) {
   const std::size_t row_bytes = kernels::halved_bytes(width);
   std::string& own = rows_.at(division_.rank);
-  for (values = values.subspan(own.size() / row_bytes * width); !values.empty();) {
+  values = values.subspan(std::min(values.size(), own.size() / row_bytes * width));
+  while (!values.empty()) {
     const std::size_t start = own.size();
     own.resize(start +
                (std::min(values.size() / width, divide_up(kMessageBytes, row_bytes)) * row_bytes));
@@ -139,21 +140,25 @@ void AllReduce::send_rows(std::span<const float> values, std::size_t width) {
   }
 }
 
-/// Each row is added as soon as it has come from everyone.
-void AllReduce::receive_rows(std::span<float> values, std::size_t width,
+/// Until `count` rows have been added up, each as soon as it has come from everyone.
+void AllReduce::receive_rows(std::span<float> values, std::size_t width, std::size_t count,
                              const Exchange::IdleWork& idle) {
   const std::size_t row_bytes = kernels::halved_bytes(width);
   std::vector<const char*> parts(rows_.size());
-  for (std::size_t end = row_bytes; !values.empty();
-       end += row_bytes, values = values.subspan(width)) {
+  for (; added_ < count; ++added_) {
     for (int rank = 0; std::string& rows : rows_) {
-      while (rows.size() < end) rows += exchange_->receive(rank, idle);
-      if (rows.size() > rows_[division_.rank].size())
+      while (rows.size() < (added_ + 1) * row_bytes) rows += exchange_->receive(rank, idle);
+      if (rows.size() > values.size() / width * row_bytes)
         throw GroupBroken("the members are out of step");
-      parts[rank++] = &rows[end - row_bytes];
+      parts[rank++] = &rows[added_ * row_bytes];
     }
-    kernels::add_halved_rows(parts, values.first(width));
+    kernels::add_halved_rows(parts, values.subspan(added_ * width, width));
   }
+}
+
+void AllReduce::end_sum() {
+  for (std::string& rows : rows_) rows.clear();
+  added_ = 0;
 }
 
 void AllReduce::offer(const ggml_tensor& node, std::size_t rows) noexcept {
@@ -173,10 +178,21 @@ void AllReduce::add_up(ggml_tensor& node) noexcept {
       ggml_backend_tensor_get(&node, values.data(), 0, values.size_bytes());
     }
     send_rows(values, width);
-    receive_rows(values, width, ReadAhead(upcoming_.at(&node)));
+    receive_rows(values, width, values.size() / width, ReadAhead(upcoming_.at(&node)));
     if (!is_in_ram) ggml_backend_tensor_set(&node, values.data(), 0, values.size_bytes());
   });
-  for (std::string& rows : rows_) rows.clear();
+  end_sum();
+}
+
+void AllReduce::add_up_first(const ggml_tensor& node, std::size_t rows) noexcept {
+  const auto all = static_cast<std::size_t>(ggml_nrows(&node));
+  // As many again travel while these are used. More would wait for room in the socket.
+  offer(node, std::min(all, rows + (rows - added_)));
+  attempt([&] {
+    const auto width = static_cast<std::size_t>(node.ne[0]);
+    receive_rows({static_cast<float*>(node.data), all * width}, width, rows, {});
+  });
+  if (rows == all) end_sum();
 }
 
 void AllReduce::conclude() {

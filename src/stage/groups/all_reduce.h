@@ -35,13 +35,17 @@ class AllReduce {
   void offer(const ggml_tensor& node, std::size_t rows) noexcept;
   /// Replaces a marked node's values with the group's.
   void add_up(ggml_tensor& node) noexcept;
+  /// The same for its first `rows`, in RAM. Call it with more until it has had them all.
+  void add_up_first(const ggml_tensor& node, std::size_t rows) noexcept;
   /// Throws `GroupBroken` if a sum has failed since the last call. The graph has run to its end
   /// regardless, so that libllama can use it again.
   void conclude();
 
  private:
   void send_rows(std::span<const float> values, std::size_t width);
-  void receive_rows(std::span<float> values, std::size_t width, const Exchange::IdleWork& idle);
+  void receive_rows(std::span<float> values, std::size_t width, std::size_t count,
+                    const Exchange::IdleWork& idle);
+  void end_sum();
   void attempt(const std::function<void()>& work) noexcept;
 
   const Division& division_;
@@ -51,6 +55,8 @@ class AllReduce {
   std::map<const ggml_tensor*, std::vector<std::span<const char>>> upcoming_;
   /// Each member's rows of the sum in hand, as far as they have been sent or received.
   std::vector<std::string> rows_;
+  /// How many of them have been added up.
+  std::size_t added_ = 0;
   std::vector<float> staged_;
 };
 

@@ -1,0 +1,83 @@
+// A product that starts on the rows of a sum as they come, against one that waits for them all.
+
+#include <array>
+
+#include "support/kernel_rig.h"
+
+namespace baton {
+namespace {
+
+constexpr int kSumFlag = 1 << 20;
+constexpr int kReadFlag = 1 << 21;
+constexpr std::int64_t kSumLength = 64;
+
+/// From the end of one block to the first product of the next. `mark` gives the whole sum.
+std::vector<float> next_block(unsigned seed, std::int64_t rows, int threads,
+                              const std::function<ggml_tensor*(ggml_context*, ggml_tensor*)>& mark,
+                              const kernels::SumHooks& hooks) {
+  Dice dice(seed);
+  KernelRig rig;
+  ggml_context* const context = rig.context();
+  const auto normal = [&](std::int64_t count) {
+    return rig.add(GGML_TYPE_F32, {kSumLength, count}, normal_values(dice, kSumLength * count))
+        .tensor;
+  };
+  const auto norm = [&](ggml_tensor* state) {
+    return ggml_mul(context, ggml_rms_norm(context, state, 1e-6F), normal(1));
+  };
+  ggml_tensor* const first = normal(rows);
+  ggml_tensor* const residual = ggml_mul(context, first, first);
+  rig.schedule(residual);
+  ggml_tensor* sum = mark(context, ggml_add(context, first, normal(rows)));
+  // As in Gemma.
+  if (dice.one_in(2)) sum = norm(sum);
+  ggml_tensor* const input = norm(ggml_add(context, residual, sum));
+  const ggml_type type = dice.pick(std::array{GGML_TYPE_F32, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0});
+  ggml_tensor* const weights = rig.add_random(type, {kSumLength, kSumLength}, dice).tensor;
+  return rig.compute(ggml_add(context, ggml_mul_mat(context, weights, input), input), threads,
+                     nullptr, hooks);
+}
+
+TEST(HeadStart, AsksForASumsRowsInPartsAndGivesTheSameBits) {
+  for (unsigned seed = 0; seed < 24; ++seed) {
+    Dice dice(seed);
+    const std::int64_t rows = dice.pick(std::array{49, 96, 97, 200});
+    std::vector<std::size_t> asked = {0};
+    // The other member has the same partial sum.
+    const auto add_up = [&](const ggml_tensor& sum, std::size_t count) {
+      for (std::size_t i = asked.back() * kSumLength; i < count * kSumLength; ++i)
+        static_cast<float*>(sum.data)[i] *= 2;
+      asked.push_back(count);
+    };
+    const auto flagged = [](ggml_context* /*context*/, ggml_tensor* sum) {
+      sum->flags |= kSumFlag;
+      return sum;
+    };
+    const auto doubled = [](ggml_context* context, ggml_tensor* sum) {
+      return ggml_add(context, sum, sum);
+    };
+    EXPECT_EQ(
+        next_block(seed, rows, dice.between(1, 3), flagged, {kSumFlag, kReadFlag, {}, add_up}),
+        next_block(seed, rows, 1, doubled, {}))
+        << seed;
+    EXPECT_GT(asked.size(), 2);
+    EXPECT_EQ(asked.back(), rows);
+  }
+}
+
+TEST(HeadStart, LeavesAShortSumToTheCallerAndOneThatItReads) {
+  for (const auto& [rows, flags] : {std::pair(48, kSumFlag), {200, kSumFlag | kReadFlag}}) {
+    const auto flagged = [&](ggml_context* /*context*/, ggml_tensor* sum) {
+      sum->flags |= flags;
+      return sum;
+    };
+    int calls = 0;
+    const auto count = [&](const ggml_tensor& /*sum*/, std::size_t /*rows*/) { ++calls; };
+    EXPECT_EQ(next_block(1, rows, 1, flagged, {kSumFlag, kReadFlag, {}, count}),
+              next_block(1, rows, 1, flagged, {}));
+    EXPECT_EQ(calls, 0);
+  }
+}
+
+}  // namespace
+}  // namespace baton
