@@ -43,6 +43,7 @@ struct ContextSizes {
   /// The recurrent states that libllama allocates even without weights.
   double allocated = 0;
   int window_cells = 0;
+  double operations = 0;
   /// For each layer, what one sequence's recurrent state takes.
   std::vector<double> state_bytes = std::vector<double>(kMaxLayers);
 };
@@ -107,6 +108,8 @@ ContextSizes size_context(llama_model& model, llama_context_params params, const
       if (times == 1 && cache->data != nullptr) sizes.allocated += bytes;
     }
     if (times == 1) add_attention(graph, survey.window, windows, sizes);
+    sizes.operations = static_cast<double>(std::ranges::count_if(
+        nodes_of(graph), [](const ggml_tensor* node) { return !is_view(*node); }));
     const ggml_gallocr_ptr allocator(ggml_gallocr_new(ggml_backend_cpu_buffer_type()));
     std::size_t bytes = 0;
     ggml_gallocr_reserve_n_size(allocator.get(), &graph, nullptr, nullptr, &bytes);
@@ -138,6 +141,7 @@ void add_caches(const ModelFile& model, const FootprintOptions& options, ModelCo
   for (int layer = 0; layer < kMaxLayers; ++layer) {
     Load& load = costs.layers[std::min(layer, model.main_layers() - 1)].add(sizes.layers[layer]);
     load.attention_bytes += sizes.state_bytes[layer];
+    load.operations = sizes.operations / model.main_layers();
     if (!limits.stores) continue;
     // A tail is copied out all at once.
     load.other_bytes += sizes.state_bytes[layer];

@@ -132,7 +132,7 @@ double GroupCosts::step_seconds(std::span<const Fit> fits, double rows, double s
     const Capacity& machine = machines_[group_.machines[i]].capacity;
     layers =
         std::max(layers, members_[i].step_seconds(machine, fits[i], rows, 0) +
-                             (is_deep ? rows * CostModel::attention_seconds(machine, fits[i]) : 0));
+                             (is_deep ? CostModel::decoding_seconds(machine, fits[i], rows) : 0));
     double logits = members_[i].step_seconds(machine, fits[i], 0, sampled);
     if (logits > 0 && i + 1 < members_.size()) {
       logits +=

@@ -34,7 +34,7 @@ Load& Load::add(const Load& other, double factor) {
   for (double Load::* const part :
        {&Load::dense_bytes, &Load::dense_weights, &Load::expert_bytes, &Load::expert_weights,
         &Load::cell_bytes, &Load::window_cell_bytes, &Load::other_bytes, &Load::attention_bytes,
-        &Load::attention_products, &Load::sums}) {
+        &Load::attention_products, &Load::operations, &Load::sums}) {
     this->*part += factor * other.*part;
   }
   return *this;
@@ -290,7 +290,7 @@ double CostModel::step_seconds(const Capacity& machine, const Fit& fit, double r
          seconds(fit.output, fit.output_on_gpu ? machine.gpu : machine.cpu, sampled);
 }
 
-double CostModel::attention_seconds(const Capacity& machine, const Fit& fit) {
+double CostModel::decoding_seconds(const Capacity& machine, const Fit& fit, double rows) {
   // Cells lie apart, so reading them is slower than streaming weights, and does not overlap with
   // the products. Those are of floats, where the weights' are of bytes.
   constexpr double kCostOfCells = 2;
@@ -299,7 +299,11 @@ double CostModel::attention_seconds(const Capacity& machine, const Fit& fit) {
     return (kCostOfCells * load.attention_bytes / speed.bytes_per_second) +
            (kCostOfFloats * load.attention_products / speed.products_per_second);
   };
-  return seconds(fit.on_cpu, machine.cpu) + seconds(fit.on_gpu, machine.gpu);
+  // The weights push each operation's code and data out of the CPU's caches. A GPU's speed is timed
+  // on so few weights that it counts its operations already.
+  constexpr double kSecondsPerOperation = 3e-6;
+  return (rows * (seconds(fit.on_cpu, machine.cpu) + seconds(fit.on_gpu, machine.gpu))) +
+         (kSecondsPerOperation * fit.on_cpu.operations);
 }
 
 }  // namespace baton

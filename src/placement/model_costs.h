@@ -31,6 +31,8 @@ struct Load {
   /// What one row reads of the caches at `kPredictedDepth`, and its products with them.
   double attention_bytes = 0;
   double attention_products = 0;
+  /// The nodes of a step's graph, each of which takes a moment however little it computes.
+  double operations = 0;
   /// How often the members of a group add up their partial sums.
   double sums = 0;
 
@@ -124,8 +126,8 @@ class CostModel {
 
   /// For a step of `rows` at the start of their sequences, of which `sampled` get logits.
   double step_seconds(const Capacity& machine, const Fit& fit, double rows, double sampled) const;
-  /// What each row takes more at `kPredictedDepth`.
-  static double attention_seconds(const Capacity& machine, const Fit& fit);
+  /// What decoding those rows at `kPredictedDepth` takes beside the weights' products.
+  static double decoding_seconds(const Capacity& machine, const Fit& fit, double rows);
 
  private:
   /// Each is a running sum: an item has all the layers before it.
