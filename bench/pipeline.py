@@ -28,7 +28,7 @@ def compare_stages(one: Server, two: Server, repeats: int) -> None:
     for title, measure, weight in [
         ("prefill, 2,048 tokens", partial(prefill, tokens=PROMPT_TOKENS), 1),
         ("decode, 32 clients", partial(decode_together, clients=32), 2),
-        ("decode", partial(decode, after=8), 3),
+        ("decode", partial(decode, after=8), 15),
     ]:
         result = Result("Q4_0", title)
         for _ in range(repeats * weight):
