@@ -66,7 +66,8 @@ TEST(HeadStart, AsksForASumsRowsInPartsAndGivesTheSameBits) {
 }
 
 TEST(HeadStart, LeavesAShortSumToTheCallerAndOneThatItReads) {
-  for (const auto& [rows, flags] : {std::pair(48, kSumFlag), {200, kSumFlag | kReadFlag}}) {
+  for (const int flags : {kSumFlag, kSumFlag | kReadFlag}) {
+    const int rows = flags == kSumFlag ? 48 : 200;
     const auto flagged = [&](ggml_context* /*context*/, ggml_tensor* sum) {
       sum->flags |= flags;
       return sum;
