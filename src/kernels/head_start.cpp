@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "kernels/matmul.h"
 #include "kernels/row_ops.h"
@@ -29,6 +30,29 @@ bool is_row_by_row(const ggml_tensor& node, const ggml_tensor& sum) {
          std::ranges::all_of(node.src, fits) && row_kernel(node);
 }
 
+/// The largest, and the next with the same input, until they take about as long as a gigabit link
+/// does to bring that input.
+void keep_largest(std::vector<ggml_tensor*>& products) {
+  std::ranges::stable_sort(products, std::greater(),
+                           [](const ggml_tensor* product) { return product->ne[0]; });
+  const ggml_tensor* const input = products.front()->src[1];
+  std::erase_if(products, [&](const ggml_tensor* product) { return product->src[1] != input; });
+  std::size_t kept = 0;
+  for (std::int64_t width = 0; kept < products.size() && width < 2 * input->ne[0]; ++kept)
+    width += products[kept]->ne[0];
+  products.resize(kept);
+}
+
+/// Whether any of the nodes reads or writes the tensor's memory.
+bool is_in_use(const ggml_tensor& tensor, std::span<ggml_tensor* const> nodes) {
+  const auto is_there = [&](const ggml_tensor* other) {
+    return other != nullptr && overlaps(tensor, *other);
+  };
+  return std::ranges::any_of(nodes, [&](const ggml_tensor* node) {
+    return is_there(node) || std::ranges::any_of(node->src, is_there);
+  });
+}
+
 }  // namespace
 
 std::optional<HeadStart> HeadStart::find(const ggml_tensor& sum,
@@ -49,7 +73,7 @@ std::optional<HeadStart> HeadStart::find(const ggml_tensor& sum,
     return operand == nullptr || is_weight(*operand) ||
            (operand->op != GGML_OP_NONE && !is_view(*operand) && !to_come.contains(operand));
   };
-  ggml_tensor* product = nullptr;
+  std::vector<ggml_tensor*> products;
   for (ggml_tensor* node : std::span(first + 1, later.end())) {
     const int at = early.contains(node->src[0]) ? 0 : 1;
     if (!early.contains(node->src[at]) || !is_at_hand(node->src[1 - at]) || !is_computed(*node) ||
@@ -57,47 +81,56 @@ std::optional<HeadStart> HeadStart::find(const ggml_tensor& sum,
       continue;
     if (is_row_by_row(*node, sum)) early[node] = node->src[at];
     if (at == 1 && node->op == GGML_OP_MUL_MAT && is_weight(*node->src[0]) &&
-        Matmul::can_go_in_parts(*node) && Matmul::supports(*node) &&
-        (product == nullptr || node->ne[0] > product->ne[0])) {
-      product = node;
+        Matmul::can_go_in_parts(*node) && Matmul::supports(*node)) {
+      products.push_back(node);
     }
   }
-  if (product == nullptr) return std::nullopt;
-  HeadStart start{{product}};
-  for (ggml_tensor* node = product->src[1]; node != nullptr; node = early[node])
-    start.path.insert(start.path.begin(), node);
+  if (products.empty()) return std::nullopt;
+  keep_largest(products);
+
+  HeadStart start{.path = {}, .products = {}, .part_rows = Matmul::part_rows(*products.front())};
+  if (std::cmp_less_equal(sum.ne[1], start.part_rows)) return std::nullopt;
+  for (ggml_tensor* node = products.front()->src[1]; node != nullptr; node = early[node])
+    start.path.insert(start.path.begin(), {node, 0, {}});
+  start.path.front().aside.reset();
+  start.floats = start.part_rows * sum.ne[0];
+  for (ggml_tensor* product : products) {
+    start.products.push_back({product, std::nullopt, {}});
+    if (!is_in_use(*product, {first, std::find(first, later.end(), product)})) continue;
+    start.products.back().aside = start.floats;
+    start.floats += ggml_nelements(product);
+  }
   return start;
 }
 
-std::size_t HeadStart::floats(std::size_t part_rows) const {
-  return ggml_nelements(path.back()) + (part_rows * path.front()->ne[0]);
-}
-
-void HeadStart::compute(std::span<const Kernel> kernels, std::size_t part_rows,
-                        std::span<float> aside, const std::function<void(std::size_t)>& await,
+void HeadStart::compute(std::span<float> aside, const std::function<void(std::size_t)>& await,
                         const Member& member) const {
-  ggml_tensor product = *path.back();
-  product.data = aside.data();
-  const auto rows = static_cast<std::size_t>(product.ne[1]);
+  const auto rows = static_cast<std::size_t>(path.front().tensor->ne[1]);
   for (std::size_t done = 0; done < rows; done += part_rows) {
     const std::size_t count = std::min(part_rows, rows - done);
     if (member.leads()) await(done + count);
     ggml_tensor before{};
-    for (std::size_t i = 0; i < path.size(); ++i) {
-      ggml_tensor part = rows_of(i + 1 < path.size() ? *path[i] : product, done, count);
-      if (i > 0 && i + 1 < path.size()) part.data = &aside[ggml_nelements(&product)];
+    for (const ggml_tensor* source = nullptr; const Node& node : path) {
+      ggml_tensor part = rows_of(*node.tensor, done, count);
+      if (node.aside) part.data = &aside[*node.aside];
       std::array<ggml_tensor, 2> operands{};
       for (std::size_t at = 0; at < operands.size(); ++at) {
         ggml_tensor*& operand = part.src[at];
-        if (i > 0 && operand == path[i - 1]) {
-          operand = &before;
-        } else if (operand != nullptr && i + 1 < path.size() && !ggml_is_vector(operand)) {
-          operand = &(operands[at] = rows_of(*operand, done, count));
-        }
+        if (operand == nullptr || ggml_is_vector(operand)) continue;
+        operands[at] = operand == source ? before : rows_of(*operand, done, count);
+        operand = &operands[at];
       }
       member.meet();
-      kernels[i](part, member);
+      node.kernel(part, member);
       before = part;
+      source = node.tensor;
+    }
+    for (const Node& node : products) {
+      ggml_tensor product = *node.tensor;
+      if (node.aside) product.data = &aside[*node.aside];
+      product.src[1] = &before;
+      member.meet();
+      node.kernel(rows_of(product, done, count), member);
     }
   }
 }

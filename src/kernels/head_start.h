@@ -12,24 +12,33 @@
 
 namespace baton::kernels {
 
-/// A prompt's rows take long to come from a group's other members. The next large product gets a
-/// head start on the rows that have come. ggml may have given its memory to tensors that are still
-/// in use, so it is computed aside, and copied into place at its turn.
+/// A prompt's rows take long to come from a group's other members. The next products get a head
+/// start on the rows that have come.
 struct HeadStart {
-  /// The nodes from a sum to that product, each of which works row by row. The first is the first
-  /// node of the graph to read the sum.
-  std::vector<ggml_tensor*> path;
+  struct Node {
+    ggml_tensor* tensor = nullptr;
+    /// Where it is computed among the floats that are set aside, if not in its own memory, which
+    /// ggml may have given to tensors that are still in use.
+    std::optional<std::size_t> aside;
+    Kernel kernel;
+  };
 
-  /// `later` are the nodes between `sum` and the next one, none of which has been adopted.
+  /// From a sum to the products' input. Each node works row by row, and the first is the first of
+  /// the graph to read the sum.
+  std::vector<Node> path;
+  std::vector<Node> products;
+  std::size_t part_rows = 0;
+  /// How many must be set aside.
+  std::size_t floats = 0;
+
+  /// `later` are the nodes between `sum` and the next one. The caller adds the kernels. Nothing if
+  /// all rows make one part.
   static std::optional<HeadStart> find(const ggml_tensor& sum, std::span<ggml_tensor* const> later);
 
-  /// The floats that must be set aside for parts of so many rows.
-  std::size_t floats(std::size_t part_rows) const;
-
-  /// Computes the first node in its place and the others `aside`, with a kernel for each. Before
-  /// each part, the leader calls `await` with the number of rows that must have come.
-  void compute(std::span<const Kernel> kernels, std::size_t part_rows, std::span<float> aside,
-               const std::function<void(std::size_t)>& await, const Member& member) const;
+  /// Before each part, the leader calls `await` with the number of rows that must have come. Of the
+  /// path, only the first node's result is kept.
+  void compute(std::span<float> aside, const std::function<void(std::size_t)>& await,
+               const Member& member) const;
 };
 
 }  // namespace baton::kernels

@@ -16,6 +16,7 @@
 #include "kernels/arm.h"
 #include "kernels/attention.h"
 #include "kernels/copies.h"
+#include "kernels/expert_sum.h"
 #include "kernels/head_start.h"
 #include "kernels/matmul.h"
 #include "kernels/panels.h"
@@ -115,7 +116,10 @@ class Kernels::Impl {
       attention_.start_graph();
       for (auto& [part, kernel] : state_in_cache_kernels(nodes_of(*graph)))
         rewrite(*part, std::move(kernel));
+      // Found first, since the last of its nodes may be a group's sum, which is adopted next.
+      NodeKernels expert_sums = expert_sum_kernels(nodes_of(*graph));
       if (hooks_.needed) give_head_starts(nodes_of(*graph));
+      for (auto& [part, kernel] : expert_sums) rewrite(*part, std::move(kernel));
     }
     if (node.op == GGML_OP_CUSTOM || node.src[0] == nullptr || !is_computed(node)) return;
     if (Kernel kernel = kernel_for(node)) return rewrite(node, std::move(kernel));
@@ -180,31 +184,32 @@ class Kernels::Impl {
       const std::span later(at + 1, std::find_if(at + 1, nodes.end(), is_sum));
       at += 1 + std::ssize(later);
       if (sum.op == GGML_OP_CUSTOM || (sum.flags & hooks_.read_flag) != 0) continue;
-      if (const auto start = HeadStart::find(sum, later)) give(*start, sum);
+      if (auto start = HeadStart::find(sum, later)) give(*std::move(start), sum);
     }
   }
 
-  void give(const HeadStart& start, ggml_tensor& sum) {
-    ggml_tensor& product = *start.path.back();
-    const std::size_t part_rows = Matmul::part_rows(product);
-    if (std::cmp_less_equal(sum.ne[1], part_rows)) return;
+  void give(HeadStart start, ggml_tensor& sum) {
     // A product that has the flag sends its rows as they are made.
     if (Kernel own = kernel_for(sum)) rewrite(sum, std::move(own));
     sum.flags &= ~hooks_.flag;
-    aside_.resize(std::max(aside_.size(), start.floats(part_rows)));
-    std::vector<Kernel> kernels;
-    kernels.reserve(start.path.size());
-    for (ggml_tensor* node : start.path) kernels.push_back(kernel_for(*node));
-    rewrite(*start.path.front(), [=, this, &sum](const ggml_tensor&, const Member& member) {
-      const auto await = [&](std::size_t rows) { hooks_.needed(sum, rows); };
-      start.compute(kernels, part_rows, aside_, await, member);
+    aside_.resize(std::max(aside_.size(), start.floats));
+    for (HeadStart::Node& node : start.path) node.kernel = kernel_for(*node.tensor);
+    for (HeadStart::Node& product : start.products) {
+      product.kernel = kernel_for(*product.tensor);
+      rewrite(*product.tensor, product.aside ? copy_from_aside(*product.aside) : do_nothing);
+    }
+    rewrite(*start.path.front().tensor, [=, this, &sum](const ggml_tensor&, const Member& member) {
+      start.compute(aside_, [&](std::size_t rows) { hooks_.needed(sum, rows); }, member);
     });
-    rewrite(product, [this](const ggml_tensor& node, const Member& member) {
+  }
+
+  Kernel copy_from_aside(std::size_t place) {
+    return [this, place](const ggml_tensor& node, const Member& member) {
       const auto count = static_cast<std::size_t>(ggml_nelements(&node));
       const std::size_t begin = member.share_begin(count);
-      std::copy_n(aside_.data() + begin, member.share_end(count) - begin,
+      std::copy_n(aside_.data() + place + begin, member.share_end(count) - begin,
                   row_of<float>(node, 0) + begin);
-    });
+    };
   }
 
   Kernel attention_kernel(const ggml_tensor& node) {

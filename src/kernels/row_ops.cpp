@@ -229,6 +229,16 @@ Kernel glu_kernel(const ggml_tensor& node) {
   }
 }
 
+void add_weighed_rows_here(const float* rows, std::size_t stride, std::span<const float> weights,
+                           std::span<float> sum) {
+  fill_row(sum.data(), sum.size(), [&](std::size_t at, std::size_t count) HWY_ATTR {
+    FloatVec total = load_floats<float>(rows + at, count) * all(weights[0]);
+    for (std::size_t i = 1; i < weights.size(); ++i)
+      total += load_floats<float>(rows + (i * stride) + at, count) * all(weights[i]);
+    return total;
+  });
+}
+
 Kernel row_kernel_here(const ggml_tensor& node) {
   switch (node.op) {
     case GGML_OP_NORM:
@@ -258,7 +268,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace baton::kernels {
 
+HWY_EXPORT(add_weighed_rows_here);
 HWY_EXPORT(row_kernel_here);
+
+void add_weighed_rows(const float* rows, std::size_t stride, std::span<const float> weights,
+                      std::span<float> sum) {
+  HWY_DYNAMIC_DISPATCH(add_weighed_rows_here)(rows, stride, weights, sum);
+}
 
 Kernel row_kernel(const ggml_tensor& node) {
   return has_only_f32_rows(node) ? HWY_DYNAMIC_DISPATCH(row_kernel_here)(node) : Kernel();

@@ -29,12 +29,6 @@ Users find_users(Nodes nodes) {
   return users;
 }
 
-bool overlaps(const ggml_tensor& tensor, const void* start, std::size_t bytes) {
-  const auto* const own = static_cast<const char*>(tensor.data);
-  const auto* const other = static_cast<const char*>(start);
-  return own < other + bytes && other < own + ggml_nbytes(&tensor);
-}
-
 /// The one node that takes the new states from the result of `rule`, if it copies them whole.
 ggml_tensor* find_store(Nodes nodes, const Users& users, const ggml_tensor& rule) {
   const float* const states = own_places(rule, 0).after;
@@ -68,17 +62,15 @@ bool can_work_in_place(Nodes nodes, const Users& users, ggml_tensor& gather,
   const std::size_t applied = users.at(&gather).back();
   for (const std::size_t place : users.at(owner_of(&store))) {
     if (nodes[place] == &store) break;
-    if (place > applied ||
-        (place > gathered && overlaps(*nodes[place], store.data, ggml_nbytes(&store))))
-      return false;
+    if (place > applied || (place > gathered && overlaps(*nodes[place], store))) return false;
   }
   return true;
 }
 
 }  // namespace
 
-std::vector<std::pair<ggml_tensor*, Kernel>> state_in_cache_kernels(Nodes nodes) {
-  std::vector<std::pair<ggml_tensor*, Kernel>> kernels;
+NodeKernels state_in_cache_kernels(Nodes nodes) {
+  NodeKernels kernels;
   Users users;
   for (ggml_tensor* rule : nodes) {
     if (!is_computed(*rule) || !supports_delta_rule(*rule) || !runs_on_cpu(*rule)) continue;
@@ -106,7 +98,7 @@ std::vector<std::pair<ggml_tensor*, Kernel>> state_in_cache_kernels(Nodes nodes)
     kernels.emplace_back(rule, [places](const ggml_tensor& node, const Member& member) {
       apply_delta_rule(node, [&](std::size_t sequence) { return (*places)[sequence]; }, member);
     });
-    kernels.emplace_back(store, [](const ggml_tensor& /*node*/, const Member& /*member*/) {});
+    kernels.emplace_back(store, do_nothing);
   }
   return kernels;
 }

@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <functional>
 #include <thread>
+#include <utility>
+#include <vector>
 
 namespace baton::kernels {
 
@@ -50,5 +52,9 @@ struct Member {
 
 /// Computes a node. Every member of the team calls it.
 using Kernel = std::function<void(const ggml_tensor& node, const Member& member)>;
+using NodeKernels = std::vector<std::pair<ggml_tensor*, Kernel>>;
+
+/// For a node whose work another has done.
+inline void do_nothing(const ggml_tensor& /*node*/, const Member& /*member*/) {}
 
 }  // namespace baton::kernels

@@ -44,6 +44,16 @@ inline ggml_tensor rows_of(ggml_tensor tensor, std::size_t first, std::size_t co
   return tensor;
 }
 
+inline bool overlaps(const ggml_tensor& tensor, const void* start, std::size_t bytes) {
+  const auto* const own = static_cast<const char*>(tensor.data);
+  const auto* const other = static_cast<const char*>(start);
+  return own < other + bytes && other < own + ggml_nbytes(&tensor);
+}
+
+inline bool overlaps(const ggml_tensor& tensor, const ggml_tensor& other) {
+  return overlaps(tensor, other.data, ggml_nbytes(&other));
+}
+
 /// Where a SET_ROWS node, whose indexes have 64 bits, puts a row of its first operand.
 inline void* row_to_set(const ggml_tensor& node, std::size_t row) {
   const ggml_tensor& indexes = *node.src[1];

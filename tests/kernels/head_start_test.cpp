@@ -1,4 +1,4 @@
-// A product that starts on the rows of a sum as they come, against one that waits for them all.
+// Products that start on the rows of a sum as they come, against ones that wait for them all.
 
 #include <array>
 
@@ -11,7 +11,7 @@ constexpr int kSumFlag = 1 << 20;
 constexpr int kReadFlag = 1 << 21;
 constexpr std::int64_t kSumLength = 64;
 
-/// From the end of one block to the first product of the next. `mark` gives the whole sum.
+/// From the end of one block to the first products of the next. `mark` gives the whole sum.
 std::vector<float> next_block(unsigned seed, std::int64_t rows, int threads,
                               const std::function<ggml_tensor*(ggml_context*, ggml_tensor*)>& mark,
                               const kernels::SumHooks& hooks) {
@@ -28,14 +28,21 @@ std::vector<float> next_block(unsigned seed, std::int64_t rows, int threads,
   ggml_tensor* const first = normal(rows);
   ggml_tensor* const residual = ggml_mul(context, first, first);
   rig.schedule(residual);
-  ggml_tensor* sum = mark(context, ggml_add(context, first, normal(rows)));
+  ggml_tensor* const shared = normal(2 * rows);
+  ggml_tensor* sum = mark(context, place_at(ggml_add(context, first, normal(rows)), *shared, 0));
   // As in Gemma.
   if (dice.one_in(2)) sum = norm(sum);
   ggml_tensor* const input = norm(ggml_add(context, residual, sum));
   const ggml_type type = dice.pick(std::array{GGML_TYPE_F32, GGML_TYPE_Q4_0, GGML_TYPE_Q8_0});
-  ggml_tensor* const weights = rig.add_random(type, {kSumLength, kSumLength}, dice).tensor;
-  return rig.compute(ggml_add(context, ggml_mul_mat(context, weights, input), input), threads,
-                     nullptr, hooks);
+  const bool takes_sums_memory = dice.one_in(2);
+  ggml_tensor* result = input;
+  for (int left = dice.between(1, 3); left > 0; --left) {
+    ggml_tensor* const product =
+        ggml_mul_mat(context, rig.add_random(type, {kSumLength, kSumLength}, dice).tensor, input);
+    if (takes_sums_memory) place_at(product, *shared, shared->nb[1] * (rows / 2));
+    result = ggml_add(context, result, product);
+  }
+  return rig.compute(result, threads, nullptr, hooks);
 }
 
 TEST(HeadStart, AsksForASumsRowsInPartsAndGivesTheSameBits) {

@@ -97,6 +97,26 @@ ggml_tensor* delta_rule_on_cache(Builder& b) {
   return store;
 }
 
+/// As libllama builds it, with the sum in the weights' memory. Now and then another node needs
+/// what would otherwise be left out.
+ggml_tensor* weighed_experts(Builder& b) {
+  const std::int64_t width = b.dice.between(16, 150);
+  const std::int64_t experts = b.dice.between(2, 8);
+  const std::int64_t tokens = b.dice.between(1, 9);
+  ggml_tensor* const memory = b.normal({width, tokens});
+  ggml_tensor* const weighed = ggml_mul(b.context, b.normal({width, experts, tokens}),
+                                        ggml_view_3d(b.context, memory, 1, experts, tokens,
+                                                     sizeof(float), experts * sizeof(float), 0));
+  const auto expert = [&](std::int64_t i) {
+    return ggml_view_2d(b.context, weighed, width, tokens, weighed->nb[2], i * weighed->nb[1]);
+  };
+  std::vector<ggml_tensor*> sums = {expert(0)};
+  for (std::int64_t i = 1; i < experts; ++i)
+    sums.push_back(ggml_add(b.context, sums.back(), expert(i)));
+  ggml_tensor* const sum = place_at(sums.back(), *memory, 0);
+  return ggml_add(b.context, sum, b.dice.one_in(2) ? sum : sums[b.dice.between(0, 1)]);
+}
+
 struct Operation {
   const char* name;
   /// As a share of the value, or of 1 if that is more.
@@ -186,6 +206,7 @@ const auto kOperations = std::to_array<Operation>({
        return shape.apply(b, b.normal({shape.state(), shape.sequences}));
      }},
     {"delta rule on a cache", 1e-5, delta_rule_on_cache},
+    {"weighed experts", 0, weighed_experts},
 });
 
 /// With no threads, ggml computes it.

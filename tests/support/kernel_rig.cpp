@@ -137,6 +137,13 @@ std::vector<float> KernelRig::compute_with_ggml(ggml_tensor* node) {
   return values_of(*node);
 }
 
+ggml_tensor* place_at(ggml_tensor* node, const ggml_tensor& memory, std::size_t offset) {
+  EXPECT_EQ(
+      ggml_backend_tensor_alloc(memory.buffer, node, static_cast<char*>(memory.data) + offset),
+      GGML_STATUS_SUCCESS);
+  return node;
+}
+
 std::vector<float> normal_values(Dice& dice, std::int64_t count) {
   std::vector<float> values(static_cast<std::size_t>(count));
   for (float& value : values) value = dice.normal();

@@ -71,6 +71,9 @@ class KernelRig {
   std::vector<ggml_backend_buffer_ptr> buffers_;
 };
 
+/// Puts a node into another tensor's memory, as ggml does with memory that is no longer needed.
+ggml_tensor* place_at(ggml_tensor* node, const ggml_tensor& memory, std::size_t offset);
+
 std::vector<float> normal_values(Dice& dice, std::int64_t count);
 
 }  // namespace baton
