@@ -101,9 +101,9 @@ class SocketExchange final : public Exchange {
     wait([] { return Clock::time_point(); }, {});
   }
 
-  Step receive_step(int from) override {
+  Step receive_step(int from, const IdleWork& meanwhile) override {
     wire::Step message;
-    if (!message.ParseFromString(receive(from, {}))) give_up();
+    if (!message.ParseFromString(receive(from, meanwhile))) give_up();
     return decode(std::move(message));
   }
 

@@ -1,10 +1,13 @@
 // Groups in one process, against plain libllama on the whole model.
 
 #include "kernels/halves.h"
+#include "llama/internals.h"
 #include "stage/groups/division_checker.h"
 #include "stage/groups/proof.h"
+#include "stage/groups/read_ahead.h"
+#include "stage/tensor_roles.h"
 #include "stage/verifier.h"
-#include "support/testing.h"
+#include "support/kernel_rig.h"
 
 namespace baton {
 namespace {
@@ -53,6 +56,36 @@ INSTANTIATE_TEST_SUITE_P(Zoo, Groups,
                          testing::Values("llama", "qwen3", "qwen3moe", "qwen35moe", "gemma3",
                                          "gpt-oss", "deepseek2"),
                          [](const auto& test) { return test_name(test.param); });
+
+TEST(ReadAhead, TakesTheWeightsInTheOrderOfTheirUseAndEachOnce) {
+  Dice dice(1);
+  KernelRig rig;
+  ggml_context* const context = rig.context();
+  const auto product = [&](ggml_tensor* input) {
+    return ggml_mul_mat(context, rig.add_random(GGML_TYPE_F32, {8, 8}, dice).tensor, input);
+  };
+  ggml_tensor* const first = product(rig.add_random(GGML_TYPE_F32, {8}, dice).tensor);
+  // libllama makes the one before the other, and computes it afterwards.
+  ggml_tensor* const up = product(first);
+  ggml_tensor* const gate = product(first);
+  ggml_tensor* const down = product(ggml_swiglu_split(context, gate, up));
+  ggml_tensor* const output = product(down);
+  for (ggml_tensor* sum : {first, down}) sum->flags |= kSummed;
+  ggml_cgraph* const graph = ggml_new_graph(context);
+  ggml_build_forward_expand(graph, output);
+
+  ReadAhead ahead;
+  ahead.prepare(nodes_of(*graph));
+  ahead.pass(*first);
+  for (const ggml_tensor* node : {gate, up, down, output})
+    EXPECT_EQ(ahead.next().data(), node->src[0]->data);
+  ahead.pass(*down);
+  EXPECT_FALSE(ahead.read());
+  ahead.rewind();
+  EXPECT_EQ(ahead.next().data(), first->src[0]->data);
+  ahead.pass(*down);
+  EXPECT_EQ(ahead.next().data(), output->src[0]->data);
+}
 
 TEST(Halves, KeepElevenBitsOfValuesOfAnySize) {
   Dice dice(1);

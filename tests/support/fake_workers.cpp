@@ -46,14 +46,14 @@ class FakeStage final : public Stage {
     for (int rank = 0; rank < followers; ++rank) exchange_->send_step(rank, step);
     run_here(step);
     for (int rank = 0; rank < followers; ++rank) {
-      EXPECT_EQ(exchange_->receive_step(rank).values,
+      EXPECT_EQ(exchange_->receive_step(rank, {}).values,
                 cuts_.exit ? step.values : std::vector<float>());
     }
   }
 
   void follow() override {
     while (division_ && !division_->leads()) {
-      Step step = exchange_->receive_step(division_->leader());
+      Step step = exchange_->receive_step(division_->leader(), {});
       run_here(step);
       exchange_->send_step(division_->leader(), step);
     }

@@ -98,7 +98,7 @@ void Boundary::prepare(ggml_cgraph& graph) {
   for (ggml_tensor* given :
        flow.confine(*from, *to, {entry_.layer, exit_ ? exit_->layer : kMaxLayers}))
     given->flags |= kGiven;
-  if (sums_ != nullptr) sums_->prepare(flow);
+  if (sums_ != nullptr) sums_->prepare(flow, nodes_of(graph));
   // What only passes through this stage does not go into the graph at all.
   for (const Port& port : exits_) {
     if (std::ranges::count(entries_, port.tensor, &Port::tensor) == 0) port.tensor->flags |= kTaken;

@@ -13,8 +13,6 @@
 namespace baton {
 namespace {
 
-/// A wait on a cable is over before more has been read.
-constexpr std::size_t kReadAheadBytes = 12 << 20;
 /// A prompt's rows go in messages that stay in a core's cache.
 constexpr std::size_t kMessageBytes = 64 << 10;
 
@@ -34,33 +32,6 @@ bool stays_partial(const ggml_tensor& node, std::size_t partial_operands) {
       return false;
   }
 }
-
-/// Decoding waits for memory, so a member that must wait for the network brings weights into the
-/// processor's cache meanwhile.
-class ReadAhead {
- public:
-  explicit ReadAhead(std::span<const std::span<const char>> weights) : rest_(weights) {}
-
-  bool operator()() {
-    constexpr std::size_t kBytesAtOnce = 64 << 10;
-    constexpr std::size_t kLineBytes = 64;
-    constexpr std::size_t kLeadBytes = 8 << 10;
-    if (rest_.empty()) return false;
-    const std::span<const volatile char> weight = rest_.front();
-    const std::size_t end = std::min(weight.size(), at_ + kBytesAtOnce);
-    // A prefetch alone would be dropped when many are waiting.
-    for (; at_ < end; at_ += kLineBytes) {
-      __builtin_prefetch(rest_.front().data() + std::min(at_ + kLeadBytes, weight.size()), 0, 2);
-      static_cast<void>(char{weight[at_]});
-    }
-    if (at_ >= weight.size()) std::tie(rest_, at_) = std::pair(rest_.subspan(1), 0);
-    return true;
-  }
-
- private:
-  std::span<const std::span<const char>> rest_;
-  std::size_t at_ = 0;
-};
 
 }  // namespace
 
@@ -95,23 +66,13 @@ std::vector<ggml_tensor*> find_sums(const Dataflow& flow, const Division& divisi
   return sums;
 }
 
-void AllReduce::prepare(const Dataflow& flow) {
-  upcoming_.clear();
+void AllReduce::prepare(const Dataflow& flow, std::span<ggml_tensor* const> nodes) {
   for (ggml_tensor* sum : find_sums(flow, division_)) sum->flags |= kSummed;
-  std::vector<std::span<const char>>* weights = nullptr;
-  std::size_t room = 0;
-  for (const Dataflow::Node& node : flow.nodes()) {
-    const ggml_tensor* const matrix = node.tensor->src[0];
-    if (room > 0 && node.tensor->op == GGML_OP_MUL_MAT && is_computed(*node.tensor) &&
-        matrix->op == GGML_OP_NONE && kernels::in_plain_memory(*matrix)) {
-      const std::size_t bytes = std::min(room, ggml_nbytes(matrix));
-      weights->emplace_back(static_cast<const char*>(matrix->data), bytes);
-      room -= bytes;
-    }
-    if ((node.tensor->flags & kSummed) == 0) continue;
-    weights = &upcoming_[node.tensor];
-    room = kReadAheadBytes;
-  }
+  ahead_.prepare(nodes);
+}
+
+Exchange::IdleWork AllReduce::read_ahead() {
+  return [this] { return ahead_.read(); };
 }
 
 void AllReduce::attempt(const std::function<void()>& work) noexcept {
@@ -178,7 +139,8 @@ void AllReduce::add_up(ggml_tensor& node) noexcept {
       ggml_backend_tensor_get(&node, values.data(), 0, values.size_bytes());
     }
     send_rows(values, width);
-    receive_rows(values, width, values.size() / width, ReadAhead(upcoming_.at(&node)));
+    ahead_.pass(node);
+    receive_rows(values, width, values.size() / width, read_ahead());
     if (!is_in_ram) ggml_backend_tensor_set(&node, values.data(), 0, values.size_bytes());
   });
   end_sum();
@@ -186,8 +148,8 @@ void AllReduce::add_up(ggml_tensor& node) noexcept {
 
 void AllReduce::add_up_first(const ggml_tensor& node, std::size_t rows) noexcept {
   const auto all = static_cast<std::size_t>(ggml_nrows(&node));
-  // As many again travel while these are used. More would wait for room in the socket.
-  offer(node, std::min(all, rows + (rows - added_)));
+  // The next two parts travel while this one is used. More would wait for room in the socket.
+  offer(node, std::min(all, rows + (2 * (rows - added_))));
   attempt([&] {
     const auto width = static_cast<std::size_t>(node.ne[0]);
     receive_rows({static_cast<float*>(node.data), all * width}, width, rows, {});
@@ -196,6 +158,7 @@ void AllReduce::add_up_first(const ggml_tensor& node, std::size_t rows) noexcept
 }
 
 void AllReduce::conclude() {
+  ahead_.rewind();
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 

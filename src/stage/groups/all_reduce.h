@@ -3,13 +3,13 @@
 #include <ggml.h>
 
 #include <exception>
-#include <map>
 #include <span>
 #include <vector>
 
 #include "stage/cuts/dataflow.h"
 #include "stage/groups/division.h"
 #include "stage/groups/exchange.h"
+#include "stage/groups/read_ahead.h"
 
 namespace baton {
 
@@ -29,8 +29,9 @@ class AllReduce {
   const Division& division() const { return division_; }
   /// Null adds nothing, as will do for a warm-up.
   void use(Exchange* exchange) { exchange_ = exchange; }
-  /// Marks the sums of a new graph, which has been confined to its stage, as `kSummed`.
-  void prepare(const Dataflow& flow);
+  /// Marks the sums of a new graph, which has been confined to its stage, as `kSummed`. `nodes`
+  /// are in the order in which they run, which the flow's are not.
+  void prepare(const Dataflow& flow, std::span<ggml_tensor* const> nodes);
   /// Sends the first `rows` of a sum ahead, while the rest is being computed.
   void offer(const ggml_tensor& node, std::size_t rows) noexcept;
   /// Replaces a marked node's values with the group's.
@@ -40,6 +41,8 @@ class AllReduce {
   /// Throws `GroupBroken` if a sum has failed since the last call. The graph has run to its end
   /// regardless, so that libllama can use it again.
   void conclude();
+  /// Work for any wait of the member's. It lasts as long as this object.
+  Exchange::IdleWork read_ahead();
 
  private:
   void send_rows(std::span<const float> values, std::size_t width);
@@ -51,8 +54,7 @@ class AllReduce {
   const Division& division_;
   Exchange* exchange_ = nullptr;
   std::exception_ptr failure_;
-  /// For each sum, the weights in RAM that are read next.
-  std::map<const ggml_tensor*, std::vector<std::span<const char>>> upcoming_;
+  ReadAhead ahead_;
   /// Each member's rows of the sum in hand, as far as they have been sent or received.
   std::vector<std::string> rows_;
   /// How many of them have been added up.

@@ -29,7 +29,7 @@ class Exchange {
   virtual void send(int to, std::string_view message) = 0;
   virtual std::string receive(int from, const IdleWork& meanwhile) = 0;
   virtual void send_step(int to, const Step& step) = 0;
-  virtual Step receive_step(int from) = 0;
+  virtual Step receive_step(int from, const IdleWork& meanwhile) = 0;
   /// Breaks the links. For any thread.
   virtual void cancel() = 0;
 };

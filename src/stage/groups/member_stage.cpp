@@ -72,7 +72,8 @@ void MemberStage::run(Step& step) {
     step.loads = loads_for(division_.rank, step);
     own_.run(step);
     if (is_answered(step)) {
-      for (int rank = 0; Step& part : parts) part = exchange->receive_step(rank++);
+      for (int rank = 0; Step& part : parts)
+        part = exchange->receive_step(rank++, sums_.read_ahead());
       if (!cuts().exit) gather_logits(step, parts);
       gather_saved(step, parts);
     }
@@ -90,7 +91,7 @@ void MemberStage::follow() {
   const std::shared_ptr<Exchange> exchange = links();
   try {
     while (true) {
-      Step step = exchange->receive_step(division_.leader());
+      Step step = exchange->receive_step(division_.leader(), sums_.read_ahead());
       step.saved.clear();
       own_.run(step);
       if (!is_answered(step)) continue;

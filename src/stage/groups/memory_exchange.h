@@ -32,7 +32,9 @@ class MemoryExchange final : public Exchange {
     return std::get<std::string>(take(from));
   }
   void send_step(int to, const Step& step) override { put(to, step); }
-  Step receive_step(int from) override { return std::get<Step>(take(from)); }
+  Step receive_step(int from, const IdleWork& /*meanwhile*/) override {
+    return std::get<Step>(take(from));
+  }
   void cancel() override {
     for (Channel<Message>& link : *links_) link.close();
   }
