@@ -137,7 +137,10 @@ Ranges RingPlanner::ranges_of(const Plan& plan) const {
 }
 
 double RingPlanner::link_seconds(const LinkSpeed& link, LayerRange into, double rows) const {
-  return link.seconds + (rows * costs_.row_bytes[into.begin] / link.bytes_per_second);
+  // A link is timed while gRPC is in the processor's caches, from which a step's weights push it.
+  constexpr double kHandOverSeconds = 7e-4;
+  return kHandOverSeconds + link.seconds +
+         (rows * costs_.row_bytes[into.begin] / link.bytes_per_second);
 }
 
 double RingPlanner::objective(const Plan& plan) const {
@@ -171,7 +174,8 @@ double RingPlanner::tokens_per_second(const Ranges& ranges, int context, int cli
                             : before + 1 == &machine ? machine.from_previous
                                                      : machine.from_head;
     trip += link_seconds(link, ranges[i], rows);
-    slowest = std::max(slowest, link_seconds(link, ranges[i], rows) - link.seconds);
+    slowest =
+        std::max(slowest, link_seconds(link, ranges[i], rows) - link_seconds(link, ranges[i], 0));
     before = &machine;
   }
   return clients / std::max(trip, batches * slowest);
