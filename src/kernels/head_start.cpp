@@ -43,13 +43,15 @@ void keep_largest(std::vector<ggml_tensor*>& products) {
   products.resize(kept);
 }
 
-/// Whether any of the nodes reads or writes the tensor's memory.
+/// Whether any of the nodes may read or write the tensor's memory. One on a GPU names only copies
+/// of its operands, which are made at its turn.
 bool is_in_use(const ggml_tensor& tensor, std::span<ggml_tensor* const> nodes) {
   const auto is_there = [&](const ggml_tensor* other) {
     return other != nullptr && overlaps(tensor, *other);
   };
   return std::ranges::any_of(nodes, [&](const ggml_tensor* node) {
-    return is_there(node) || std::ranges::any_of(node->src, is_there);
+    return (is_computed(*node) && !is_view(*node) && !runs_on_cpu(*node)) || is_there(node) ||
+           std::ranges::any_of(node->src, is_there);
   });
 }
 
