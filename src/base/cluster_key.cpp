@@ -3,16 +3,15 @@
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/err.h>
-#include <openssl/pem.h>
 #include <openssl/x509v3.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <memory>
 #include <system_error>
 
 #include "base/fail.h"
 #include "base/file.h"
+#include "base/pem.h"
 #include "base/text.h"
 #include "base/text_file.h"
 
@@ -29,17 +28,13 @@ constexpr std::uintmax_t kLargestKeyFile = 16 << 10;
 [[maybe_unused]] const int kOpenSslOutlivesMain =
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
-using PrivateKey = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
-using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;
-using PemBuffer = std::unique_ptr<BIO, decltype(&BIO_free)>;
-
 void require_of_openssl(bool has_worked) {
   if (!has_worked) fail(ErrorKind::kInternal, "OpenSSL cannot make or write a key");
 }
 
 template <typename Write>
 std::string to_pem(const Write& write) {
-  const PemBuffer buffer(BIO_new(BIO_s_mem()), &BIO_free);
+  const Owned<BIO, BIO_free> buffer(BIO_new(BIO_s_mem()));
   require_of_openssl(buffer && write(buffer.get()) == 1);
   char* text = nullptr;
   const long size = BIO_get_mem_data(buffer.get(), &text);
@@ -53,13 +48,6 @@ ClusterKey to_cluster_key(const EVP_PKEY* key, const X509* certificate) {
           to_pem([&](BIO* out) { return PEM_write_bio_X509(out, certificate); })};
 }
 
-/// With no password, so that OpenSSL does not ask for one.
-template <typename Read>
-auto* from_pem(const std::string& text, const Read& read) {
-  const PemBuffer buffer(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), &BIO_free);
-  return read(buffer.get(), nullptr, [](char*, int, int, void*) { return -1; }, nullptr);
-}
-
 [[noreturn]] void reject_key(const std::filesystem::path& path, std::string_view problem) {
   fail(ErrorKind::kInvalidArgument, "cannot use the cluster key {}: {}", path.string(), problem);
 }
@@ -67,14 +55,12 @@ auto* from_pem(const std::string& text, const Read& read) {
 }  // namespace
 
 ClusterKey ClusterKey::generate() {
-  const PrivateKey key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), &EVP_PKEY_free);
-  const Certificate certificate(X509_new(), &X509_free);
+  const PrivateKey key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
+  const Certificate certificate(X509_new());
   require_of_openssl(key && certificate);
   X509* const made = certificate.get();
-  const std::unique_ptr<X509_EXTENSION, decltype(&X509_EXTENSION_free)> alternative_name(
-      X509V3_EXT_conf_nid(nullptr, nullptr, NID_subject_alt_name,
-                          fmt::format("DNS:{}", kName).c_str()),
-      &X509_EXTENSION_free);
+  const Owned<X509_EXTENSION, X509_EXTENSION_free> alternative_name(X509V3_EXT_conf_nid(
+      nullptr, nullptr, NID_subject_alt_name, fmt::format("DNS:{}", kName).c_str()));
   X509_NAME* const name = X509_get_subject_name(made);
   // The certificate is always valid, so that a machine whose clock is wrong is not locked out.
   require_of_openssl(
@@ -101,10 +87,10 @@ ClusterKey ClusterKey::read(const std::filesystem::path& path) {
   if (trim(start.substr(0, start.find('\n')).substr(kKeyFileTitle.size())) != kKeyFileVersion)
     reject_key(path, "its format is of another release of Baton; run one release everywhere");
 
-  const PrivateKey key(from_pem(text, PEM_read_bio_PrivateKey), &EVP_PKEY_free);
-  const Certificate certificate(from_pem(text, PEM_read_bio_X509), &X509_free);
-  const std::unique_ptr<EVP_PKEY_CTX, decltype(&EVP_PKEY_CTX_free)> halves(
-      key ? EVP_PKEY_CTX_new(key.get(), nullptr) : nullptr, &EVP_PKEY_CTX_free);
+  const PrivateKey key = PemReader(text).private_key();
+  const Certificate certificate = PemReader(text).certificate();
+  const Owned<EVP_PKEY_CTX, EVP_PKEY_CTX_free> halves(key ? EVP_PKEY_CTX_new(key.get(), nullptr)
+                                                          : nullptr);
   const bool is_sound = halves && certificate && EVP_PKEY_check(halves.get()) == 1 &&
                         X509_check_private_key(certificate.get(), key.get()) == 1 &&
                         X509_verify(certificate.get(), key.get()) == 1;

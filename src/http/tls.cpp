@@ -1,31 +1,17 @@
 #include "http/tls.h"
 
 #include <openssl/err.h>
-#include <openssl/pem.h>
 #include <openssl/ssl.h>
 
-#include <memory>
 #include <string>
 
 #include "base/fail.h"
 #include "base/log.h"
+#include "base/pem.h"
 #include "base/text_file.h"
 
 namespace baton::http {
 namespace {
-
-using PemReader = std::unique_ptr<BIO, decltype(&BIO_free)>;
-using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;
-using PrivateKey = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
-
-/// The text must outlive the reader.
-PemReader pem_reader(const std::string& text) {
-  return {BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), &BIO_free};
-}
-
-Certificate next_certificate(const PemReader& reader) {
-  return {PEM_read_bio_X509(reader.get(), nullptr, nullptr, nullptr), &X509_free};
-}
 
 [[noreturn]] void fail_with_openssl_reason(const std::filesystem::path& file) {
   const char* const reason = ERR_reason_error_string(ERR_peek_last_error());
@@ -35,15 +21,9 @@ Certificate next_certificate(const PemReader& reader) {
 
 PrivateKey read_private_key(const std::filesystem::path& file) {
   const std::string text = read_edited_text(file);
-  bool is_encrypted = false;
-  const auto on_passphrase = [](char* /*out*/, int /*size*/, int /*writing*/, void* asked) {
-    *static_cast<bool*>(asked) = true;
-    return -1;
-  };
-  PrivateKey key(
-      PEM_read_bio_PrivateKey(pem_reader(text).get(), nullptr, on_passphrase, &is_encrypted),
-      &EVP_PKEY_free);
-  if (is_encrypted) {
+  PemReader reader(text);
+  PrivateKey key = reader.private_key();
+  if (reader.has_met_encryption()) {
     fail(ErrorKind::kInvalidArgument,
          "the key in {0} is encrypted; decrypt it with `openssl pkey -in {0} -out plain.pem`",
          file.string());
@@ -62,8 +42,8 @@ void load_tls_identity(ssl_ctx_st* context, const std::filesystem::path& certifi
   if (certificate_file.empty() || key_file.empty())
     fail(ErrorKind::kInvalidArgument, "HTTPS needs both --ssl-cert-file and --ssl-key-file");
   const std::string text = read_edited_text(certificate_file);
-  const PemReader chain = pem_reader(text);
-  const Certificate own = next_certificate(chain);
+  PemReader chain(text);
+  const Certificate own = chain.certificate();
   if (!own) {
     fail(ErrorKind::kInvalidArgument, "{} holds no certificate in PEM form; check --ssl-cert-file",
          certificate_file.string());
@@ -76,7 +56,7 @@ void load_tls_identity(ssl_ctx_st* context, const std::filesystem::path& certifi
   }
   if (SSL_CTX_use_certificate(context, own.get()) != 1) fail_with_openssl_reason(certificate_file);
   if (SSL_CTX_use_PrivateKey(context, key.get()) != 1) fail_with_openssl_reason(key_file);
-  while (const Certificate issuer = next_certificate(chain)) {
+  while (const Certificate issuer = chain.certificate()) {
     if (SSL_CTX_add1_chain_cert(context, issuer.get()) != 1)
       fail_with_openssl_reason(certificate_file);
   }

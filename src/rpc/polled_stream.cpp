@@ -1,31 +1,23 @@
 #include "rpc/polled_stream.h"
 
 #include <openssl/err.h>
-#include <openssl/pem.h>
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 
 #include <cerrno>
 
 #include "base/fail.h"
+#include "base/pem.h"
 
 namespace baton {
 namespace {
 
 constexpr std::size_t kBufferBytes = 256 << 10;
 
-template <typename Object, auto Free>
-using Owned = std::unique_ptr<Object, decltype([](Object* object) { Free(object); })>;
-
 /// It shows the cluster's certificate, and trusts no other.
 SSL* start_tls(const ClusterKey& key, bool has_dialled) {
-  const auto open = [](const std::string& pem) {
-    return Owned<BIO, BIO_free>(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
-  };
-  const Owned<X509, X509_free> certificate(
-      PEM_read_bio_X509(open(key.certificate).get(), nullptr, nullptr, nullptr));
-  const Owned<EVP_PKEY, EVP_PKEY_free> secret(
-      PEM_read_bio_PrivateKey(open(key.private_key).get(), nullptr, nullptr, nullptr));
+  const Certificate certificate = PemReader(key.certificate).certificate();
+  const PrivateKey secret = PemReader(key.private_key).private_key();
   const Owned<SSL_CTX, SSL_CTX_free> context(SSL_CTX_new(TLS_method()));
   const bool is_set =
       certificate && secret && context &&
