@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "rpc/dialer.h"
+#include "rpc/link_timing.h"
 
 namespace baton {
 
@@ -48,24 +49,17 @@ bool hold_meeting(std::span<WorkerSession* const> workers, const HeadInGroup& he
 }
 
 std::optional<LinkSpeed> time_group_link(WorkerSession& worker) {
-  constexpr std::size_t kLargeBytes = 256 << 10;
+  constexpr LinkTrial kTrial{.small_echoes = 8, .large_echoes = 3, .large_bytes = 256 << 10};
   std::optional<LinkSpeed> speed;
   const auto time = [&](const std::shared_ptr<Exchange>& link) {
-    // The worker answers each message with one byte.
-    const auto best_seconds = [&](std::size_t bytes, int count) {
-      Clock::duration best = Clock::duration::max();
-      for (const std::string message(bytes, '\0'); count > 0; --count) {
+    try {
+      speed = kTrial.run([&](std::size_t bytes) {
+        const std::string message(bytes, '\0');
         const Clock::time_point start = Clock::now();
         link->send(0, message);
         link->receive(0, {});
-        best = std::min(best, Clock::now() - start);
-      }
-      return in_seconds(best);
-    };
-    try {
-      const double small = best_seconds(1, 8);
-      const double large = best_seconds(kLargeBytes, 3);
-      speed = {small / 2, kLargeBytes / std::max(large - small, 1e-6)};
+        return Clock::now() - start;
+      });
     } catch (const GroupBroken& error) {
       log::write(log::Level::kDebug, error.what());
     }

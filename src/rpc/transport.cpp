@@ -10,6 +10,7 @@
 #include "base/machine.h"
 #include "base/text.h"
 #include "base/types.h"
+#include "rpc/link_timing.h"
 
 namespace baton {
 namespace {
@@ -152,21 +153,8 @@ std::optional<Clock::duration> time_echo(const std::shared_ptr<grpc::Channel>& c
 
 std::optional<LinkSpeed> time_link(const std::shared_ptr<grpc::Channel>& channel,
                                    Direction direction) {
-  bool answers = true;
-  // The first of each size pays for setting up.
-  const auto best_seconds = [&](std::size_t bytes, int count) {
-    Clock::duration best = Clock::duration::max();
-    for (; answers && count > 0; --count) {
-      const std::optional<Clock::duration> time = time_echo(channel, bytes, {}, direction);
-      answers = time.has_value();
-      best = std::min(best, time.value_or(best));
-    }
-    return in_seconds(best);
-  };
-  const double small = best_seconds(0, 4);
-  const double large = best_seconds(kLargestEcho, 2);
-  if (!answers) return std::nullopt;
-  return LinkSpeed{small / 2, kLargestEcho / std::max(large - small, 1e-6)};
+  constexpr LinkTrial kTrial{.small_echoes = 4, .large_echoes = 2, .large_bytes = kLargestEcho};
+  return kTrial.run([&](std::size_t bytes) { return time_echo(channel, bytes, {}, direction); });
 }
 
 std::optional<LinkTimes> time_both_ways(const std::shared_ptr<grpc::Channel>& channel) {
