@@ -136,11 +136,15 @@ Ranges RingPlanner::ranges_of(const Plan& plan) const {
   return ranges;
 }
 
+/// How long the rows keep the link busy.
+double RingPlanner::wire_seconds(const LinkSpeed& link, LayerRange into, double rows) const {
+  return rows * costs_.row_bytes[into.begin] / link.bytes_per_second;
+}
+
 double RingPlanner::link_seconds(const LinkSpeed& link, LayerRange into, double rows) const {
   // A link is timed while gRPC is in the processor's caches, from which a step's weights push it.
   constexpr double kHandOverSeconds = 7e-4;
-  return kHandOverSeconds + link.seconds +
-         (rows * costs_.row_bytes[into.begin] / link.bytes_per_second);
+  return kHandOverSeconds + link.seconds + wire_seconds(link, into, rows);
 }
 
 double RingPlanner::objective(const Plan& plan) const {
@@ -174,8 +178,7 @@ double RingPlanner::tokens_per_second(const Ranges& ranges, int context, int cli
                             : before + 1 == &machine ? machine.from_previous
                                                      : machine.from_head;
     trip += link_seconds(link, ranges[i], rows);
-    slowest =
-        std::max(slowest, link_seconds(link, ranges[i], rows) - link_seconds(link, ranges[i], 0));
+    slowest = std::max(slowest, wire_seconds(link, ranges[i], rows));
     before = &machine;
   }
   return clients / std::max(trip, batches * slowest);

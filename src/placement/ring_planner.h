@@ -27,6 +27,7 @@ class RingPlanner {
   Ranges whole() const;
   std::optional<Ranges> search(Spares spares, const CutSearch::Cost& cost) const;
   Ranges ranges_of(const Plan& plan) const;
+  double wire_seconds(const LinkSpeed& link, LayerRange into, double rows) const;
   double link_seconds(const LinkSpeed& link, LayerRange into, double rows) const;
   double objective(const Plan& plan) const;
   double tokens_per_second(const Ranges& ranges, int context, int clients) const;
