@@ -44,12 +44,16 @@ bool ReadAhead::read() {
   constexpr std::size_t kLineBytes = 64;
   constexpr std::size_t kLeadBytes = 8 << 10;
   const std::span<const char> bytes = next();
+  if (bytes.empty()) return false;
+  // The lead may reach past these bytes, but not past their weight.
+  const std::size_t left =
+      bytes.size() + std::ranges::lower_bound(weights_, read_, {}, &Weight::end)->end - read_;
   // A prefetch alone would be dropped when many are waiting.
   for (std::size_t at = 0; at < bytes.size(); at += kLineBytes) {
-    __builtin_prefetch(bytes.data() + at + kLeadBytes, 0, 2);
+    if (at + kLeadBytes < left) __builtin_prefetch(bytes.data() + at + kLeadBytes, 0, 2);
     static_cast<void>(char{static_cast<const volatile char&>(bytes[at])});
   }
-  return !bytes.empty();
+  return true;
 }
 
 }  // namespace baton
