@@ -1,5 +1,7 @@
 // Products that start on the rows of a sum as they come, against ones that wait for them all.
 
+#include "kernels/head_start.h"
+
 #include <array>
 
 #include "support/kernel_rig.h"
@@ -85,6 +87,27 @@ TEST(HeadStart, LeavesAShortSumToTheCallerAndOneThatItReads) {
               next_block(1, rows, 1, flagged, {}));
     EXPECT_EQ(calls, 0);
   }
+}
+
+TEST(HeadStart, ComputesAsideIfAGpuMayStillCopyFromTheProductsMemory) {
+  Dice dice(1);
+  KernelRig rig;
+  ggml_context* const context = rig.context();
+  ggml_tensor* const rows = rig.add_random(GGML_TYPE_F32, {kSumLength, 200}, dice).tensor;
+  ggml_tensor* const sum = ggml_add(context, rows, rows);
+  ggml_tensor* const input = ggml_rms_norm(context, sum, 1e-6F);
+  ggml_tensor* const between = ggml_mul(context, rows, rows);
+  ggml_tensor* const product = ggml_mul_mat(
+      context, rig.add_random(GGML_TYPE_Q8_0, {kSumLength, kSumLength}, dice).tensor, input);
+  rig.compute_with_ggml(ggml_add(context, between, product));
+  const auto is_aside = [&] {
+    const auto start = kernels::HeadStart::find(*sum, std::array{input, between, product});
+    return start ? std::optional(start->products.at(0).aside.has_value()) : std::nullopt;
+  };
+  EXPECT_EQ(is_aside(), false);
+  // All that marks a GPU's node is that its result is not in the CPU's memory.
+  between->buffer = nullptr;
+  EXPECT_EQ(is_aside(), true);
 }
 
 }  // namespace
