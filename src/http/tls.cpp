@@ -60,6 +60,11 @@ void load_tls_identity(ssl_ctx_st* context, const std::filesystem::path& certifi
     if (SSL_CTX_add1_chain_cert(context, issuer.get()) != 1)
       fail_with_openssl_reason(certificate_file);
   }
+  // At the text's end, OpenSSL finds no start of a block. Any other reason is damage.
+  if (ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE) {
+    fail(ErrorKind::kInvalidArgument, "the chain in {} is damaged or incomplete; copy it again",
+         certificate_file.string());
+  }
   if (X509_cmp_current_time(X509_get0_notAfter(own.get())) < 0)
     log::warning("the certificate in {} has expired", certificate_file.string());
   ERR_clear_error();

@@ -234,6 +234,9 @@ def pems(tmp_path_factory):
         subprocess.run(["openssl", *command.split()], cwd=folder, check=True, capture_output=True)
     chain = (folder / "own.crt").read_text() + (folder / "middle.crt").read_text()
     (folder / "chain.crt").write_text(chain, encoding="utf-8-sig", newline="\r\n")
+    (folder / "cut.crt").write_text(chain[:-100])
+    (folder / "garbled.crt").write_text(chain[:-100] + "!" + chain[-99:])
+    (folder / "both.pem").write_text(chain + (folder / "own.key").read_text() + "A remark.\n")
     return folder
 
 
@@ -273,6 +276,16 @@ def test_https(pems):
         assert secure.get(url + "/v1/cluster").json()["tokens_computed"] < 2000
 
 
+def test_one_file_may_hold_the_chain_and_the_key(pems):
+    flags = ["--ssl-cert-file", pems / "both.pem", "--ssl-key-file", pems / "both.pem"]
+    trust = ssl.create_default_context(cafile=pems / "root.crt")
+    with (
+        Server("-m", zoo("llama"), "-c", 2048, *flags) as server,
+        httpx.Client(verify=trust, trust_env=False) as secure,
+    ):
+        assert secure.get(f"https://127.0.0.1:{server.port}/health").status_code == 200
+
+
 @pytest.mark.parametrize(
     ("certificate", "key", "cause"),
     [
@@ -282,6 +295,8 @@ def test_https(pems):
         ("own.crt", "locked.key", "is encrypted"),
         ("own.crt", "own.crt", "holds no private key"),
         ("own.key", "own.key", "holds no certificate"),
+        ("cut.crt", "own.key", "cut.crt is damaged or incomplete"),
+        ("garbled.crt", "own.key", "garbled.crt is damaged or incomplete"),
     ],
 )
 def test_a_bad_certificate_or_key_is_named(pems, certificate, key, cause):
