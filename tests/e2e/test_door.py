@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 import subprocess
+from contextlib import contextmanager
 
 import anthropic
 import httpx
@@ -240,13 +241,20 @@ def pems(tmp_path_factory):
     return folder
 
 
-def test_https(pems):
-    flags = ["--ssl-cert-file", pems / "chain.crt", "--ssl-key-file", pems / "own.key"]
+@contextmanager
+def https_server(pems, certificate, key):
+    """With a client that trusts only the root, and that client's TLS context."""
+    flags = ["--ssl-cert-file", pems / certificate, "--ssl-key-file", pems / key]
     trust = ssl.create_default_context(cafile=pems / "root.crt")
     with (
         Server("-m", zoo("llama"), "-c", 2048, *flags) as server,
         httpx.Client(verify=trust, trust_env=False) as secure,
     ):
+        yield server, secure, trust
+
+
+def test_https(pems):
+    with https_server(pems, "chain.crt", "own.key") as (server, secure, trust):
         url = f"https://127.0.0.1:{server.port}"
         assert url in server.log
         with pytest.raises(httpx.TransportError):
@@ -277,12 +285,7 @@ def test_https(pems):
 
 
 def test_one_file_may_hold_the_chain_and_the_key(pems):
-    flags = ["--ssl-cert-file", pems / "both.pem", "--ssl-key-file", pems / "both.pem"]
-    trust = ssl.create_default_context(cafile=pems / "root.crt")
-    with (
-        Server("-m", zoo("llama"), "-c", 2048, *flags) as server,
-        httpx.Client(verify=trust, trust_env=False) as secure,
-    ):
+    with https_server(pems, "both.pem", "both.pem") as (server, secure, _):
         assert secure.get(f"https://127.0.0.1:{server.port}/health").status_code == 200
 
 
