@@ -26,7 +26,7 @@ class PemReader {
   explicit PemReader(std::string_view text)
       : text_(BIO_new_mem_buf(text.data(), static_cast<int>(text.size()))) {}
 
-  /// Null if there is no more.
+  /// Null if there is no more, or the next is damaged.
   Certificate certificate() {
     return Certificate(PEM_read_bio_X509(text_.get(), nullptr, give_no_passphrase, this));
   }
